@@ -1,0 +1,1 @@
+"""edgec: a tensor compiler for Arm edge devices."""

@@ -1,0 +1,1 @@
+"""The block IR: immutable expressions, statements and programs."""

@@ -1,0 +1,250 @@
+"""Buffers and scalar expressions.
+
+Expressions are immutable and interned: equal trees are one object, so `is`, `==` and hashing are structural and
+cost nothing. Variables and buffers are equal only to themselves. A tree may share subtrees heavily, so walk it with
+`edgec.ir.visit`, which visits each node once. Hashes are addresses: never let the order of a set reach the output.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from edgec.ir.dtypes import INDEX, is_float, size_of, wrap
+
+Scope = Literal["global", "register", "constant"]
+
+# Operands have one type, which is also the result's unless the entry says otherwise. Integers wrap.
+OPERATIONS = {
+    "add": 2,
+    "sub": 2,
+    "mul": 2,
+    "div": 2,  # floats only
+    "floordiv": 2,  # integers only; 0 when the divisor is 0
+    "floormod": 2,  # integers only; 0 when the divisor is 0
+    "min": 2,  # a NaN operand gives NaN
+    "max": 2,
+    "neg": 1,
+    "abs": 1,
+    "eq": 2,  # comparisons give bool
+    "ne": 2,
+    "lt": 2,
+    "le": 2,
+    "and": 2,  # bitwise on integers, logical on bool; both operands are evaluated
+    "or": 2,
+    "xor": 2,
+    "not": 1,
+    "shl": 2,  # shift amounts are taken modulo the width
+    "shr": 2,  # arithmetic when signed
+    "select": 3,  # (bool, then, otherwise); the side that is not chosen reads no memory
+    "cast": 1,  # to the node's type. Float to integer truncates and saturates, with NaN as 0; to bool is `!= 0`
+    "bitcast": 1,
+    "sat_cast": 1,  # integer to integer, clamped
+    "sat_add": 2,
+    "sat_sub": 2,
+    "mul_high": 2,  # sqdmulh: saturate((2*a*b) >> width); int16 and int32
+    "rounding_mul_high": 2,  # sqrdmulh: saturate((2*a*b + 2**(width-1)) >> width)
+    "rounding_shr": 2,  # srshl by -b: (a + 2**b // 2) >> b without overflow, for b from 0 to the width
+    "clz": 1,
+    "popcount": 1,
+    "fma": 3,  # a*b + c, rounded once
+    "sqrt": 1,
+    "floor": 1,
+    "ceil": 1,
+    "trunc": 1,
+    "round": 1,  # ties to even
+    "round_away": 1,  # ties away from zero
+}
+COMPARISONS = frozenset({"eq", "ne", "lt", "le"})
+CONVERSIONS = frozenset({"cast", "bitcast", "sat_cast"})
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Buffer:
+    """A dense row-major array. A "constant" one is a parameter whose contents the compiler is given."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    scope: Scope = "global"
+    bounds: tuple[int, int] | None = None  # a promise that every element lies in this closed range
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * size_of(self.dtype)
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """In elements."""
+        return tuple(math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
+
+
+class Expr:
+    """Base of all expressions. The operators here serve compiler passes; users get `edgec.lang.value.Value`."""
+
+    __slots__ = ("__weakref__", "args", "dtype", "reads_memory", "variables")
+    dtype: str
+    args: tuple[Expr, ...]  # operands, or a load's indices
+    variables: frozenset[Var]
+    reads_memory: bool
+
+    def _fill(self, dtype: str, args: tuple[Expr, ...]) -> None:
+        self.dtype, self.args = dtype, args
+        self.variables = _NO_VARIABLES.union(*[arg.variables for arg in args])
+        self.reads_memory = any(arg.reads_memory for arg in args)
+
+    def __add__(self, other: Expr | int) -> Expr:
+        return Call("add", (self, as_expr(other, self.dtype)))
+
+    def __radd__(self, other: int) -> Expr:
+        return Call("add", (as_expr(other, self.dtype), self))
+
+    def __sub__(self, other: Expr | int) -> Expr:
+        return Call("sub", (self, as_expr(other, self.dtype)))
+
+    def __rsub__(self, other: int) -> Expr:
+        return Call("sub", (as_expr(other, self.dtype), self))
+
+    def __mul__(self, other: Expr | int) -> Expr:
+        return Call("mul", (self, as_expr(other, self.dtype)))
+
+    def __floordiv__(self, other: Expr | int) -> Expr:
+        return Call("floordiv", (self, as_expr(other, self.dtype)))
+
+    def __mod__(self, other: Expr | int) -> Expr:
+        return Call("floormod", (self, as_expr(other, self.dtype)))
+
+    def __repr__(self) -> str:
+        match self:
+            case Var():
+                return self.name
+            case Const():
+                return repr(self.value)
+            case Load():
+                return f"{self.buffer.name}{list(self.args)}"
+        assert isinstance(self, Call)
+        return f"{self.op}({', '.join(map(repr, self.args))})"
+
+
+_NO_VARIABLES: frozenset[Var] = frozenset()
+_INTERNED: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
+
+
+class Var(Expr):
+    """A loop variable or a block iterator."""
+
+    __slots__ = ("name",)
+
+    def __init__(self, name: str) -> None:
+        self._fill(INDEX, ())
+        self.name = name
+        self.variables = frozenset((self,))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Var, (self.name,)
+
+
+class Const(Expr):
+    __slots__ = ("value",)
+    value: Any  # an int, a float or a bool, as the type says
+
+    def __new__(cls, value: float, dtype: str = INDEX) -> Const:
+        if is_float(dtype):
+            with np.errstate(over="ignore"):
+                value = float(np.dtype(dtype).type(value))
+            key: tuple[Any, ...] = (value.hex(), dtype)
+        else:
+            value = bool(value) if dtype == "bool" else wrap(int(value), dtype)
+            key = (value, dtype)
+        node: Const | None = _INTERNED.get(key)
+        if node is None:
+            node = _INTERNED[key] = object.__new__(cls)
+            node._fill(dtype, ())
+            node.value = value
+        return node
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Const, (self.value, self.dtype)
+
+
+class Load(Expr):
+    """One element of a buffer. Indices have the index type."""
+
+    __slots__ = ("buffer",)
+    buffer: Buffer
+
+    def __new__(cls, buffer: Buffer, indices: tuple[Expr, ...]) -> Load:
+        node: Load | None = _INTERNED.get((buffer, indices))
+        if node is None:
+            node = _INTERNED[buffer, indices] = object.__new__(cls)
+            node._fill(buffer.dtype, indices)
+            node.buffer, node.reads_memory = buffer, True
+        return node
+
+    @property
+    def indices(self) -> tuple[Expr, ...]:
+        return self.args
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Load, (self.buffer, self.args)
+
+
+class Call(Expr):
+    """One of `OPERATIONS`. Only a conversion needs its `dtype` given."""
+
+    __slots__ = ("op",)
+    op: str
+
+    def __new__(cls, op: str, args: tuple[Expr, ...], dtype: str | None = None) -> Call:
+        dtype = dtype or ("bool" if op in COMPARISONS else args[-1].dtype)
+        node: Call | None = _INTERNED.get((op, args, dtype))
+        if node is None:
+            assert OPERATIONS[op] == len(args), op
+            assert len({arg.dtype for arg in args[op == "select" :]}) == 1, (op, args)
+            node = _INTERNED[op, args, dtype] = object.__new__(cls)
+            node._fill(dtype, args)
+            node.op = op
+        return node
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Call, (self.op, self.args, self.dtype)
+
+
+TRUE, FALSE, ZERO = Const(True, "bool"), Const(False, "bool"), Const(0)
+
+
+def as_expr(value: Expr | float, dtype: str = INDEX) -> Expr:
+    return value if isinstance(value, Expr) else Const(value, dtype)
+
+
+def call(op: str, *args: Expr | float) -> Expr:
+    """A `Call` whose plain numbers take the type of its other operands."""
+    dtype = next((arg.dtype for arg in args[op == "select" :] if isinstance(arg, Expr)), INDEX)
+    return Call(op, tuple(as_expr(arg, dtype) for arg in args))
+
+
+def cast(value: Expr, dtype: str) -> Expr:
+    return value if value.dtype == dtype else Call("cast", (value,), dtype)
+
+
+def conjoin(conditions: Iterable[Expr]) -> Expr:
+    result: Expr = TRUE
+    for condition in dict.fromkeys(conditions):
+        if condition is not TRUE:
+            result = condition if result is TRUE else Call("and", (result, condition))
+    return result
+
+
+def conjuncts(condition: Expr) -> list[Expr]:
+    if isinstance(condition, Call) and condition.op == "and":
+        return [*conjuncts(condition.args[0]), *conjuncts(condition.args[1])]
+    return [] if condition is TRUE else [condition]

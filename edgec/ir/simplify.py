@@ -1,0 +1,180 @@
+"""Simplifies index arithmetic and the conditions on it, given the ranges of variables."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from edgec.ir.dtypes import INDEX, is_integer, limits
+from edgec.ir.expr import FALSE, TRUE, Call, Const, Expr, Var
+from edgec.ir.linear import Linear, Ranges, bounds, is_index, linearize
+from edgec.ir.visit import with_args
+
+_LINEAR = ("add", "sub", "mul", "neg")
+
+
+def simplify(root: Expr, ranges: Ranges | None = None) -> Expr:
+    """An expression with the same value wherever each variable is in its range. Float arithmetic is left alone."""
+    known = ranges or {}
+    done: dict[Expr, Expr] = {}
+
+    def visit(node: Expr) -> Expr:
+        if isinstance(node, Var):
+            span = known.get(node)
+            return Const(span[0]) if span and span[0] == span[1] else node
+        if not node.args:
+            return node
+        if node not in done:
+            if isinstance(node, Call) and node.op in _LINEAR and is_index(node):
+                done[node] = visit_sum(node)
+            else:
+                new = with_args(node, tuple([visit(arg) for arg in node.args]))
+                done[node] = _RULES[new.op](new, known) if isinstance(new, Call) and new.op in _RULES else new
+        return done[node]
+
+    def visit_sum(node: Expr) -> Expr:
+        form = linearize(node)
+        total = Linear({}, form.constant)
+        for atom, coefficient in form.terms.items():
+            is_product = isinstance(atom, Call) and atom.op == "mul"
+            new = with_args(atom, tuple(map(visit, atom.args))) if is_product else visit(atom)
+            total = total.plus(linearize(new), coefficient)
+        return rejoin(total).expr()
+
+    return visit(root)
+
+
+def _by_constant(atom: Expr, op: str) -> tuple[Expr, int] | None:
+    if isinstance(atom, Call) and atom.op == op and isinstance(atom.args[1], Const) and atom.args[1].value > 0:
+        return atom.args[0], atom.args[1].value
+    return None
+
+
+def _quotient(dividend: Expr, divisor: int) -> Expr:
+    inner = _by_constant(dividend, "floordiv")
+    return inner[0] // (inner[1] * divisor) if inner and inner[1] * divisor < 1 << 31 else dividend // divisor
+
+
+def rejoin(form: Linear) -> Linear:
+    """Turns `x // n * n + x % n` back into `x`."""
+    for atom, coefficient in form.terms.items():
+        if remainder := _by_constant(atom, "floormod"):
+            dividend, divisor = remainder
+            quotient = _quotient(dividend, divisor)
+            if form.terms.get(quotient) == coefficient * divisor:
+                rest = {other: c for other, c in form.terms.items() if other is not atom and other is not quotient}
+                return rejoin(Linear(rest, form.constant).plus(linearize(dividend), coefficient))
+    return form
+
+
+def _exact_form(expr: Expr, ranges: Ranges) -> Linear | None:
+    """The linear form, where it cannot wrap."""
+    if not is_index(expr):
+        return None
+    form = linearize(expr)
+    return form if _fits(form, ranges) else None
+
+
+def _fits(form: Linear, ranges: Ranges) -> bool:
+    (low, high), (least, most) = form.bounds(ranges), limits(INDEX)
+    return least <= low and high <= most
+
+
+def _multiples(form: Linear, divisor: int) -> tuple[Linear, Linear]:
+    """(q, r) with form == q * divisor + r."""
+    whole = {atom: c // divisor for atom, c in form.terms.items() if c % divisor == 0}
+    rest = {atom: c for atom, c in form.terms.items() if c % divisor}
+    return Linear(whole, form.constant // divisor), Linear(rest, form.constant % divisor)
+
+
+def _divmod(form: Linear, divisor: int, ranges: Ranges) -> tuple[Linear, Linear] | None:
+    whole, rest = _multiples(form, divisor)
+    low, high = rest.bounds(ranges)
+    if low // divisor == high // divisor:
+        carry = Linear({}, low // divisor)
+        return whole.plus(carry), rest.plus(carry, -divisor)
+    if not _fits(rest, ranges):
+        return None
+    # (4*a + b) // 8 is a // 2 when b is in [0, 4)
+    for factor in sorted({math.gcd(c, divisor) for c in rest.terms.values()} - {1}, reverse=True):
+        coarse, fine = _multiples(rest, factor)
+        low, high = fine.bounds(ranges)
+        if low >= 0 and high < factor and (parts := _divmod(coarse, divisor // factor, ranges)):
+            return whole.plus(parts[0]), fine.plus(parts[1], factor)
+    dividend = rest.expr()
+    return whole.plus(Linear({_quotient(dividend, divisor): 1})), Linear({dividend % divisor: 1})
+
+
+def _division(node: Call, ranges: Ranges) -> Expr:
+    operands = _by_constant(node, node.op)
+    form = operands and _exact_form(operands[0], ranges)
+    parts = _divmod(form, operands[1], ranges) if operands and form else None
+    return parts[node.op == "floormod"].expr() if parts else node
+
+
+def _difference(node: Call, ranges: Ranges) -> tuple[int, int] | None:
+    """Bounds of the first operand less the second."""
+    if not is_integer(node.args[0].dtype):
+        return None
+    left, right = (_exact_form(arg, ranges) for arg in node.args)
+    if left and right:
+        return left.plus(right, -1).bounds(ranges)
+    (a, b), (c, d) = (bounds(arg, ranges) for arg in node.args)
+    return a - d, b - c
+
+
+def _extreme(node: Call, ranges: Ranges) -> Expr:
+    gap = _difference(node, ranges)
+    if gap is None or gap[0] < 0 < gap[1]:
+        return node
+    return node.args[(gap[1] <= 0) == (node.op == "max")]
+
+
+def _comparison(node: Call, ranges: Ranges) -> Expr:
+    gap = _difference(node, ranges)
+    if gap is None:
+        return node
+    low, high = gap
+    equal, apart = low == high == 0, low > 0 or high < 0
+    always, never = {
+        "lt": (high < 0, low >= 0),
+        "le": (high <= 0, low > 0),
+        "eq": (equal, apart),
+        "ne": (apart, equal),
+    }[node.op]
+    return TRUE if always else FALSE if never else node
+
+
+def _connective(node: Call, ranges: Ranges) -> Expr:
+    neutral, absorbing = (TRUE, FALSE) if node.op == "and" else (FALSE, TRUE)
+    left, right = node.args
+    if absorbing in node.args:
+        return absorbing
+    return right if left is neutral or left is right else left if right is neutral else node
+
+
+def _negation(node: Call, ranges: Ranges) -> Expr:
+    return FALSE if node.args[0] is TRUE else TRUE if node.args[0] is FALSE else node
+
+
+def _selection(node: Call, ranges: Ranges) -> Expr:
+    condition, then, otherwise = node.args
+    return then if condition is TRUE or then is otherwise else otherwise if condition is FALSE else node
+
+
+def _conversion(node: Call, ranges: Ranges) -> Expr:
+    (value,) = node.args
+    if isinstance(value, Const) and is_integer(value.dtype) and is_integer(node.dtype):
+        return Const(value.value, node.dtype)
+    return value if value.dtype == node.dtype else node
+
+
+_RULES: dict[str, Callable[[Call, Ranges], Expr]] = {
+    **dict.fromkeys(("floordiv", "floormod"), _division),
+    **dict.fromkeys(("min", "max"), _extreme),
+    **dict.fromkeys(("lt", "le", "eq", "ne"), _comparison),
+    **dict.fromkeys(("and", "or"), _connective),
+    "not": _negation,
+    "select": _selection,
+    "cast": _conversion,
+}

@@ -1,0 +1,157 @@
+"""Walks and rewrites expressions and statements."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+
+from edgec.ir.expr import Buffer, Call, Expr, Load, Var
+from edgec.ir.stmt import Allocate, Block, If, Loop, Region, Seq, Stmt, Store, seq
+
+
+def subexpressions(*roots: Expr) -> list[Expr]:
+    """Each distinct node once, operands before their users."""
+    seen: dict[Expr, None] = {}
+
+    def visit(node: Expr) -> None:
+        if node not in seen:
+            for arg in node.args:
+                visit(arg)
+            seen[node] = None
+
+    for root in roots:
+        visit(root)
+    return list(seen)
+
+
+def loads(*roots: Expr) -> list[Load]:
+    return [node for node in subexpressions(*(r for r in roots if r.reads_memory)) if isinstance(node, Load)]
+
+
+def with_args(node: Expr, args: tuple[Expr, ...]) -> Expr:
+    if args == node.args:
+        return node
+    if isinstance(node, Load):
+        return Load(node.buffer, args)
+    assert isinstance(node, Call)
+    return Call(node.op, args, node.dtype)
+
+
+def rewrite(root: Expr, rule: Callable[[Expr], Expr]) -> Expr:
+    """Applies `rule` to each node, after its operands."""
+    done: dict[Expr, Expr] = {}
+    for node in subexpressions(root):
+        done[node] = rule(with_args(node, tuple([done[arg] for arg in node.args])))
+    return done[root]
+
+
+def substitute(root: Expr, values: Mapping[Var, Expr]) -> Expr:
+    """Replaces variables, all at once."""
+    done: dict[Expr, Expr] = {}
+
+    def visit(node: Expr) -> Expr:
+        if isinstance(node, Var):
+            return values.get(node, node)
+        if node.variables.isdisjoint(values):
+            return node
+        if node not in done:
+            done[node] = with_args(node, tuple([visit(arg) for arg in node.args]))
+        return done[node]
+
+    return visit(root)
+
+
+def children(stmt: Stmt) -> tuple[Stmt, ...]:
+    match stmt:
+        case Loop() | Allocate():
+            return (stmt.body,)
+        case Seq():
+            return stmt.stmts
+        case Block():
+            return (stmt.body,) if stmt.init is None else (stmt.init, stmt.body)
+        case If():
+            return (stmt.then,) if stmt.otherwise is None else (stmt.then, stmt.otherwise)
+    return ()
+
+
+def map_children(stmt: Stmt, change: Callable[[Stmt], Stmt]) -> Stmt:
+    """The statement with each direct child changed; the same object if none was."""
+    old = children(stmt)
+    new = tuple([change(child) for child in old])
+    if new == old:
+        return stmt
+    match stmt:
+        case Loop() | Allocate():
+            return replace(stmt, body=new[0])
+        case Block():
+            return replace(stmt, init=new[0] if len(new) == 2 else None, body=new[-1])
+        case If():
+            return If(stmt.condition, *new)
+    return seq(new)
+
+
+def statements(root: Stmt) -> Iterator[Stmt]:
+    """Every statement, in program order, each before those inside it."""
+    pending = [root]
+    while pending:
+        stmt = pending.pop()
+        yield stmt
+        pending.extend(reversed(children(stmt)))
+
+
+def blocks(root: Stmt) -> list[Block]:
+    return [stmt for stmt in statements(root) if isinstance(stmt, Block)]
+
+
+def own_expressions(stmt: Stmt) -> tuple[Expr, ...]:
+    """The expressions that a statement evaluates itself, leaving out its children's."""
+    match stmt:
+        case Store():
+            return (*stmt.indices, stmt.value)
+        case Loop():
+            return stmt.start, stmt.stop
+        case If():
+            return (stmt.condition,)
+        case Block():
+            return (stmt.predicate, *(iterator.binding for iterator in stmt.iterators))
+    return ()
+
+
+def map_expressions(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
+    """Changes every expression in a statement and in those inside it."""
+    stmt = map_children(stmt, lambda child: map_expressions(child, change))
+
+    def regions(declared: Iterable[Region] | None) -> tuple[Region, ...] | None:
+        if declared is None:
+            return None
+        return tuple(Region(r.buffer, tuple((change(a), change(b)) for a, b in r.ranges)) for r in declared)
+
+    match stmt:
+        case Store():
+            return Store(stmt.buffer, tuple(map(change, stmt.indices)), change(stmt.value))
+        case Loop():
+            return replace(stmt, start=change(stmt.start), stop=change(stmt.stop))
+        case If():
+            return replace(stmt, condition=change(stmt.condition))
+        case Block():
+            return replace(
+                stmt,
+                iterators=tuple(replace(it, binding=change(it.binding)) for it in stmt.iterators),
+                predicate=change(stmt.predicate),
+                reads=regions(stmt.reads),
+                writes=regions(stmt.writes),
+            )
+    return stmt
+
+
+def substitute_in(stmt: Stmt, values: Mapping[Var, Expr]) -> Stmt:
+    return map_expressions(stmt, lambda expr: substitute(expr, values))
+
+
+def buffers_read(root: Stmt) -> list[Buffer]:
+    found = loads(*(expr for stmt in statements(root) for expr in own_expressions(stmt)))
+    return list(dict.fromkeys(load.buffer for load in found))
+
+
+def buffers_written(root: Stmt) -> list[Buffer]:
+    return list(dict.fromkeys(stmt.buffer for stmt in statements(root) if isinstance(stmt, Store)))

@@ -1,0 +1,1 @@
+"""Operators, each defined once as a tensor expression."""

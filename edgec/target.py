@@ -1,0 +1,51 @@
+"""Reads the descriptions of cores in `targets/`."""
+
+from __future__ import annotations
+
+import difflib
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from edgec.errors import UsageError
+from edgec.resources import data_folder
+
+
+@dataclass(frozen=True)
+class Target:
+    """One AArch64 core."""
+
+    name: str  # LLVM's name for it
+    features: frozenset[str]  # LLVM's names: "neon", "dotprod", "fullfp16", "i8mm"
+    in_order: bool
+    vector_registers: int
+    l1d_bytes: int
+    l2_bytes: int
+    peak_macs: Mapping[str, int] = field(compare=False)  # for each cycle, by operand type
+    tables: Mapping[str, Any] = field(compare=False, repr=False)  # the whole file, for the cost models
+
+
+def target_names() -> list[str]:
+    return sorted(path.stem for path in data_folder("targets").glob("*.toml"))
+
+
+@cache
+def load_target(name: str) -> Target:
+    known = target_names()
+    if name not in known:
+        close = difflib.get_close_matches(f"cortex-{name.lower().removeprefix('cortex').lstrip('-_ ')}", known, n=1)
+        hint = f" Did you mean {close[0]}?" if close else ""
+        raise UsageError(f"unknown core {name!r}.{hint} The cores are {', '.join(known)}.")
+    tables = tomllib.loads((data_folder("targets") / f"{name}.toml").read_text(encoding="utf-8"))
+    return Target(
+        name=name,
+        features=frozenset(tables["features"]),
+        in_order=tables["in_order"],
+        vector_registers=tables["vector_registers"],
+        l1d_bytes=tables["cache"]["l1d_kib"] * 1024,
+        l2_bytes=tables["cache"]["l2_kib"] * 1024,
+        peak_macs=tables["peak_macs"],
+        tables=tables,
+    )
