@@ -1,0 +1,75 @@
+"""The `edgec` command. Subcommand NAME is `command` in the module NAME, imported only when it runs."""
+
+from __future__ import annotations
+
+import difflib
+import errno
+import importlib
+from typing import Any
+
+import click
+
+from edgec import __version__
+from edgec.errors import CompileError, DeviceError, EdgecError
+
+COMMANDS = {
+    "compile": "Compile a model or a kernel into libNAME.a and NAME.h.",
+    "run": "Run a model or a kernel on inputs from .npy files.",
+    "bench": "Time each layer on a board, or estimate its cycles.",
+    "tune": "Search for faster schedules and record the best.",
+    "records": "Look into files of tuning records, and merge them.",
+    "inspect": "Show the inputs, outputs and operators of a source.",
+    "targets": "List the cores.",
+    "boards": "List the board profiles.",
+    "probe": "Connect to a board and say what it is.",
+    "doctor": "Say what is installed, and how to get the rest.",
+}
+
+
+class Failure(click.ClickException):
+    """Exits 2 for a mistake in the input, and 1 when the compiler or a device failed."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.exit_code = status  # type: ignore[misc]
+
+
+class Subcommands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in COMMANDS:
+            command: click.Command = importlib.import_module(f"edgec.cli.{cmd_name}").command
+            return command
+        if ctx.resilient_parsing:
+            return None
+        close = difflib.get_close_matches(cmd_name, COMMANDS, n=1)
+        ctx.fail(f"No such command {cmd_name!r}." + (f" Did you mean {close[0]}?" if close else ""))
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except EdgecError as error:
+            raise Failure(str(error), 1 if isinstance(error, CompileError | DeviceError) else 2) from None
+        except OSError as error:
+            if error.errno == errno.EPIPE or error.filename is None:
+                raise
+            raise Failure(f"{error.filename}: {error.strerror}", 2) from None
+
+
+@click.group(cls=Subcommands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="edgec", message="%(prog)s %(version)s")
+def main() -> None:
+    """Compile TFLite and ONNX models, and kernels written in Python, into static libraries for Arm cores.
+
+    \b
+    Examples:
+      edgec inspect model.tflite
+      edgec compile model.tflite --target cortex-a76 --name net -o out --check
+      edgec bench model.tflite --board ssh://pi@pi5.local
+    """

@@ -1,0 +1,43 @@
+"""What a test needs from the machine. Without it the test skips with the reason, or fails under CI=true."""
+
+import importlib
+import os
+import shutil
+from pathlib import Path
+from types import ModuleType
+from typing import NoReturn
+
+import pytest
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+SHARED = CHECKOUT.parent / "shared"
+
+
+def missing(reason: str) -> NoReturn:
+    if os.environ.get("CI", "").lower() == "true":
+        pytest.fail(f"{reason}, and CI must run every test", pytrace=False)
+    pytest.skip(reason, allow_module_level=True)
+
+
+def need_tool(*names: str) -> str:
+    """The path of the first of these programs that is installed."""
+    folders = os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin"])
+    for name in names:
+        if found := shutil.which(name, path=folders):
+            return found
+    missing(f"{' or '.join(names)} is not installed")
+
+
+def need_module(name: str) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError:
+        missing(f"the Python module {name} is not installed")
+
+
+def need_shared(relative: str) -> Path:
+    """A file in the folder `shared` beside the checkout, such as "models/mnist-8.onnx"."""
+    path = SHARED / relative
+    if not path.exists():
+        missing(f"../shared/{relative} is not beside the checkout")
+    return path
