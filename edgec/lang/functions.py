@@ -1,0 +1,140 @@
+"""The scalar operations that Python has no operator for. Tensor expressions and the dialect share them."""
+
+from __future__ import annotations
+
+import builtins
+from functools import reduce
+from typing import Any
+
+from edgec.errors import ProgramError
+from edgec.ir.dtypes import BITS, is_integer
+from edgec.ir.expr import Call, conjoin
+from edgec.lang.value import Scalar, Value, apply, as_value, condition, element_type, literal, shift, unify
+
+
+def const(value: Scalar, dtype: Any = None) -> Value:
+    """A number of a given type."""
+    return as_value(value) if dtype is None else Value(literal(value, element_type(dtype)))
+
+
+def cast(value: Scalar, dtype: Any) -> Value:
+    """The same as `value.astype(dtype)`, for numbers too."""
+    return value.astype(dtype) if isinstance(value, Value) else const(value, dtype)
+
+
+def bitcast(value: Scalar, dtype: Any) -> Value:
+    """The same bits, as another type of the same width."""
+    source, target = as_value(value), element_type(dtype)
+    if BITS[source.dtype] != BITS[target] or "bool" in (source.dtype, target):
+        raise ProgramError(f"bitcast needs two number types of one width, not {source.dtype} and {target}.")
+    return source if source.dtype == target else Value(Call("bitcast", (source.expr,), target))
+
+
+def sat_cast(value: Scalar, dtype: Any) -> Value:
+    """An integer, clamped to the range of another integer type."""
+    source, target = as_value(value), element_type(dtype)
+    if not (is_integer(source.dtype) and is_integer(target)):
+        raise ProgramError(f"sat_cast is between integers, not {source.dtype} and {target}. Use astype.")
+    return source if source.dtype == target else Value(Call("sat_cast", (source.expr,), target))
+
+
+def if_then_else(test: Scalar, then: Scalar, otherwise: Scalar) -> Value:
+    """The side that is not chosen reads no memory, so `test` may guard an index."""
+    return Value(Call("select", (condition(test), *unify(then, otherwise))))
+
+
+def all(*tests: Scalar) -> Value:
+    """Whether every condition holds; true if there are none."""
+    return Value(conjoin(map(condition, tests)))
+
+
+def any(*tests: Scalar) -> Value:
+    """Whether some condition holds; false if there are none."""
+    values = [Value(condition(test)) for test in tests]
+    return reduce(Value.__or__, values) if values else as_value(False)
+
+
+def minimum(a: Scalar, b: Scalar) -> Value:
+    """The lesser; NaN if either is NaN."""
+    return apply("min", a, b)
+
+
+def maximum(a: Scalar, b: Scalar) -> Value:
+    """The greater; NaN if either is NaN."""
+    return apply("max", a, b)
+
+
+def clip(value: Scalar, low: Scalar, high: Scalar) -> Value:
+    return minimum(maximum(value, low), high)
+
+
+def abs(value: Scalar) -> Value:
+    return builtins.abs(as_value(value))
+
+
+def isnan(value: Scalar) -> Value:
+    return apply("ne", value, value)
+
+
+def sat_add(a: Scalar, b: Scalar) -> Value:
+    return apply("sat_add", a, b)
+
+
+def sat_sub(a: Scalar, b: Scalar) -> Value:
+    return apply("sat_sub", a, b)
+
+
+def mul_high(a: Scalar, b: Scalar) -> Value:
+    """`sqdmulh`: (2*a*b) >> width, saturated. For int16 and int32."""
+    return apply("mul_high", a, b)
+
+
+def rounding_mul_high(a: Scalar, b: Scalar) -> Value:
+    """`sqrdmulh`: (2*a*b + 2**(width-1)) >> width, saturated. For int16 and int32."""
+    return apply("rounding_mul_high", a, b)
+
+
+def rounding_shr(value: Scalar, amount: Scalar) -> Value:
+    """`srshl` by -amount: a right shift of 0 to the width that rounds halves upwards."""
+    return shift("rounding_shr", value, amount)
+
+
+def clz(value: Scalar) -> Value:
+    """The number of leading zero bits."""
+    return apply("clz", value)
+
+
+def popcount(value: Scalar) -> Value:
+    """The number of set bits."""
+    return apply("popcount", value)
+
+
+def fma(a: Scalar, b: Scalar, c: Scalar) -> Value:
+    """a*b + c, rounded once."""
+    return apply("fma", a, b, c)
+
+
+def sqrt(value: Scalar) -> Value:
+    return apply("sqrt", value)
+
+
+def floor(value: Scalar) -> Value:
+    return apply("floor", value)
+
+
+def ceil(value: Scalar) -> Value:
+    return apply("ceil", value)
+
+
+def trunc(value: Scalar) -> Value:
+    return apply("trunc", value)
+
+
+def round(value: Scalar) -> Value:
+    """To the nearest whole number, with ties to even."""
+    return apply("round", value)
+
+
+def round_away(value: Scalar) -> Value:
+    """To the nearest whole number, with ties away from zero."""
+    return apply("round_away", value)

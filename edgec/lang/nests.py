@@ -1,0 +1,108 @@
+"""Turns a graph of stages into a program: a perfect loop nest around one block for each stage."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from edgec.errors import ProgramError
+from edgec.ir.expr import ZERO, Buffer, Call, Const, Expr, Load, Var
+from edgec.ir.stmt import Block, Iterator, Loop, PrimFunc, Stmt, Store, allocate, seq
+from edgec.ir.visit import rewrite
+from edgec.lang.stages import Formula, Recurrence, Stage, in_dependency_order
+
+
+def program_of(arguments: Sequence[Stage], name: str) -> PrimFunc:
+    builder = _Builder()
+    for stage in arguments:
+        if stage in builder.buffers:
+            raise ProgramError(f"{stage.name} is in the list of arguments twice. Copy it with te.compute.")
+        builder.buffer(stage)
+    nests = []
+    scans: set[Recurrence] = set()
+    for stage in in_dependency_order(arguments):
+        if isinstance(stage.definition, Formula):
+            nests.append(builder.nest(stage, builder.buffer(stage)))
+        elif isinstance(stage.definition, Recurrence):
+            if stage.definition not in scans:
+                scans.add(stage.definition)
+                nests.append(builder.scan(stage.definition))
+        elif stage.data is None and stage not in arguments:
+            raise ProgramError(f"the placeholder {stage.name} is read but is not an argument. Add it to the list.")
+    if not nests:
+        raise ProgramError("the arguments hold no computed tensor. List the outputs as well as the inputs.")
+    buffers = list(builder.buffers.values())
+    given, others = buffers[: len(arguments)], buffers[len(arguments) :]
+    return PrimFunc(
+        name,
+        (*given, *(buffer for buffer in others if buffer.scope == "constant")),
+        allocate((buffer for buffer in others if buffer.scope != "constant"), seq(nests)),
+        {buffer.name: stage.data for stage, buffer in builder.buffers.items() if stage.data is not None},
+    )
+
+
+class _Builder:
+    def __init__(self) -> None:
+        self.buffers: dict[Stage, Buffer] = {}
+        self._states: dict[Stage, Buffer] = {}
+        self._suffixes: dict[str, int] = {}
+
+    def _unique(self, stem: str) -> str:
+        name = stem
+        while name in self._suffixes:
+            self._suffixes[stem] += 1
+            name = f"{stem}_{self._suffixes[stem]}"
+        self._suffixes[name] = 0
+        return name
+
+    def buffer(self, stage: Stage) -> Buffer:
+        if stage in self._states:
+            return self._states[stage]
+        if stage not in self.buffers:
+            self.buffers[stage] = Buffer(self._unique(stage.name), stage.shape, stage.dtype, stage.scope, stage.bounds)
+        return self.buffers[stage]
+
+    def nest(self, stage: Stage, target: Buffer, name: str | None = None, step: Iterator | None = None) -> Stmt:
+        """With `step`, the first axis is bound to a loop that the caller puts around the nest."""
+        formula = stage.definition
+        assert isinstance(formula, Formula)
+        reduction = formula.reduction
+        axes = formula.axes + (reduction.axes if reduction else ())
+        iterators = [
+            Iterator(
+                Var(f"v{axis.name}"), 0, axis.extent, "spatial" if n < len(formula.axes) else "reduce", Var(axis.name)
+            )
+            for n, axis in enumerate(axes)
+        ]
+        if step:
+            iterators[0] = Iterator(iterators[0].var, step.start, step.stop, "spatial", step.var)
+        renamed: dict[Expr, Expr] = {axis: iterator.var for axis, iterator in zip(axes, iterators, strict=True)}
+
+        def adopt(node: Expr) -> Expr:
+            if isinstance(node, Load) and isinstance(node.buffer, Stage):
+                return Load(self.buffer(node.buffer), node.args)
+            return renamed.get(node, node)
+
+        element = tuple(renamed[axis] for axis in formula.axes)
+        value, init = rewrite(formula.body, adopt), None
+        if reduction:
+            init = Store(target, element, rewrite(reduction.init, adopt))
+            value = Call(reduction.op, (Load(target, element), value))
+        nest: Stmt = Block(name or target.name, tuple(iterators), Store(target, element, value), init)
+        for iterator in reversed(iterators[bool(step) :]):
+            assert isinstance(iterator.binding, Var)
+            nest = Loop(iterator.binding, ZERO, Const(iterator.stop), nest)
+        return nest
+
+    def scan(self, scan: Recurrence) -> Stmt:
+        results = [self.buffer(result) for result in scan.results]
+        outside = self._states
+        nests = [
+            self.nest(init, result, self._unique(f"{result.name}_init"))
+            for init, result in zip(scan.inits, results, strict=True)
+        ]
+        self._states = dict(zip((*scan.states, *scan.updates), results * 2, strict=True))
+        time = Var("t")
+        step = Iterator(time, scan.inits[0].shape[0], results[0].shape[0], "spatial", time)
+        cell = seq(self.nest(stage, self.buffer(stage), step=step) for stage in scan.cell)
+        self._states = outside
+        return seq([*nests, Loop(time, Const(step.start), Const(step.stop), cell)])

@@ -1,0 +1,247 @@
+"""Tensor expressions: each tensor is a formula for one element, in terms of other tensors."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NoReturn, overload
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from edgec.errors import ProgramError
+from edgec.ir.dtypes import INDEX, is_float, limits
+from edgec.ir.expr import Call, Const, Load
+from edgec.ir.stmt import PrimFunc
+from edgec.lang.functions import if_then_else, isnan, maximum, minimum
+from edgec.lang.nests import program_of
+from edgec.lang.stages import AxisVar, Formula, Reduction, Stage, free_axes
+from edgec.lang.value import Scalar, Value, as_value, converted, element_type, indices, promised_range, static_shape
+
+Shape = Sequence[int] | int
+
+
+class Tensor:
+    """An input, a constant or a computed array. `tensor[i, j]` is one element."""
+
+    __slots__ = ("stage",)
+
+    def __init__(self, stage: Stage) -> None:
+        self.stage = stage
+
+    @property
+    def name(self) -> str:
+        return self.stage.name
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.stage.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.stage.shape)
+
+    @property
+    def dtype(self) -> str:
+        return self.stage.dtype
+
+    @property
+    def data(self) -> NDArray[Any] | None:
+        """The contents of a constant."""
+        return self.stage.data
+
+    def __getitem__(self, key: Scalar | Sequence[Scalar]) -> Value:
+        return Value(Load(self.stage, indices(self.name, self.shape, key)))
+
+    def __call__(self, *key: Scalar) -> Value:
+        return self[key]
+
+    def __iter__(self) -> NoReturn:
+        raise ProgramError(f"{self.name} is one tensor and cannot be unpacked or looped over. Put it in a list.")
+
+    def __repr__(self) -> str:
+        return f"Tensor({self.name!r}, {self.shape}, {self.dtype!r})"
+
+
+class ReduceAxis(Value):
+    """An index that a reduction runs over."""
+
+    __slots__ = ("var",)
+
+    def __init__(self, var: AxisVar, start: int) -> None:
+        super().__init__(var + start if start else var)
+        self.var = var
+
+
+Axes = ReduceAxis | Sequence[ReduceAxis]
+
+
+def placeholder(
+    shape: Shape, dtype: Any = "float32", name: str = "placeholder", bounds: tuple[int, int] | None = None
+) -> Tensor:
+    """An input. `bounds` promises that every element of an integer tensor lies in that closed range."""
+    dtype = element_type(dtype)
+    return Tensor(Stage(name, static_shape(shape, name), dtype, "global", promised_range(bounds, dtype, name)))
+
+
+def constant(array: ArrayLike, name: str = "constant", bounds: tuple[int, int] | None = None) -> Tensor:
+    """A tensor whose contents are compiled in. Python's numbers become int32 and float32; an array keeps its type."""
+    data = np.asarray(array)
+    if not isinstance(array, np.ndarray | np.generic):
+        narrow = {"int64": INDEX, "float64": "float32"}.get(data.dtype.name, data.dtype)
+        if narrow != INDEX or np.array_equal(data, data.astype(narrow)):
+            data = data.astype(narrow)
+    dtype = element_type(data.dtype)
+    bounds = promised_range(bounds, dtype, name)
+    if bounds and data.size and not bounds[0] <= data.min() <= data.max() <= bounds[1]:
+        raise ProgramError(f"{name} holds {data.min()} to {data.max()}, outside its bounds {bounds}. Widen them.")
+    return Tensor(Stage(name, static_shape(data.shape, name), dtype, "constant", bounds, data=data))
+
+
+@overload
+def compute(shape: Shape, fcompute: Callable[..., Scalar], name: str = ..., dtype: Any = ...) -> Tensor: ...
+@overload
+def compute(
+    shape: Shape, fcompute: Callable[..., Sequence[Scalar]], name: str = ..., dtype: Any = ...
+) -> tuple[Tensor, ...]: ...
+def compute(
+    shape: Shape, fcompute: Callable[..., Any], name: str = "compute", dtype: Any = None
+) -> Tensor | tuple[Tensor, ...]:
+    """The tensor whose element at (i, j, ...) is `fcompute(i, j, ...)`; several, if that returns a tuple.
+
+    `dtype` is needed only to give a plain number its type.
+    """
+    sizes = static_shape(shape, name)
+    names = _axis_names(fcompute, len(sizes), name)
+    axes = tuple(AxisVar(axis, size, reducing=False) for axis, size in zip(names, sizes, strict=True))
+    result = fcompute(*map(Value, axes))
+    if isinstance(result, tuple | list):
+        return tuple(_define(f"{name}_{n}", axes, element, dtype) for n, element in enumerate(result))
+    return _define(name, axes, result, dtype)
+
+
+def _axis_names(fcompute: Callable[..., Any], rank: int, name: str) -> list[str]:
+    try:
+        signature = inspect.signature(fcompute)
+        bound = signature.bind(*range(rank))
+    except TypeError:
+        raise ProgramError(f"{name} has {rank} axes, so it needs a function of {rank} indices.") from None
+    named = {position: parameter for parameter, position in bound.arguments.items()}
+    return [named.get(position, f"i{position}") for position in range(rank)]
+
+
+def _define(name: str, axes: tuple[AxisVar, ...], element: Scalar, dtype: Any) -> Tensor:
+    body = as_value(element).expr if dtype is None else converted(element, element_type(dtype))
+    if stray := free_axes([body], axes):
+        cure = "Reduce over it, as in te.sum(..., axis=k)." if stray[0].reducing else "It belongs to another compute."
+        raise ProgramError(f"{name} uses the axis {stray[0].name}, which is not one of its own. {cure}")
+    formula = Formula(axes, body)
+    if isinstance(body, Load) and isinstance(body.buffer, Stage) and body.buffer.anonymous:
+        assert isinstance(body.buffer.definition, Formula)
+        formula = Formula(axes, body.buffer.definition.body, body.buffer.definition.reduction)
+    return Tensor(Stage(name, tuple(axis.extent for axis in axes), body.dtype, definition=formula))
+
+
+def reduce_axis(dom: tuple[int, int] | int, name: str = "k") -> ReduceAxis:
+    """An axis over the half-open range `(start, stop)`, or from 0 to a number."""
+    ends = dom if isinstance(dom, tuple | list) else (0, dom)
+    if len(ends) != 2 or not all(isinstance(end, int | np.integer) and abs(end) < 1 << 30 for end in ends):
+        raise ProgramError(
+            f"the range of {name} must be (start, stop), known at compile time, not {dom!r}. "
+            "To leave out some terms, give the reduction a condition with where=."
+        )
+    start, stop = map(int, ends)
+    return ReduceAxis(AxisVar(name, stop - start if stop > start else 0, reducing=True), start)
+
+
+def _axis_list(axis: Axes) -> list[ReduceAxis]:
+    axes = list(axis) if isinstance(axis, tuple | list) else [axis]
+    checked = [each for each in axes if isinstance(each, ReduceAxis)]
+    if len({each.var for each in checked}) != len(axes):
+        raise ProgramError("a reduction's axis must be a te.reduce_axis, or a list of different ones.")
+    return checked
+
+
+def _identity(op: str, dtype: str) -> Value:
+    if op in ("add", "mul"):
+        if dtype == "bool":
+            raise ProgramError('bools cannot be added or multiplied. Convert them with .astype("int32").')
+        return Value(Const(op == "mul", dtype))
+    low, high = (-math.inf, math.inf) if is_float(dtype) else limits(dtype)
+    return Value(Const(low if op == "max" else high, dtype))
+
+
+def _reduce(op: str, expr: Scalar, axis: Axes, init: Scalar | None, where: Scalar | None) -> Value:
+    """An element of a stage of its own, over the axes that stay free. A `compute` of nothing else takes it over."""
+    term = as_value(expr)
+    axes = tuple(each.var for each in _axis_list(axis))
+    identity = _identity(op, term.dtype)
+    if where is not None:
+        term = if_then_else(where, term, identity)
+    first = identity.expr if init is None else converted(init, term.dtype)
+    if not first.variables.isdisjoint(axes):
+        raise ProgramError("a reduction's init comes before its first term, so it cannot use the reduced axes.")
+    if not axes:
+        return term if init is None else Value(Call(op, (first, term.expr)))
+    if not all(each.extent for each in axes):
+        return Value(first)
+    free = free_axes([term.expr, first], axes)
+    name = {"add": "sum", "mul": "prod"}.get(op, op)
+    formula = Formula(free, term.expr, Reduction(op, axes, first))
+    stage = Stage(name, tuple(each.extent for each in free), term.dtype, definition=formula, anonymous=True)
+    return Value(Load(stage, free))
+
+
+def sum(expr: Scalar, axis: Axes, init: Scalar | None = None, where: Scalar | None = None) -> Value:
+    """`init` plus the terms for which `where` holds, in the terms' own type. A schedule may reorder them."""
+    return _reduce("add", expr, axis, init, where)
+
+
+def prod(expr: Scalar, axis: Axes, init: Scalar | None = None, where: Scalar | None = None) -> Value:
+    """The product over the axes."""
+    return _reduce("mul", expr, axis, init, where)
+
+
+def max(expr: Scalar, axis: Axes | Scalar, init: Scalar | None = None, where: Scalar | None = None) -> Value:
+    """The greatest over the axes; NaN if any is. Given two scalars, the greater."""
+    if isinstance(axis, ReduceAxis | Sequence):
+        return _reduce("max", expr, axis, init, where)
+    return maximum(expr, axis)
+
+
+def min(expr: Scalar, axis: Axes | Scalar, init: Scalar | None = None, where: Scalar | None = None) -> Value:
+    """The least over the axes; NaN if any is. Given two scalars, the lesser."""
+    if isinstance(axis, ReduceAxis | Sequence):
+        return _reduce("min", expr, axis, init, where)
+    return minimum(expr, axis)
+
+
+def argmax(expr: Scalar, axis: Axes, last: bool = False) -> Value:
+    """The first (or last) place of the greatest value, as int32. NaN is greatest. Several axes count row-major."""
+    return _place_of("max", as_value(expr), _axis_list(axis), last)
+
+
+def argmin(expr: Scalar, axis: Axes, last: bool = False) -> Value:
+    """The first (or last) place of the least value, as int32. NaN is least. Several axes count row-major."""
+    return _place_of("min", as_value(expr), _axis_list(axis), last)
+
+
+def _place_of(op: str, term: Value, axes: list[ReduceAxis], last: bool) -> Value:
+    # Two plain reductions, the extreme and then its place, can each be split and vectorised; a paired one cannot.
+    if not axes or not all(axis.var.extent for axis in axes):
+        raise ProgramError(f"arg{op} needs at least one element to choose from.")
+    place: Value = axes[0] if len(axes) == 1 else Value(axes[0].var)
+    for axis in axes[1:]:
+        place = place * axis.var.extent + Value(axis.var)
+    found = term == _reduce(op, term, axes, None, None)
+    return _reduce("max" if last else "min", place, axes, None, found | isnan(term) if is_float(term.dtype) else found)
+
+
+def create_prim_func(tensors: Iterable[Tensor], name: str = "main") -> PrimFunc:
+    """The program whose parameters are these inputs and outputs, in order, followed by the constants it uses."""
+    arguments = list(tensors)
+    for argument in arguments:
+        if not isinstance(argument, Tensor):
+            raise ProgramError(f"create_prim_func takes a list of tensors, and {argument!r} is not one.")
+    return program_of([tensor.stage for tensor in arguments], name)

@@ -1,0 +1,317 @@
+"""Scalars as a kernel's author sees them: Python's operators, and the rules that give each result its type.
+
+A Python number takes the type of the value beside it, and must fit it. Alone, or as a float beside an integer, it is
+int32 or float32. Two values of different types meet in the smallest type that holds both; an integer beside a float
+takes that float's type.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NoReturn, TypeAlias
+
+import numpy as np
+
+from edgec.errors import ProgramError
+from edgec.ir.dtypes import BITS, INDEX, is_float, is_integer, limits
+from edgec.ir.expr import Call, Const, Expr, cast
+
+Number: TypeAlias = int | float | np.number[Any] | np.bool_
+Scalar: TypeAlias = "Value | Number"
+
+_INTEGERS = frozenset(filter(is_integer, BITS))
+_FLOATS = frozenset(filter(is_float, BITS))
+_ACCEPTED: dict[str, tuple[frozenset[str], str]] = {
+    **dict.fromkeys(("add", "sub", "mul", "neg", "abs"), (_INTEGERS | _FLOATS, "numbers")),
+    **dict.fromkeys(("and", "or", "xor", "not"), (_INTEGERS | {"bool"}, "integers or bools")),
+    **dict.fromkeys(("floordiv", "floormod", "shl", "shr", "rounding_shr"), (_INTEGERS, "integers")),
+    **dict.fromkeys(("sat_add", "sat_sub", "clz", "popcount"), (_INTEGERS, "integers")),
+    **dict.fromkeys(("mul_high", "rounding_mul_high"), (frozenset({"int16", "int32"}), "int16 or int32")),
+    **dict.fromkeys(("div", "fma", "sqrt", "floor", "ceil", "trunc", "round", "round_away"), (_FLOATS, "floats")),
+}
+
+
+class Value:
+    """One scalar of a kernel. Operators build expressions; nothing is computed until the kernel runs."""
+
+    __slots__ = ("expr",)
+    __array_ufunc__ = None  # makes a NumPy scalar on the left defer to the reflected operators
+
+    def __init__(self, expr: Expr) -> None:
+        self.expr = expr
+
+    @property
+    def dtype(self) -> str:
+        return self.expr.dtype
+
+    def astype(self, dtype: Any) -> Value:
+        """Integers wrap. A float truncates and saturates to an integer, with NaN as 0."""
+        return Value(cast(self.expr, element_type(dtype)))
+
+    def __repr__(self) -> str:
+        return f"<{self.dtype} value>" if self.expr.args else f"<{self.dtype} value {self.expr!r}>"
+
+    def __hash__(self) -> int:
+        return hash(self.expr)
+
+    def __bool__(self) -> NoReturn:
+        raise ProgramError(
+            "a kernel's value is not known until it runs, so Python's if, and, or, not, min, max and chained "
+            "comparisons cannot use it. Write te.if_then_else(c, a, b), (a < b) & (b < c), |, ~, te.minimum or "
+            "te.maximum."
+        )
+
+    def __index__(self) -> NoReturn:
+        raise ProgramError(
+            "a kernel's value is not known until it runs, so it cannot be a Python number or index a list or an "
+            "array. Use astype, the functions of edgec.te, or te.constant(array)[index]."
+        )
+
+    __float__ = __index__
+
+    def __add__(self, other: Scalar) -> Value:
+        return apply("add", self, other)
+
+    def __radd__(self, other: Scalar) -> Value:
+        return apply("add", other, self)
+
+    def __sub__(self, other: Scalar) -> Value:
+        return apply("sub", self, other)
+
+    def __rsub__(self, other: Scalar) -> Value:
+        return apply("sub", other, self)
+
+    def __mul__(self, other: Scalar) -> Value:
+        return apply("mul", self, other)
+
+    def __rmul__(self, other: Scalar) -> Value:
+        return apply("mul", other, self)
+
+    def __truediv__(self, other: Scalar) -> Value:
+        return apply("div", self, other)
+
+    def __rtruediv__(self, other: Scalar) -> Value:
+        return apply("div", other, self)
+
+    def __floordiv__(self, other: Scalar) -> Value:
+        return apply("floordiv", self, other)
+
+    def __rfloordiv__(self, other: Scalar) -> Value:
+        return apply("floordiv", other, self)
+
+    def __mod__(self, other: Scalar) -> Value:
+        return apply("floormod", self, other)
+
+    def __rmod__(self, other: Scalar) -> Value:
+        return apply("floormod", other, self)
+
+    def __pow__(self, exponent: Scalar) -> Value:
+        from edgec.lang.transcendental import power  # which is built on this module
+
+        return power(self, exponent)
+
+    def __rpow__(self, base: Scalar) -> Value:
+        return Value(unify(base, self)[0]) ** self
+
+    def __lshift__(self, other: Scalar) -> Value:
+        return shift("shl", self, other)
+
+    def __rlshift__(self, other: Scalar) -> Value:
+        return shift("shl", other, self)
+
+    def __rshift__(self, other: Scalar) -> Value:
+        return shift("shr", self, other)
+
+    def __rrshift__(self, other: Scalar) -> Value:
+        return shift("shr", other, self)
+
+    def __and__(self, other: Scalar) -> Value:
+        return apply("and", self, other)
+
+    def __rand__(self, other: Scalar) -> Value:
+        return apply("and", other, self)
+
+    def __or__(self, other: Scalar) -> Value:
+        return apply("or", self, other)
+
+    def __ror__(self, other: Scalar) -> Value:
+        return apply("or", other, self)
+
+    def __xor__(self, other: Scalar) -> Value:
+        return apply("xor", self, other)
+
+    def __rxor__(self, other: Scalar) -> Value:
+        return apply("xor", other, self)
+
+    def __invert__(self) -> Value:
+        return apply("not", self)
+
+    def __neg__(self) -> Value:
+        return apply("neg", self)
+
+    def __pos__(self) -> Value:
+        return self
+
+    def __abs__(self) -> Value:
+        return apply("abs", self)
+
+    def __eq__(self, other: Scalar) -> Value:  # type: ignore[override]
+        return apply("eq", self, other)
+
+    def __ne__(self, other: Scalar) -> Value:  # type: ignore[override]
+        return apply("ne", self, other)
+
+    def __lt__(self, other: Scalar) -> Value:
+        return apply("lt", self, other)
+
+    def __le__(self, other: Scalar) -> Value:
+        return apply("le", self, other)
+
+    def __gt__(self, other: Scalar) -> Value:
+        return apply("lt", other, self)
+
+    def __ge__(self, other: Scalar) -> Value:
+        return apply("le", other, self)
+
+
+def element_type(dtype: Any) -> str:
+    """The name of a type that is given as a name or as NumPy's object."""
+    name = np.dtype(dtype).name if isinstance(dtype, np.dtype | type) else dtype
+    if not isinstance(name, str) or name not in BITS:
+        raise ProgramError(f"{name!r} is not an element type. The types are {', '.join(BITS)}.")
+    return name
+
+
+def static_shape(shape: Any, name: str) -> tuple[int, ...]:
+    """A buffer's shape, from a sequence of sizes or from one size."""
+    sizes = tuple(shape) if isinstance(shape, Sequence | np.ndarray) else (shape,)
+    if not all(isinstance(size, int | np.integer) and size >= 0 for size in sizes):
+        raise ProgramError(f"the shape of {name} must be whole numbers known at compile time, not {shape!r}.")
+    elements = 1
+    for size in sizes:
+        elements *= max(1, int(size))
+        if elements > limits(INDEX)[1]:
+            raise ProgramError(f"{name} is too large: indices are 32-bit, so a buffer has under 2**31 elements.")
+    return tuple(map(int, sizes))
+
+
+def promised_range(bounds: Any, dtype: str, name: str) -> tuple[int, int] | None:
+    """A buffer's `bounds`."""
+    if bounds is None:
+        return None
+    if is_integer(dtype) and isinstance(bounds, tuple | list) and len(bounds) == 2:
+        (low, high), (least, most) = bounds, limits(dtype)
+        if all(isinstance(end, int | np.integer) for end in bounds) and least <= low <= high <= most:
+            return int(low), int(high)
+    raise ProgramError(f"the bounds of {name} must be (least, greatest), both within its integer type.")
+
+
+def number(operand: Any) -> int | float:
+    if isinstance(operand, np.generic | np.ndarray) and operand.ndim == 0:
+        operand = operand.item()
+    if not isinstance(operand, int | float):
+        cure = " Index it to get one element." if hasattr(operand, "shape") else ""
+        raise ProgramError(f"expected a scalar or a number, but got a {type(operand).__name__}.{cure}")
+    return operand
+
+
+def literal(operand: Any, dtype: str) -> Const:
+    """A number as a constant of a type that can hold it."""
+    value = number(operand)
+    if is_float(dtype):
+        if isinstance(value, int) and value.bit_length() > 1023:
+            raise ProgramError(f"this number is too large for {dtype}.")
+        return Const(float(value), dtype)
+    low, high = limits(dtype)
+    if not low <= value <= high or value != int(value):
+        shown = "this number" if isinstance(value, int) and value.bit_length() > 128 else repr(value)
+        raise ProgramError(f"{shown} does not fit {dtype}. Convert the other operand to a wider type with astype.")
+    return Const(value, dtype)
+
+
+def as_value(operand: Scalar) -> Value:
+    return operand if isinstance(operand, Value) else Value(unify(operand)[0])
+
+
+def converted(operand: Scalar, dtype: str) -> Expr:
+    """The operand as `dtype`, where that loses nothing that the author would want to be told of."""
+    if not isinstance(operand, Value):
+        return literal(operand, dtype)
+    if operand.dtype != dtype and _common_type(operand.dtype, dtype) != dtype:
+        raise ProgramError(f'expected {dtype} but got {operand.dtype}. Convert it with .astype("{dtype}").')
+    return cast(operand.expr, dtype)
+
+
+def _common_type(left: str, right: str) -> str:
+    if left == right:
+        return left
+    if is_float(left) != is_float(right):
+        return left if is_float(left) else right
+    common = np.promote_types(left, right).name
+    if is_float(common) and not is_float(left):
+        raise ProgramError(f"no type holds both {left} and {right}. Convert one with astype.")
+    return common
+
+
+def unify(*operands: Scalar) -> tuple[Expr, ...]:
+    """The operands, all of one type."""
+    types = [operand.dtype for operand in operands if isinstance(operand, Value)]
+    numbers = [operand for operand in operands if not isinstance(operand, Value)]
+    if not types:
+        types = [n.dtype.name for n in numbers if isinstance(n, np.number) and n.itemsize < 8]
+    dtype = "bool"
+    for other in types:
+        dtype = _common_type(dtype, other)
+    for value in map(number, numbers):
+        if isinstance(value, float) and not is_float(dtype):
+            dtype = "float32"
+        elif dtype == "bool" and not isinstance(value, bool):
+            dtype = INDEX
+    return tuple(cast(x.expr, dtype) if isinstance(x, Value) else literal(x, dtype) for x in operands)
+
+
+def apply(op: str, *operands: Scalar) -> Value:
+    """One of the IR's operations whose operands share a type."""
+    args = unify(*operands)
+    dtype = args[0].dtype
+    if op in _ACCEPTED and dtype not in _ACCEPTED[op][0]:
+        cure = "Use // to divide integers, or convert" if op == "div" else "Convert"
+        raise ProgramError(f"{op} takes {_ACCEPTED[op][1]}, not {dtype}. {cure} with astype.")
+    return Value(Call(op, args))
+
+
+def shift(op: str, value: Scalar, amount: Scalar) -> Value:
+    """A shift, whose result has the type of what is shifted."""
+    if isinstance(value, Value) and is_integer(value.dtype):
+        if not isinstance(amount, Value):
+            most = BITS[value.dtype] - (op != "rounding_shr")
+            if not 0 <= number(amount) <= most:
+                raise ProgramError(f"{value.dtype} shifts by 0 to {most} bits. Widen it first with astype.")
+        elif is_integer(amount.dtype):
+            amount = amount.astype(value.dtype)
+    return apply(op, value, amount)
+
+
+def condition(operand: Scalar) -> Expr:
+    value = as_value(operand)
+    if value.dtype != "bool":
+        raise ProgramError(f"a condition must be a bool, not {value.dtype}. Compare it, as in x != 0.")
+    return value.expr
+
+
+def index(operand: Scalar) -> Expr:
+    """An index or a loop bound. A wide one saturates, so that one out of range stays out of range."""
+    if isinstance(operand, slice):
+        raise ProgramError("a kernel reads and writes one element at a time: write a loop or an axis for the slice.")
+    expr = operand.expr if isinstance(operand, Value) else unify(number(operand))[0]
+    if not is_integer(expr.dtype):
+        raise ProgramError(f'an index must be an integer, not {expr.dtype}. Convert it with .astype("int32").')
+    return cast(expr, INDEX) if np.can_cast(expr.dtype, INDEX) else Call("sat_cast", (expr,), INDEX)
+
+
+def indices(name: str, shape: tuple[int, ...], key: Any) -> tuple[Expr, ...]:
+    """What stands between the brackets of `name[...]`."""
+    items = tuple(key) if isinstance(key, tuple | list) else (key,)
+    if len(items) != len(shape):
+        raise ProgramError(f"{name} has shape {shape}, so it takes {len(shape)} indices, not {len(items)}.")
+    return tuple(map(index, items))
