@@ -1,0 +1,146 @@
+"""Functions of the elements at one position, with NumPy's broadcasting."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import ClassVar
+
+from edgec import te
+from edgec.ir.dtypes import BITS, is_float, is_signed, limits
+from edgec.lang.tensor import Tensor
+from edgec.lang.value import Value as Scalar
+from edgec.ops.operator import Operand, Operator, Value
+
+
+@dataclass(frozen=True)
+class Elementwise(Operator):
+    """One of `FUNCTIONS`, given the inputs' elements and then `parameters`, and converted to the output's type."""
+
+    function: str
+    parameters: tuple[float, ...] = ()
+    pattern: ClassVar = "elementwise"
+
+    def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[Tensor]:
+        def element(*at: Scalar) -> Scalar:
+            elements = [broadcast_read(operand.tensor, at) for operand in inputs]
+            return FUNCTIONS[self.function](*elements, *self.parameters).astype(outputs[0].dtype)
+
+        return [te.compute(outputs[0].shape, element, name=self.function)]
+
+
+def broadcast_read(tensor: Tensor, at: Sequence[Scalar]) -> Scalar:
+    """The element that broadcasting puts at position `at` of a larger tensor."""
+    own = at[len(at) - len(tensor.shape) :]
+    return tensor[tuple(0 if extent == 1 else i for i, extent in zip(own, tensor.shape, strict=True))]
+
+
+def divide(a: Scalar, b: Scalar) -> Scalar:
+    """Integers truncate towards zero, as in C."""
+    if is_float(a.dtype):
+        return a / b
+    if not is_signed(a.dtype):
+        return a // b
+    return a // b + ((a % b != 0) & ((a ^ b) < 0)).astype(a.dtype)
+
+
+def _clip(x: Scalar, low: float, high: float) -> Scalar:
+    least, most = (-math.inf, math.inf) if is_float(x.dtype) else limits(x.dtype)
+    if low > least:
+        x = te.maximum(x, te.const(low, x.dtype))
+    return te.minimum(x, te.const(high, x.dtype)) if high < most else x
+
+
+def _power(base: Scalar, exponent: Scalar | float) -> Scalar:
+    """The exponent is an input, or a parameter where the importer knows it."""
+    if not isinstance(exponent, Scalar):
+        if exponent == 0.5 and is_float(base.dtype):
+            return te.sqrt(base)
+        if exponent in (1, 2, 3, 4):
+            return reduce(operator.mul, [base] * int(exponent))
+        exponent = te.const(exponent)
+    if is_float(base.dtype) or is_float(exponent.dtype):
+        power = base.astype("float32") ** exponent.astype("float32")
+        if is_float(base.dtype):
+            return power
+        # The cast that follows truncates, and 2 ** 5.0 may come out a last bit below 32.
+        return te.if_then_else(
+            exponent == te.floor(exponent), _whole_power(base, exponent.astype("int32")), power.astype(base.dtype)
+        )
+    return _whole_power(base, exponent)
+
+
+def _whole_power(base: Scalar, exponent: Scalar) -> Scalar:
+    """By squaring. Only the exponent's low bits matter: beyond them every base but 0, 1 and -1 overflows."""
+    result, square = te.const(1, base.dtype), base
+    for bit in range(BITS[base.dtype].bit_length() - 1):
+        result = te.if_then_else((exponent >> bit) & 1 != 0, result * square, result)
+        square = square * square
+    vanishes = ((base == 0) & (exponent != 0)) | ((exponent < 0) & (abs(base) != 1))
+    return te.if_then_else(vanishes, 0, result)
+
+
+def _softplus(x: Scalar) -> Scalar:
+    small = te.exp(-abs(x))
+    # Below 2**-12, 1 + small has lost half its digits, and the series is the better logarithm.
+    return te.maximum(x, 0) + te.if_then_else(small < 2**-12, small * (1 - small * 0.5), te.log(1 + small))
+
+
+def _hard_sigmoid(x: Scalar, alpha: float, beta: float) -> Scalar:
+    return te.clip(x * alpha + beta, 0, 1)
+
+
+def _leaky_relu(x: Scalar, slope: Scalar | float) -> Scalar:
+    return te.if_then_else(x < 0, x * slope, x)
+
+
+FUNCTIONS: dict[str, Callable[..., Scalar]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": divide,
+    "floor_mod": operator.mod,
+    "pow": _power,
+    "min": te.minimum,
+    "max": te.maximum,
+    "squared_difference": lambda a, b: (a - b) * (a - b),
+    "prelu": _leaky_relu,
+    "equal": operator.eq,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "not": operator.invert,
+    "where": te.if_then_else,
+    "identity": lambda x: x,
+    "cast": lambda x: x,
+    "neg": operator.neg,
+    "abs": abs,
+    "sign": lambda x: te.if_then_else(x == 0, x, (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype)),
+    "is_nan": te.isnan,
+    "floor": te.floor,
+    "ceil": te.ceil,
+    "round": te.round,
+    "sqrt": te.sqrt,
+    "rsqrt": lambda x: 1 / te.sqrt(x),
+    "reciprocal": lambda x: 1 / x,
+    "exp": lambda x: te.exp(x),
+    "log": lambda x: te.log(x),
+    "erf": lambda x: te.erf(x),
+    "tanh": lambda x: te.tanh(x),
+    "sigmoid": lambda x: te.sigmoid(x),
+    "softplus": _softplus,
+    "softsign": lambda x: x / (1 + abs(x)),
+    "gelu": lambda x: x * 0.5 * (1 + te.erf(x * math.sqrt(0.5))),
+    # 0.5 * (1 + tanh(u)) is sigmoid(2u), which does not cancel for negative u.
+    "gelu_tanh": lambda x: x * te.sigmoid(x * math.sqrt(8 / math.pi) * (1 + x * x * 0.044715)),
+    "hard_swish": lambda x: x * _hard_sigmoid(x, 1 / 6, 0.5),
+    "hard_sigmoid": _hard_sigmoid,
+    "clip": _clip,
+    "leaky_relu": _leaky_relu,
+    "elu": lambda x, alpha: te.if_then_else(x < 0, (te.exp(x) - 1) * alpha, x),
+}
