@@ -1,0 +1,1 @@
+"""Turns a compiled `Binary` into the files that a firmware build takes."""

@@ -1,0 +1,189 @@
+"""Writes `NAME.h`, which builds as C99 and as C++ and needs only <stdint.h>."""
+
+from __future__ import annotations
+
+import math
+import textwrap
+from collections.abc import Iterator
+
+import numpy as np
+
+from edgec.ir.binary import ALIGNMENT, STATUS_INDEX_OUT_OF_RANGE, STATUS_OK, Binary, Entry
+from edgec.ir.dtypes import limits
+from edgec.package.names import quoted
+from edgec.package.signature import (
+    NOTICE,
+    Parameter,
+    inputs_of,
+    is_quantized,
+    memory_parameters,
+    outputs_of,
+    parameters_of,
+    shape_text,
+)
+
+# For each feature: Arm's name for it, and its bits in Linux's AT_HWCAP and AT_HWCAP2.
+_FEATURES = {
+    "neon": ("Advanced SIMD", 1 << 1, 0),
+    "dotprod": ("FEAT_DotProd", 1 << 20, 0),
+    "fullfp16": ("FEAT_FP16", 1 << 9 | 1 << 10, 0),
+    "i8mm": ("FEAT_I8MM", 0, 1 << 13),
+}
+_PARALLEL_FOR = "void (*parallel_for)(void *pool, void (*task)(void *arg, int index), void *arg, int count)"
+_FLOAT16 = """\
+#ifndef EDGEC_FLOAT16_DEFINED
+#define EDGEC_FLOAT16_DEFINED
+#ifdef __ARM_FP16_FORMAT_IEEE
+typedef __fp16 edgec_float16_t;
+#else
+typedef uint16_t edgec_float16_t; /* the bits of an IEEE 754 half */
+#endif
+#endif"""
+
+
+def write_header(binary: Binary) -> str:
+    guard = f"EDGEC_{binary.name.upper()}_H"
+    has_float16 = any(port.dtype == "float16" for entry in binary.entries for port in entry.ports)
+    paragraphs = [
+        _comment(
+            f"{NOTICE} The interface of lib{binary.name}.a, for {binary.target}.",
+            "The library needs no libc and no heap, and keeps nothing between calls: threads may call it at once, "
+            "each with its own outputs, workspace and state. Tensors are dense, row-major and aligned to their "
+            "element. Arguments must not overlap. Firmware must enable FP/SIMD and map its memory as Normal.",
+        ),
+        f"#ifndef {guard}\n#define {guard}",
+        "#include <stdint.h>",
+        '#ifdef __cplusplus\nextern "C" {\n#endif',
+        *([_FLOAT16] if has_float16 else []),
+        *_library_macros(binary),
+        *(paragraph for entry in binary.entries for paragraph in _entry(entry)),
+        "#ifdef __cplusplus\n}\n#endif",
+        f"#endif /* {guard} */",
+    ]
+    return "\n\n".join(paragraphs) + "\n"
+
+
+def _comment(*paragraphs: str) -> str:
+    lines = "\n\n".join(textwrap.fill(text, 110, break_on_hyphens=False) for text in paragraphs).splitlines()
+    return "/* " + "\n".join([lines[0], *(f" * {line}".rstrip() for line in lines[1:])]) + " */"
+
+
+def _defines(prefix: str, *rows: tuple[str, object, str]) -> str:
+    macros = [(f"#define {prefix.upper()}_{name} {value}", remark) for name, value, remark in rows]
+    width = max((len(macro) for macro, remark in macros if remark), default=0)
+    return "\n".join(f"{macro:<{width}} /* {remark} */" if remark else macro for macro, remark in macros)
+
+
+def _library_macros(binary: Binary) -> Iterator[str]:
+    features = sorted(binary.features | {"neon"})
+    known = [_FEATURES.get(feature, (quoted(feature), 0, 0)) for feature in features]
+    titles, hwcap, hwcap2 = zip(*known, strict=True)
+    yield "\n".join(
+        [
+            _comment(f"The CPU must have {', '.join(titles)}. On one that does not, the code traps (SIGILL)."),
+            _defines(
+                binary.name,
+                ("TARGET", f'"{binary.target}"', "the core that the code is scheduled for"),
+                ("CPU_FEATURES", quoted(" ".join(features)), ""),
+                ("HWCAP", f"{sum(hwcap):#x}ul", "on Linux, the bits that getauxval(AT_HWCAP) must have"),
+                ("HWCAP2", f"{sum(hwcap2):#x}ul", "the same for AT_HWCAP2"),
+            ),
+        ]
+    )
+    yield _defines(
+        binary.name,
+        ("OK", STATUS_OK, ""),
+        ("INDEX_OUT_OF_RANGE", STATUS_INDEX_OUT_OF_RANGE, "an index in the data left its tensor; ignore the outputs"),
+        ("ALIGNMENT", ALIGNMENT, "of the workspace and the state"),
+    )
+    if all(entry.name != binary.name for entry in binary.entries):
+        yield _defines(
+            binary.name,
+            ("WORKSPACE_BYTES", max(entry.workspace_bytes for entry in binary.entries), "enough for every kernel"),
+            ("STACK_BYTES", max(entry.stack_bytes for entry in binary.entries), ""),
+        )
+
+
+def _entry(entry: Entry) -> Iterator[str]:
+    parameters = parameters_of(entry)
+    yield _defines(
+        entry.name,
+        ("WORKSPACE_BYTES", entry.workspace_bytes, f"scratch: any content on entry, aligned to {ALIGNMENT}; may be 0"),
+        ("STACK_BYTES", entry.stack_bytes, "the deepest that a call goes"),
+        ("STATE_BYTES", entry.state_bytes, "above 0 only for a model that remembers between calls"),
+        ("INPUT_COUNT", len(inputs_of(entry)), ""),
+        ("OUTPUT_COUNT", len(outputs_of(entry)), ""),
+    )
+    for parameter in parameters:
+        for role in parameter.roles:
+            yield from _tensor(entry.name, parameter, role)
+    declarations = [parameter.declaration for parameter in parameters]
+    declarations += [f"void *{name}" for name in memory_parameters(entry)]
+    if entry.state_bytes:
+        remark = f"Call before the first run, and to start a new stream. The state is aligned to {ALIGNMENT}."
+        yield _prototype(remark, f"void {entry.name}_reset", ["void *state"])
+    remark = "Runs on the calling thread, and returns 0 on success. Afterwards the workspace is free for other uses."
+    yield _prototype(remark, f"int {entry.name}_run", declarations)
+    if entry.threads > 1:
+        yield _defines(
+            entry.name,
+            ("THREADS", entry.threads, "the largest count that parallel_for is given"),
+            ("PARALLEL_WORKSPACE_BYTES", entry.parallel_workspace_bytes, f"for {entry.name}_run_parallel"),
+        )
+        remark = (
+            f"The same results as {entry.name}_run, on several threads. parallel_for must call task(arg, index) for "
+            "each index below count, in any order and on any threads, and return when all of those calls have."
+        )
+        yield _prototype(remark, f"int {entry.name}_run_parallel", [*declarations, _PARALLEL_FOR, "void *pool"])
+
+
+def _prototype(remark: str, head: str, declarations: list[str]) -> str:
+    line = f"{head}({', '.join(declarations)});"
+    if len(line) > 120:
+        line = f"{head}(\n    " + ",\n    ".join(declarations) + ");"
+    return f"{_comment(remark)}\n{line}"
+
+
+def _tensor(name: str, parameter: Parameter, role: str) -> Iterator[str]:
+    port, prefix = parameter.port, f"{name}_{role}"
+    rows: list[tuple[str, object, str]] = [
+        ("BYTES", port.nbytes, ""),
+        ("ELEMENTS", math.prod(port.shape), ""),
+        ("RANK", len(port.shape), ""),
+        ("SHAPE", "{" + ", ".join(map(str, port.shape or (1,))) + "}", ""),
+        *((f"DIM{axis}", size, "") for axis, size in enumerate(port.shape)),
+    ]
+    if is_quantized(port):
+        scale = np.float32(port.scale or 0)
+        rows += [
+            ("SCALE", f"{np.format_float_scientific(scale, trim='0')}f", "real = scale * (stored - zero point)"),
+            ("ZERO_POINT", f"({port.zero_point})", ""),
+        ]
+    detail = {"bool": ", each 0 or 1"}.get(port.dtype, "") + (", updated in place" if port.access == "update" else "")
+    summary = f"{parameter.identifier}: {quoted(port.name)}, {port.dtype}, {shape_text(port.shape)}{detail}"
+    yield f"/* {summary} */\n{_defines(prefix, *rows)}"
+    if is_quantized(port) and role.startswith("input"):
+        yield _quantizer(name, role, parameter)
+    elif is_quantized(port):
+        yield (
+            f"static inline float {name}_dequantize_{role}({parameter.element} stored) {{\n"
+            f"    return {prefix.upper()}_SCALE * (float)((int64_t)stored - {prefix.upper()}_ZERO_POINT);\n"
+            "}"
+        )
+
+
+def _quantizer(name: str, role: str, parameter: Parameter) -> str:
+    macro, element = f"{name}_{role}".upper(), parameter.element
+    low, high = limits(parameter.port.dtype)
+    zero = parameter.port.zero_point
+    return f"""\
+/* Rounds half away from zero, and saturates. NaN gives the least value. */
+static inline {element} {name}_quantize_{role}(float real) {{
+    float steps = real / {macro}_SCALE;
+    int64_t whole;
+    if (!(steps > {low - zero}.0f)) return ({element}){low};
+    if (steps >= {high - zero}.0f) return ({element}){high};
+    whole = (int64_t)steps;
+    steps -= (float)whole;
+    return ({element})(whole + (steps >= 0.5f) - (steps <= -0.5f) + {macro}_ZERO_POINT);
+}}"""
