@@ -1,0 +1,191 @@
+"""The interface of everything that runs a `Binary`."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgec.devices.faults import CodeFault
+from edgec.devices.invocation import Argument, Fence, Invocation, Outcome
+from edgec.devices.loader import load_image
+from edgec.devices.measurement import Cost, Measurement
+from edgec.errors import DeviceError, UsageError
+from edgec.ir.binary import ALIGNMENT, STATUS_INDEX_OUT_OF_RANGE, STATUS_OK, Binary, Entry, Port
+from edgec.ir.dtypes import size_of
+from edgec.target import Target
+
+Arrays = Sequence[NDArray[Any]]
+_FOREIGN_STACK_BYTES = 1 << 20  # how deep a user's own object goes is not known
+
+
+class Device(ABC):
+    """One thread at a time may use a device. It is a context manager, and stays usable after a `CodeFault`."""
+
+    name: str
+    target: Target
+    cores: int
+    emulated: bool
+    estimates: bool  # whether it costs in estimated cycles rather than in seconds
+    time_limit: float  # seconds for one call, after which it counts as hung
+
+    @property
+    def features(self) -> frozenset[str]:
+        return self.target.features
+
+    def load(self, binary: Binary, entry: str | None = None) -> Session:
+        if missing := sorted(binary.features - self.features):
+            raise DeviceError(
+                f"{binary.name} was compiled for {binary.target} and needs {', '.join(missing)}, which {self.name} "
+                f"lacks. Compile it for {self.target.name}."
+            )
+        return Session(self, binary, _find_entry(binary, entry))
+
+    def run(self, binary: Binary, inputs: Arrays, entry: str | None = None) -> list[NDArray[Any]]:
+        """One call from a fresh state. See `Session.run`."""
+        return self.load(binary, entry).run(inputs)
+
+    def measure(
+        self, binary: Binary, inputs: Arrays | None = None, entry: str | None = None, *, layers: bool = False
+    ) -> Measurement:
+        """See `Session.measure`."""
+        return self.load(binary, entry).measure(inputs, layers=layers)
+
+    @abstractmethod
+    def execute(self, invocation: Invocation) -> Outcome:
+        """Makes the call once."""
+
+    @abstractmethod
+    def cost(self, invocation: Invocation, entry: Entry, layers: bool) -> tuple[Outcome, Cost, tuple[Cost, ...]]:
+        """The outcome of one call, the cost of a warm one, and the cost of each of its layers."""
+
+    def close(self) -> None:  # noqa: B027
+        """Ends whatever the device started."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Session:
+    """One entry of a library on one device. The state lives here, so a lost connection does not lose it."""
+
+    def __init__(self, device: Device, binary: Binary, entry: Entry) -> None:
+        self.device = device
+        self.entry = entry
+        self._image = load_image([*binary.objects, *([binary.probes] if binary.probes else [])])
+        foreign = any(file.from_user for file in binary.objects)
+        self._stack_bytes = entry.stack_bytes + foreign * _FOREIGN_STACK_BYTES
+        self._state: bytes | None = None
+
+    def reset(self) -> None:
+        self._state = None
+
+    def run(
+        self,
+        inputs: Arrays,
+        *,
+        parallel: bool = False,
+        task_order: Sequence[int] | None = None,
+        fence: Fence = "end",
+    ) -> list[NDArray[Any]]:
+        """Takes an array for each port that is read or updated, and returns one for each that is written or updated.
+
+        `parallel` calls `NAME_run_parallel`. The built-in emulator runs its tasks one after another, in `task_order`.
+        `fence` is the side of each buffer that touches inaccessible memory.
+        """
+        invocation = self._invocation(inputs, parallel or task_order is not None, task_order)
+        outcome = self.device.execute(replace(invocation, fence=fence))
+        outputs = self._outputs(outcome)
+        if self.entry.state_bytes:
+            self._state = outcome.results[-1]
+        return outputs
+
+    def measure(
+        self, inputs: Arrays | None = None, *, layers: bool = False, parallel: bool | None = None
+    ) -> Measurement:
+        """Costs a warm call, and leaves the state as it was. A library with threads runs in parallel by default."""
+        inputs = sample_inputs(self.entry) if inputs is None else inputs
+        invocation = self._invocation(inputs, self.entry.threads > 1 if parallel is None else parallel, None)
+        outcome, total, each = self.device.cost(invocation, self.entry, layers)
+        return Measurement(self.device.name, self.device.emulated, total, each, self._outputs(outcome))
+
+    def _invocation(self, inputs: Arrays, parallel: bool, task_order: Sequence[int] | None) -> Invocation:
+        entry = self.entry
+        order = tuple(range(entry.threads * parallel) if task_order is None else task_order)
+        if parallel and entry.threads == 1:
+            raise UsageError(f"{entry.name} has no parallel entry. Compile it with threads above 1.")
+        if parallel and sorted(order) != list(range(entry.threads)):
+            raise UsageError(f"task_order must hold each number from 0 to {entry.threads - 1} once.")
+        arguments = _port_arguments(entry, inputs)
+        workspace = entry.parallel_workspace_bytes if parallel else entry.workspace_bytes
+        arguments.append(Argument("the workspace", workspace, ALIGNMENT, access="scratch"))
+        if entry.state_bytes:
+            state = Argument("the state", entry.state_bytes, ALIGNMENT, access="result")
+            if self._state is None:
+                reset = Invocation(self._image, f"{entry.name}_reset", (state,), self._stack_bytes)
+                (self._state,) = self.device.execute(reset).results
+            arguments.append(replace(state, content=self._state))
+        symbol = f"{entry.name}_run{'_parallel' * parallel}"
+        return Invocation(self._image, symbol, tuple(arguments), self._stack_bytes, task_order=order)
+
+    def _outputs(self, outcome: Outcome) -> list[NDArray[Any]]:
+        if outcome.status != STATUS_OK:
+            cause = ": an index that came from the data lies outside its buffer. Check the inputs"
+            known = outcome.status == STATUS_INDEX_OUT_OF_RANGE
+            raise CodeFault(f"{self.entry.name}_run returned status {outcome.status}{cause * known}.", "status")
+        written = [port for port in self.entry.ports if port.access != "read"]
+        return [
+            np.frombuffer(content, port.dtype).reshape(port.shape).copy()
+            for port, content in zip(written, outcome.results, strict=False)
+        ]
+
+
+def sample_inputs(entry: Entry, seed: int = 0) -> list[NDArray[Any]]:
+    """Random inputs to measure with. Wide integers are 0, since they may be indices."""
+    random = np.random.default_rng(seed)
+
+    def sample(port: Port) -> NDArray[Any]:
+        if port.dtype.startswith("float"):
+            return np.asarray(random.uniform(-1, 1, port.shape)).astype(port.dtype)
+        limit = 2 if port.dtype == "bool" else 256 if size_of(port.dtype) == 1 else 1
+        return np.asarray(random.integers(0, limit, port.shape)).astype(port.dtype)
+
+    return [sample(port) for port in entry.ports if port.access != "write"]
+
+
+def _find_entry(binary: Binary, name: str | None) -> Entry:
+    if name is None and len(binary.entries) == 1:
+        return binary.entries[0]
+    for entry in binary.entries:
+        if entry.name in (name, f"{binary.name}_{name}"):
+            return entry
+    problem = "has several entries" if name is None else f"has no entry {name!r}"
+    raise UsageError(f"{binary.name} {problem}. Name one of {', '.join(entry.name for entry in binary.entries)}.")
+
+
+def _port_arguments(entry: Entry, inputs: Arrays) -> list[Argument]:
+    read = [port for port in entry.ports if port.access != "write"]
+    if len(inputs) != len(read):
+        names = ", ".join(port.name for port in read)
+        raise UsageError(f"{entry.name} takes {len(read)} arrays ({names}), but was given {len(inputs)}.")
+    given = iter(inputs)
+    arguments = []
+    for port in entry.ports:
+        content = None
+        if port.access != "write":
+            array = np.asarray(next(given))
+            if array.dtype != port.dtype or array.shape != port.shape:
+                raise UsageError(
+                    f"{port.name} must be {port.dtype} of shape {port.shape}, not {array.dtype} of shape {array.shape}."
+                )
+            content = array.tobytes()
+        argument = Argument(port.name, port.nbytes, size_of(port.dtype), content)
+        arguments.append(argument if port.access == "read" else replace(argument, access="result"))
+    return arguments

@@ -1,0 +1,30 @@
+"""The built-in emulator. It needs nothing but unicorn, and its costs are estimates."""
+
+from __future__ import annotations
+
+from edgec.devices.device import Device
+from edgec.devices.invocation import Invocation, Outcome
+from edgec.devices.machine import Machine
+from edgec.devices.measurement import Cost
+from edgec.ir.binary import Entry
+from edgec.target import Target, load_target
+
+
+class Emulator(Device):
+    emulated = True
+    estimates = True
+
+    def __init__(self, target: Target | str, *, name: str | None = None, cores: int = 4, time_limit: float = 3600):
+        self.target = load_target(target) if isinstance(target, str) else target
+        self.name = name or f"the emulated {self.target.name}"
+        self.cores = cores
+        self.time_limit = time_limit
+
+    def execute(self, invocation: Invocation) -> Outcome:
+        return Machine(self.target, invocation, self.time_limit).run()
+
+    def cost(self, invocation: Invocation, entry: Entry, layers: bool) -> tuple[Outcome, Cost, tuple[Cost, ...]]:
+        from edgec.devices.estimate.call import estimate_call  # loads LLVM, which a plain run does without
+
+        machine = Machine(self.target, invocation, self.time_limit)
+        return estimate_call(machine, self.target, invocation, len(entry.layers), self.cores)

@@ -1,0 +1,189 @@
+"""Links relocatable objects into an image that a device only has to copy into memory.
+
+IMAGE_BASE: | code | read-only data, address slots | writable data |      each aligned to SEGMENT_ALIGNMENT
+"""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from elftools.common.exceptions import ELFError
+from elftools.elf.constants import SH_FLAGS
+from elftools.elf.elffile import ELFFile
+
+from edgec.devices.relocations import THROUGH_GOT, relocate
+from edgec.errors import DeviceError
+from edgec.ir.binary import ObjectFile
+
+IMAGE_BASE = 0x5000_0000  # free in a static Linux process, and inside the RAM of QEMU's virt machine
+SEGMENT_ALIGNMENT = 1 << 16  # the largest page that an AArch64 kernel uses
+
+Access = Literal["execute", "read", "write"]
+_ACCESSES: tuple[Access, ...] = ("execute", "read", "write")
+_ABSOLUTE = 0xFFF1
+_LOCAL, _WEAK = 0, 2
+_FUNCTION = 2
+
+
+def align_up(value: int, alignment: int) -> int:
+    return -(-value // alignment) * alignment
+
+
+@dataclass(frozen=True)
+class Segment:
+    address: int
+    access: Access
+    content: bytes = field(repr=False)
+
+    @cached_property
+    def digest(self) -> bytes:
+        return hashlib.sha256(self.content).digest()
+
+
+@dataclass(frozen=True)
+class Image:
+    segments: tuple[Segment, ...]  # the code comes first
+    symbols: dict[str, int] = field(repr=False)  # the global ones
+    functions: tuple[tuple[range, str], ...] = field(repr=False)
+
+    @property
+    def code(self) -> Segment:
+        return self.segments[0]
+
+    def address_of(self, symbol: str) -> int:
+        if symbol not in self.symbols:
+            raise DeviceError(f"the library does not define {symbol}.")
+        return self.symbols[symbol]
+
+    def function_at(self, address: int) -> tuple[range, str] | None:
+        return next((function for function in self.functions if address in function[0]), None)
+
+    def describe(self, address: int) -> str:
+        function = self.function_at(address)
+        return f"{function[1]}+{address - function[0].start:#x}" if function else f"address {address:#x}"
+
+    def word_at(self, address: int) -> int | None:
+        offset = address - self.code.address
+        inside = 0 <= offset < len(self.code.content)
+        return int.from_bytes(self.code.content[offset : offset + 4], "little") if inside else None
+
+
+class _Symbol(NamedTuple):
+    name: str
+    binding: int
+    kind: int
+    section: int
+    value: int
+    size: int
+
+
+class _Object:
+    """One object, with its sections appended to the image's memory."""
+
+    def __init__(self, file: ObjectFile, memory: dict[Access, bytearray]) -> None:
+        self.name = file.name
+        self.placed: dict[int, tuple[Access, int]] = {}
+        self.symbols: list[_Symbol] = []
+        self.relocations: list[tuple[int, int, int, int, int]] = []  # section, offset, kind, symbol, addend
+        try:
+            self._read(file.content, memory)
+        except (ELFError, struct.error, ValueError, IndexError) as error:
+            raise DeviceError(f"{file.name} is not a sound ELF object: {error}") from None
+
+    def _read(self, content: bytes, memory: dict[Access, bytearray]) -> None:
+        elf = ELFFile(io.BytesIO(content))
+        if (elf["e_machine"], elf["e_type"], elf.elfclass, elf.little_endian) != ("EM_AARCH64", "ET_REL", 64, True):
+            raise DeviceError(f"{self.name} is not a relocatable AArch64 object. Build it for aarch64 with -c.")
+        sections = list(elf.iter_sections())
+        data = [memoryview(content)[section["sh_offset"] :][: section["sh_size"]] for section in sections]
+        for index, section in enumerate(sections):
+            flags = section["sh_flags"]
+            if flags & SH_FLAGS.SHF_ALLOC:
+                writable: Access = "write" if flags & SH_FLAGS.SHF_WRITE else "read"
+                access: Access = "execute" if flags & SH_FLAGS.SHF_EXECINSTR else writable
+                segment = memory[access]
+                segment += bytes(-len(segment) % max(1, section["sh_addralign"]))
+                self.placed[index] = access, len(segment)
+                segment += bytes(section["sh_size"]) if section["sh_type"] == "SHT_NOBITS" else data[index]
+        # pyelftools takes longer over these tables than a trial takes on the board.
+        for index, section in enumerate(sections):
+            if section["sh_type"] == "SHT_SYMTAB":
+                names = bytes(data[section["sh_link"]])
+                for start, info, _, home, value, size in struct.iter_unpack("<IBBHQQ", data[index]):
+                    name = names[start : names.index(0, start)].decode(errors="replace")
+                    self.symbols.append(_Symbol(name, info >> 4, info & 15, home, value, size))
+            elif section["sh_type"] == "SHT_RELA" and section["sh_info"] in self.placed:
+                rows = struct.iter_unpack("<QIIq", data[index])
+                self.relocations += [(section["sh_info"], *row) for row in rows if row[1]]
+
+    def address(self, symbol: _Symbol, bases: dict[Access, int]) -> int | None:
+        if symbol.section in self.placed:
+            access, start = self.placed[symbol.section]
+            return bases[access] + start + symbol.value
+        return symbol.value if symbol.section == _ABSOLUTE else None
+
+
+def load_image(files: Sequence[ObjectFile]) -> Image:
+    memory: dict[Access, bytearray] = {access: bytearray() for access in _ACCESSES}
+    objects = [_Object(file, memory) for file in files]
+    constants = memory["read"]
+    next_slot = align_up(len(constants), 8)
+    slots = sum(kind in THROUGH_GOT for unit in objects for _, _, kind, _, _ in unit.relocations)
+    constants += bytes(next_slot - len(constants) + 8 * slots)
+    bases: dict[Access, int] = {}
+    end = IMAGE_BASE
+    for access in _ACCESSES:
+        bases[access] = align_up(end, SEGMENT_ALIGNMENT)
+        end = bases[access] + len(memory[access])
+
+    exported, functions = _resolve(objects, bases)
+    slot_of: dict[int, int] = {}
+    for unit in objects:
+        for section, offset, kind, index, addend in unit.relocations:
+            symbol = unit.symbols[index]
+            address = unit.address(symbol, bases) if symbol.binding == _LOCAL else exported.get(symbol.name)
+            if address is None:
+                raise DeviceError(
+                    f"{unit.name} refers to {symbol.name}, which nothing in the library defines. "
+                    "A library runs without libc: add the object that defines it."
+                )
+            address += addend
+            if kind in THROUGH_GOT:
+                slot = slot_of.setdefault(address, next_slot + 8 * len(slot_of))
+                constants[slot : slot + 8] = address.to_bytes(8, "little")
+                address = bases["read"] + slot
+            access, start = unit.placed[section]
+            place = start + offset
+            relocate(memory[access], place, kind, address, bases[access] + place, symbol.name or f"data of {unit.name}")
+    if not memory["execute"]:
+        raise DeviceError("the library holds no code.")
+    segments = (Segment(bases[access], access, bytes(memory.pop(access))) for access in _ACCESSES if memory[access])
+    return Image(tuple(segments), exported, functions)
+
+
+def _resolve(
+    objects: Sequence[_Object], bases: dict[Access, int]
+) -> tuple[dict[str, int], tuple[tuple[range, str], ...]]:
+    strong: dict[str, int] = {}
+    weak: dict[str, int] = {}
+    functions = []
+    for unit in objects:
+        for symbol in unit.symbols:
+            address = unit.address(symbol, bases)
+            if address is None:
+                continue
+            if symbol.kind == _FUNCTION:
+                functions.append((range(address, address + symbol.size), symbol.name))
+            if symbol.binding == _WEAK:
+                weak.setdefault(symbol.name, address)
+            elif symbol.binding != _LOCAL:
+                if symbol.name in strong:
+                    raise DeviceError(f"{symbol.name} is defined twice, the second time in {unit.name}.")
+                strong[symbol.name] = address
+    return weak | strong, tuple(functions)
