@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
+from edgec.ops.movement import Reshape
 from edgec.ops.operator import Operator, Value
 
 
@@ -16,6 +18,18 @@ class Node:
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...]
     label: str  # the file's name for the kind of operator, such as "CONV_2D"
+
+    @property
+    def is_relabelling(self) -> bool:
+        """Whether it only gives a tensor another name or quantisation."""
+        return isinstance(self.operator, Reshape) and self.inputs[0].shape == self.outputs[0].shape
+
+    @property
+    def is_elementwise(self) -> bool:
+        return self.operator.pattern == "elementwise" or self.is_relabelling
+
+
+Readers: TypeAlias = defaultdict[Value, list[Node | None]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,3 +52,18 @@ class Graph:
     outputs: tuple[Value, ...]
     nodes: tuple[Node, ...]
     states: tuple[State, ...] = ()
+
+    @property
+    def results(self) -> tuple[Value, ...]:
+        """The values that outlive a call."""
+        return (*self.outputs, *(state.after for state in self.states))
+
+    def readers(self) -> Readers:
+        """The distinct nodes that read each value, in order. None stands for the caller."""
+        readers: Readers = defaultdict(list)
+        for node in self.nodes:
+            for value in dict.fromkeys(node.inputs):
+                readers[value].append(node)
+        for value in dict.fromkeys(self.results):
+            readers[value].append(None)
+        return readers

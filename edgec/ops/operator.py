@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from numpy.typing import NDArray
+
+from edgec.ir.dtypes import size_of
 
 if TYPE_CHECKING:
     from edgec.lang.tensor import Tensor
@@ -31,6 +34,25 @@ class Value:
     dtype: str
     quantization: Quantization | None = None
     data: NDArray[Any] | None = field(default=None, repr=False)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * size_of(self.dtype)
+
+    @property
+    def per_axis(self) -> bool:
+        """Whether its scale or zero point varies along an axis."""
+        return (
+            self.quantization is not None and max(self.quantization.scale.size, self.quantization.zero_point.size) > 1
+        )
+
+    def reshaped(self, shape: tuple[int, ...]) -> Value:
+        """A new value for the same elements. Not for one that is quantised per axis."""
+        return replace(self, shape=shape, data=None if self.data is None else self.data.reshape(shape))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,76 @@
+"""Folds float batch normalisation, bias and clipping into the convolution or matrix product before them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgec.graph.model import Graph, Node
+from edgec.graph.rewriting import Rewriter
+from edgec.ir.dtypes import is_float
+from edgec.ops.activation import NO_CLAMP
+from edgec.ops.convolution import Convolution, TransposedConvolution
+from edgec.ops.elementwise import Elementwise
+from edgec.ops.matmul import MatMul
+from edgec.ops.operator import Value
+
+
+def fold_affine(graph: Graph) -> Graph:
+    return _Folder(graph).run()
+
+
+class _Folder(Rewriter):
+    def visit(self, node: Node) -> None:
+        varying = [value for value in node.inputs if value.data is None]
+        producer = self.builder.producer(self.current(varying[0])) if len(varying) == 1 else None
+        is_sole_reader = producer and len(self.readers[varying[0]]) == 1
+        if producer and is_sole_reader and (folded := _fold(producer, node)):
+            self.emit(node, folded.operator, folded.inputs, producer.label)
+        else:
+            super().visit(node)
+
+
+def _fold(producer: Node, node: Node) -> Node | None:
+    """The producer, changed to do the node's work as well."""
+    operator, step, result, output = producer.operator, node.operator, producer.outputs[0], node.outputs[0]
+    if not isinstance(operator, Convolution | TransposedConvolution | MatMul) or not isinstance(step, Elementwise):
+        return None
+    if not is_float(result.dtype) or (result.shape, result.dtype) != (output.shape, output.dtype):
+        return None
+    if step.function == "clip" and step.parameters[0] <= step.parameters[1]:
+        low, high = np.clip(operator.clamp, *step.parameters).tolist()
+        return replace(producer, operator=replace(operator, clamp=(low, high)))
+    line = _as_line(node, step.function)
+    x, weights, *rest = producer.inputs
+    bias = rest[0].data if rest else np.zeros(output.shape[-1], output.dtype)
+    if line is None or operator.clamp != NO_CLAMP or bias is None or bias.dtype != output.dtype:
+        return None
+    factor, offset = line
+    if np.any(factor != 1):
+        if weights.data is None or not is_float(weights.dtype):
+            return None
+        axis = (-2 if operator.transpose_b else -1) if isinstance(operator, MatMul) else -len(weights.shape)
+        weights = replace(weights, data=weights.data * factor.reshape(-1, *[1] * (-1 - axis)).astype(weights.dtype))
+    bias = (bias * factor + offset).astype(output.dtype)
+    return replace(producer, inputs=(x, weights, Value("bias", bias.shape, output.dtype, data=bias)))
+
+
+def _as_line(node: Node, function: str) -> tuple[NDArray[Any], NDArray[Any]] | None:
+    """(factor, offset) for each channel, if the node is `x * factor + offset`."""
+    if len(node.inputs) != 2:
+        return None
+    is_first = node.inputs[0].data is not None
+    data = node.inputs[not is_first].data
+    if data is None or data.size != (data.shape[-1] if data.shape else 1):
+        return None
+    number = data.reshape(-1).astype(np.float64)
+    one, zero = np.ones(1), np.zeros(1)
+    lines = {"add": (one, number), "mul": (number, zero), "sub": (-one, number) if is_first else (one, -number)}
+    if not is_first and number.all():
+        lines["div"] = (1 / number, zero)
+    line = lines.get(function)
+    # Weights scaled by an extreme factor could overflow where the result did not.
+    return line if line and np.isfinite(line[1]).all() and np.abs(line[0]).max() < 2**32 else None

@@ -1,0 +1,70 @@
+"""Replaces a chain of functions from one 8-bit tensor to another with a single table."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgec.graph.evaluate import run_node
+from edgec.graph.model import Graph, Node
+from edgec.graph.rewriting import Rewriter
+from edgec.ops.operator import Value
+from edgec.ops.quantized.table import LookupTable
+
+_BYTES = np.arange(256, dtype=np.uint8)
+_BYTE_TYPES = ("int8", "uint8")
+
+
+def compose_tables(graph: Graph) -> Graph:
+    return _Composer(graph).run()
+
+
+class _Composer(Rewriter):
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph)
+        self.functions: dict[Value, tuple[Value, NDArray[Any]]] = {}  # the source, and the result for each of its bytes
+
+    def visit(self, node: Node) -> None:
+        source, output = self._source(node), node.outputs[0]
+        if source is None:
+            return super().visit(node)
+        table = self._tabulate(node)
+        self.functions[output] = source, table
+        is_long = any(v in self.functions and not self._is_relabelled(v) for v in node.inputs)
+        if self._is_relabelled(output):
+            self.replacements[output] = self.viewed_as(self.current(source), output)
+        elif is_long and output.dtype in _BYTE_TYPES and not node.is_relabelling:
+            self.emit(node, LookupTable(table), [self.current(source)])
+        else:
+            super().visit(node)
+
+    def _is_relabelled(self, value: Value) -> bool:
+        source, table = self.functions[value]
+        return source.dtype == value.dtype and np.array_equal(table.view(np.uint8), _BYTES)
+
+    def _source(self, node: Node) -> Value | None:
+        """The 8-bit tensor that alone decides the node's output, element by element."""
+        if not node.is_elementwise or len(node.outputs) > 1 or any(v.per_axis for v in (*node.inputs, *node.outputs)):
+            return None
+        varying = [value for value in node.inputs if value.data is None or value.size > 1]
+        sources = {self.functions[value][0] if value in self.functions else value for value in varying}
+        if len(sources) != 1:
+            return None
+        (source,) = sources
+        is_whole = source.data is None and source.shape == node.outputs[0].shape
+        return source if is_whole and source.dtype in _BYTE_TYPES else None
+
+    def _tabulate(self, node: Node) -> NDArray[Any]:
+        inputs = tuple(value.reshaped(_BYTES.shape if value.data is None else ()) for value in node.inputs)
+        arrays = [
+            self.functions[old][1]
+            if old in self.functions
+            else _BYTES.view(old.dtype)
+            if new.data is None
+            else new.data
+            for old, new in zip(node.inputs, inputs, strict=True)
+        ]
+        return run_node(replace(node, inputs=inputs, outputs=(node.outputs[0].reshaped(_BYTES.shape),)), arrays)[0]

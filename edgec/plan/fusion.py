@@ -1,0 +1,115 @@
+"""Gathers nodes into groups, each of which becomes one kernel."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from edgec.graph.model import Graph, Node, Readers
+from edgec.ops.convolution import Convolution
+from edgec.ops.movement import Concat, Pad
+from edgec.ops.operator import Value
+from edgec.ops.reduction import Reduce
+from edgec.plan.storage import needs_no_kernel
+from edgec.target import Target
+
+FUSE_ROLLING_ROWS = False
+_MOST_NODES = 24  # in a group, so that no kernel is slow to compile
+_ROLLING_SHARE_OF_L1 = 1.0  # a tensor larger than this is worth keeping only a few rows of
+
+
+@dataclass(eq=False)
+class Group:
+    """Nodes in order. Only the outputs of the last are read outside the group."""
+
+    nodes: list[Node] = field(default_factory=list)
+
+    @property
+    def outputs(self) -> tuple[Value, ...]:
+        return self.nodes[-1].outputs
+
+    @property
+    def anchors(self) -> list[Node]:
+        return [node for node in self.nodes if node.operator.pattern == "anchor"]
+
+
+def fuse(graph: Graph, target: Target) -> list[Group]:
+    """The groups, in an order in which they can run.
+
+    Nodes are taken last to first, and one joins a group only if that holds all of its readers. So a fork that meets
+    again, such as x * sigmoid(x), fuses whole, and no two groups wait for each other.
+    """
+    readers = graph.readers()
+    epilogues = _epilogues(graph, readers)
+    group_of: dict[Node | None, Group] = {}
+    groups: list[Group] = []
+    for node in reversed(graph.nodes):
+        users = [reader for value in node.outputs for reader in readers[value]]
+        group = group_of.get(users[0]) if users else None
+        if not (group and all(group_of.get(user) is group for user in users) and _joins(node, group, epilogues)):
+            groups.append(group := Group())
+        group.nodes.insert(0, node)
+        group_of[node] = group
+    groups.reverse()
+    return _pair_for_rolling_rows(groups, readers, target) if FUSE_ROLLING_ROWS else groups
+
+
+def _epilogues(graph: Graph, readers: Readers) -> set[Node]:
+    """The elementwise nodes that an anchor before them could take, which is where they cost least."""
+    found, open_ends = set(), set()
+    for node in graph.nodes:
+        if node.is_elementwise and any(v in open_ends and v.shape == node.outputs[0].shape for v in node.inputs):
+            found.add(node)
+        if node in found or node.operator.pattern == "anchor":
+            open_ends.update(value for value in node.outputs if all(r and r.is_elementwise for r in readers[value]))
+    return found
+
+
+def _joins(node: Node, group: Group, epilogues: set[Node]) -> bool:
+    if len(node.outputs) > 1 or len(group.nodes) >= _MOST_NODES or needs_no_kernel(group.nodes[-1]):
+        return False
+    (value,) = node.outputs
+    users = [user for user in group.nodes if value in user.inputs]
+    if not all(_reads_each_element_once(user, value) for user in users):
+        return False
+    only_elementwise = all(member.is_elementwise for member in group.nodes)
+    match "elementwise" if node.is_elementwise else node.operator.pattern:
+        case "anchor":
+            return only_elementwise and all(member.outputs[0].shape == value.shape for member in group.nodes)
+        case "injective":  # a choice between sources would break up the consumer's vectors
+            is_plain = not needs_no_kernel(node) and not isinstance(node.operator, Concat | Pad)
+            return is_plain and not group.anchors and len(users) == 1
+        case "elementwise":
+            return only_elementwise or node not in epilogues
+    return False
+
+
+def _reads_each_element_once(user: Node, value: Value) -> bool:
+    """Whether a producer can move into this reader without being computed again."""
+    if len(user.outputs) > 1 or isinstance(user.operator, Concat | Pad):
+        return False
+    if user.operator.pattern in ("elementwise", "injective"):
+        return user.outputs[0].size <= value.size
+    return isinstance(user.operator, Reduce)
+
+
+def _pair_for_rolling_rows(groups: list[Group], readers: Readers, target: Target) -> list[Group]:
+    """Joins a convolution to the depthwise one after it, so that only a few rows between them exist at a time."""
+    sources: dict[Value, Group] = {}
+    joined = set()
+    for group in groups:
+        anchors = group.anchors
+        if not anchors or not isinstance(convolution := anchors[0].operator, Convolution):
+            continue
+        between = anchors[0].inputs[0]
+        if convolution.groups == 1:
+            sources[group.outputs[0]] = group
+        elif (
+            between in sources
+            and len(between.shape) == 4
+            and convolution.groups == between.shape[-1]
+            and len(readers[between]) == 1
+            and between.nbytes > _ROLLING_SHARE_OF_L1 * target.l1d_bytes
+        ):
+            group.nodes[:0] = sources[between].nodes
+            joined.add(sources[between])
+    return [group for group in groups if group not in joined]
