@@ -44,6 +44,7 @@ from edgec.lang.tensor import (
     reduce_axis,
     sum,
 )
+from edgec.lang.transcendental import cos, erf, exp, expm1, log, log1p, power, sigmoid, sin, tanh
 from edgec.lang.value import Value
 
 __all__ = [
@@ -63,11 +64,17 @@ __all__ = [
     "compute",
     "const",
     "constant",
+    "cos",
     "create_prim_func",
+    "erf",
+    "exp",
+    "expm1",
     "floor",
     "fma",
     "if_then_else",
     "isnan",
+    "log",
+    "log1p",
     "max",
     "maximum",
     "min",
@@ -75,6 +82,7 @@ __all__ = [
     "mul_high",
     "placeholder",
     "popcount",
+    "power",
     "prod",
     "reduce_axis",
     "round",
@@ -85,7 +93,10 @@ __all__ = [
     "sat_cast",
     "sat_sub",
     "scan",
+    "sigmoid",
+    "sin",
     "sqrt",
     "sum",
+    "tanh",
     "trunc",
 ]
