@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from typing import Any
 
-from edgec.ir.expr import Buffer, Call, Const, Expr, Load, Var
+from edgec.ir.expr import CONVERSIONS, Buffer, Call, Const, Expr, Load, Var
 from edgec.ir.stmt import Allocate, Block, If, Loop, PrimFunc, Region, Seq, Stmt, Store
 
 
@@ -47,6 +47,8 @@ class _Encoding:
     def _expression(self, node: Expr) -> int:
         if isinstance(node, Var):
             return self._use(node)
+        if isinstance(node, Call) and node.op in CONVERSIONS and node.args[0].dtype == node.dtype:
+            return self._expression(node.args[0])
         if node not in self._expressions:
             operands = list(map(self._expression, node.args))
             if isinstance(node, Const):
