@@ -1,0 +1,256 @@
+"""The arithmetic of a weighted sum, for every type: zero points, bias, rescaling and activation.
+
+Convolutions and matrix products differ only in their `Geometry`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgec import te
+from edgec.ir.dtypes import is_float, limits
+from edgec.ops.activation import NO_CLAMP, Clamp, clamped
+from edgec.ops.operator import Operand, Value
+from edgec.ops.quantized.fixed_point import INT32_MAX, INT32_MIN, Integers, channel_constant, round_away
+from edgec.ops.quantized.scaling import (
+    Rescale,
+    Rounding,
+    Storage,
+    product_scale,
+    scale,
+    scales,
+    zero_point,
+    zero_points,
+)
+from edgec.ops.quantized.sequences import cheapest_requantizer
+
+Index = Sequence[te.Value]
+Place = Sequence[te.Value | int]
+Term = Callable[[Index], te.Value]  # a value for each element of the result
+
+
+class Geometry(Protocol):
+    """Which elements meet. The result's last axis is the channel."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of the result."""
+
+    @property
+    def groups(self) -> int:
+        """Channels come in this many runs, and those of a run read the same input elements."""
+
+    @property
+    def channel_axis(self) -> int:
+        """Of the weights."""
+
+    @property
+    def reduced_axes(self) -> tuple[int, ...]:
+        """Of the weights."""
+
+    def padded(self, x: te.Tensor, fill: float) -> te.Tensor: ...
+
+    def input_at(self, at: Index, taps: Index, channels: int) -> Place:
+        """For an element of a result that has `channels` channels, and an index along each reduced axis."""
+
+    def weight_at(self, at: Index, taps: Place) -> Place: ...
+
+
+def weighted_sums(
+    geometry: Geometry, x: te.Tensor, w: te.Tensor, dtype: str, init: Term | None = None, name: str = "sums"
+) -> te.Tensor:
+    """The bare contraction of a padded input."""
+    channels = w.shape[geometry.channel_axis]
+
+    def element(*at: te.Value) -> te.Value:
+        taps = [te.reduce_axis(w.shape[axis], name=f"k{n}") for n, axis in enumerate(geometry.reduced_axes)]
+        product = x[geometry.input_at(at, taps, channels)].astype(dtype) * w[geometry.weight_at(at, taps)].astype(dtype)
+        return te.sum(product, axis=taps, init=init(at) if init else None)
+
+    return te.compute((*geometry.shape[:-1], channels), element, name=name)
+
+
+def contract(
+    geometry: Geometry, inputs: Sequence[Operand], output: Value, clamp: Clamp, rounding: Rounding
+) -> te.Tensor:
+    """`inputs` are the input, the weights and perhaps a bias. `output` gives the type and the quantisation."""
+    x, w = inputs[:2]
+    bias = inputs[2] if len(inputs) > 2 else None
+    if x.value.dtype in ("int8", "uint8") and w.value.dtype in ("int8", "uint8"):
+        return _contract_quantized(geometry, x, w, bias, output, clamp, rounding)
+    init = None if bias is None else _of_channel(bias.tensor)
+    sums = weighted_sums(geometry, geometry.padded(x.tensor, 0), w.tensor, output.dtype, init)
+    return (
+        sums if clamp == NO_CLAMP else te.compute(sums.shape, lambda *at: clamped(sums[at], clamp), name="activation")
+    )
+
+
+def _of_channel(tensor: te.Tensor) -> Term:
+    return lambda at: tensor[at[-1] if tensor.shape[0] > 1 else 0]
+
+
+def _contract_quantized(
+    geometry: Geometry, x: Operand, w: Operand, bias: Operand | None, output: Value, clamp: Clamp, rounding: Rounding
+) -> te.Tensor:
+    product = _IntegerProduct.of(geometry, x, w)
+    unit = scale(x.value) * scales(w.value)
+    if is_float(output.dtype):
+        whole = bias is not None and not is_float(bias.value.dtype)
+        total = product.total(0, bias.tensor if bias and whole else None)
+
+        def real(*at: te.Value) -> te.Value:
+            value = total(at).astype(output.dtype) * channel_constant(unit, at[-1], "scale", output.dtype)
+            return clamped(value + _of_channel(bias.tensor)(at) if bias and not whole else value, clamp)
+
+        return te.compute(geometry.shape, real, name="dequantized")
+    known, unknown = _integer_bias(bias, unit)
+    if output.dtype == "int32":
+        total = product.total(known, unknown)
+        return te.compute(geometry.shape, lambda *at: total(at), name="total")
+    low, high = (INT32_MIN, INT32_MAX) if unknown else (end + known for end in product.reach())
+    rescale = Rescale.of(
+        product_scale(x.value, w.value, output, rounding), Storage.of(output, clamp, rounding), rounding
+    )
+    requantizer = cheapest_requantizer(rescale, low, high)
+    total = product.total(known + requantizer.offset, unknown)
+    return te.compute(geometry.shape, lambda *at: requantizer.apply(total(at), at[-1]), name="requantized")
+
+
+def _integer_bias(bias: Operand | None, unit: NDArray[np.float32]) -> tuple[Integers, te.Tensor | None]:
+    """The bias in units of the sum: the part that is known now, and the part that is not."""
+    nothing = np.zeros(1, np.int64)
+    if bias is None:
+        return nothing, None
+    tensor, data = bias.tensor, bias.value.data
+    if data is not None:
+        whole = (
+            np.clip(round_away(data / unit.astype(np.float64)), INT32_MIN, INT32_MAX)
+            if is_float(tensor.dtype)
+            else data
+        )
+        return whole.astype(np.int64).reshape(-1), None
+    if not is_float(tensor.dtype):
+        return nothing, tensor
+    channels = max(tensor.shape[0], unit.size)
+
+    def quantized(channel: te.Value) -> te.Value:
+        return te.round(_of_channel(tensor)([channel]) / channel_constant(unit, channel, "unit", "float32")).astype(
+            "int32"
+        )
+
+    return nothing, te.compute((channels,), quantized, name="bias")
+
+
+def as_signed(tensor: te.Tensor) -> te.Tensor:
+    """A uint8 tensor less 128, which signed dot products can take."""
+    if tensor.dtype == "int8":
+        return tensor
+    return te.compute(tensor.shape, lambda *at: te.bitcast(tensor[at], "int8") ^ -128, name="signed")
+
+
+@dataclass(frozen=True, eq=False)
+class _IntegerProduct:
+    """The sum of (x - x_zero) * (w - w_zero), as the sum of x * w and terms that need no product of the two."""
+
+    geometry: Geometry
+    x: te.Tensor  # padded with its zero point
+    x_zero: int
+    w: te.Tensor
+    w_zero: Integers
+    centred: NDArray[np.int16] | None  # w - w_zero as [channel, tap], where the weights are known
+
+    @classmethod
+    def of(cls, geometry: Geometry, x: Operand, w: Operand) -> _IntegerProduct:
+        shape, axis, data = w.value.shape, geometry.channel_axis, w.value.data
+        x_tensor, x_zero, w_zero = x.tensor, zero_point(x.value), zero_points(w.value)
+        signed_zero = w_zero - 128 * (w.value.dtype == "uint8")
+        centred, w_tensor = None, None
+        if data is not None and len(shape) == len(geometry.reduced_axes) + 1:
+            wide = data - w_zero.astype(np.int16).reshape(-1, *[1] * (len(shape) - axis - 1))
+            centred = np.moveaxis(wide, axis, 0).reshape(shape[axis], -1)
+            if wide.min() >= -128 and wide.max() <= 127:
+                w_tensor, w_zero = _weights(wide), np.zeros(1, np.int64)
+            elif geometry.groups == shape[axis]:  # sums of the input would double the work
+                w_tensor, w_zero = te.constant(wide, "weights", bounds=(-255, 255)), np.zeros(1, np.int64)
+            else:
+                w_tensor, w_zero = _weights(data.astype(np.int16) - 128 * (data.dtype == np.uint8)), signed_zero
+        else:
+            w_tensor, w_zero = as_signed(w.tensor), signed_zero
+        if x_tensor.dtype == "uint8" and w_tensor.dtype == "int8":
+            x_tensor, x_zero = as_signed(x_tensor), x_zero - 128
+        return cls(geometry, geometry.padded(x_tensor, x_zero), x_zero, w_tensor, w_zero, centred)
+
+    @property
+    def depth(self) -> int:
+        return math.prod(self.w.shape[axis] for axis in self.geometry.reduced_axes)
+
+    def reach(self) -> tuple[Integers, Integers]:
+        """The least and the greatest sum that any input gives, for each channel or for all."""
+        least, most = (end - self.x_zero for end in limits(self.x.dtype))
+        if self.centred is None:
+            bound = self.depth * max(-least, most) * (128 + np.abs(self.w_zero))
+            return -bound, bound
+        positive = np.maximum(self.centred, 0).sum(axis=1, dtype=np.int64)
+        negative = self.centred.sum(axis=1, dtype=np.int64) - positive
+        return positive * least + negative * most, positive * most + negative * least
+
+    def total(self, known: Integers | int, unknown: te.Tensor | None) -> Term:
+        """The sum, plus a bias in two parts. It wraps, so terms may overflow on the way to a result that does not."""
+        if self.centred is None:
+            folded = known + self.depth * self.x_zero * self.w_zero
+        else:
+            folded = known - self.x_zero * self.centred.sum(axis=1, dtype=np.int64)
+
+        def init(at: Index) -> te.Value:
+            value = channel_constant(folded, at[-1], "bias")
+            return value + _of_channel(unknown)(at) if unknown else value
+
+        sums = weighted_sums(self.geometry, self.x, self.w, "int32", init)
+        excesses = [self._input_excess()] if self.w_zero.any() else []
+        if self.centred is None and self.x_zero:
+            excesses.append(self._weight_excess())
+
+        def total(at: Index) -> te.Value:
+            value = sums[at]
+            for excess in excesses:
+                value -= excess(at)
+            return value
+
+        return total
+
+    def _input_excess(self) -> Term:
+        """w_zero * sum(x), as a contraction with one channel for each group."""
+        geometry, groups = self.geometry, self.geometry.groups
+        shape = [size if axis in geometry.reduced_axes else 1 for axis, size in enumerate(self.w.shape)]
+        shape[geometry.channel_axis] = groups
+        shared = self.w_zero.size == 1
+        ones = _weights(np.full(shape, self.w_zero[0] if shared else 1))
+        sums = weighted_sums(geometry, self.x, ones, "int32", name="input_sums")
+
+        def excess(at: Index) -> te.Value:
+            value = sums[*at[:-1], at[-1] // (geometry.shape[-1] // groups) if groups > 1 else 0]
+            return value if shared else value * channel_constant(self.w_zero, at[-1], "weight_zero_point")
+
+        return excess
+
+    def _weight_excess(self) -> Term:
+        """x_zero * sum(w), for weights that are not known until the model runs."""
+        w, reduced = self.w, self.geometry.reduced_axes
+
+        def element(*at: te.Value) -> te.Value:
+            taps = {axis: te.reduce_axis(w.shape[axis], name=f"k{axis}") for axis in reduced}
+            return te.sum(w[[taps.get(axis, i) for axis, i in enumerate(at)]].astype("int32"), axis=list(taps.values()))
+
+        sums = te.compute([1 if axis in reduced else size for axis, size in enumerate(w.shape)], element, "weight_sums")
+        zero = channel_constant(self.x_zero, 0, "input_zero_point")
+        return lambda at: sums[self.geometry.weight_at(at, [0] * len(reduced))] * zero
+
+
+def _weights(values: NDArray[Any]) -> te.Tensor:
+    return te.constant(values.astype(np.int8), "weights", bounds=(-127, 127) if values.min() > -128 else None)

@@ -1,0 +1,1 @@
+"""Quantised arithmetic. TFLite's gives the bytes of LiteRT's reference kernels; ONNX's follows its specification."""

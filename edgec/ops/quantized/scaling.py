@@ -1,0 +1,115 @@
+"""What it means to rescale a sum to a quantised tensor. `sequences` finds cheaper ways to the same bytes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from edgec import te
+from edgec.ir.dtypes import limits
+from edgec.ops.activation import NO_CLAMP, Clamp, clamped
+from edgec.ops.operator import Value
+from edgec.ops.quantized.fixed_point import Integers, Multiplier, channel_constant, round_away
+
+# double: `Multiplier.times`. legacy: the same, with the operands' scales multiplied in float32.
+# away, even: a float64 product, rounded once, with ties as named.
+Rounding = Literal["double", "legacy", "away", "even"]
+
+
+def scales(value: Value) -> NDArray[np.float32]:
+    """One for the tensor, or one for each channel. A tensor of plain integers has the scale 1."""
+    return np.asarray(value.quantization.scale if value.quantization else 1, np.float32).reshape(-1)
+
+
+def zero_points(value: Value) -> Integers:
+    """One for each channel only if they differ."""
+    points = np.asarray(value.quantization.zero_point if value.quantization else 0, np.int64).reshape(-1)
+    return points[:1] if (points == points[0]).all() else points
+
+
+def scale(value: Value) -> np.float32:
+    return np.float32(scales(value)[0])
+
+
+def zero_point(value: Value) -> int:
+    return int(zero_points(value)[0])
+
+
+def product_scale(a: Value, b: Value, output: Value, rounding: Rounding) -> NDArray[np.float64]:
+    """What turns a sum of products of `a` and `b` into steps of `output`."""
+    if rounding == "even":
+        return (scale(a) * scales(b) / scale(output)).astype(np.float64)
+    product = scale(a) * scales(b).astype(np.float32 if rounding == "legacy" else np.float64)
+    return product.astype(np.float64) / float(scale(output))
+
+
+@dataclass(frozen=True)
+class Storage:
+    """How a result is stored: its type, its zero point, and the range that its activation leaves."""
+
+    dtype: str
+    zero_point: int
+    low: int
+    high: int
+
+    @classmethod
+    def of(cls, output: Value, clamp: Clamp = NO_CLAMP, rounding: Rounding = "double") -> Storage:
+        least, most = limits(output.dtype)
+        with np.errstate(over="ignore"):
+            steps = np.clip(np.float32(np.array(clamp)) / scale(output), -(2.0**32), 2.0**32)
+        ends = (np.rint(steps) if rounding == "even" else round_away(steps)).astype(np.int64) + zero_point(output)
+        low, high = np.clip(ends, least, most).tolist()
+        return cls(output.dtype, zero_point(output), low, high)
+
+    def stored(self, steps: ArrayLike) -> NDArray[Any]:
+        """Whole steps from the zero point, as they are stored."""
+        values: NDArray[Any] = np.clip(np.asarray(steps, np.float64) + self.zero_point, self.low, self.high)
+        return values.astype(self.dtype)
+
+    def store(self, steps: te.Value, *, fits_16_bits: bool = False) -> te.Value:
+        """`stored`, for an int32 of a kernel. `fits_16_bits` promises that of the steps, with the zero point or not."""
+        if self.dtype in ("int8", "uint8"):
+            steps = steps.astype("int16") if fits_16_bits else te.sat_cast(steps, "int16")
+        if self.zero_point:
+            offset = channel_constant(self.zero_point, 0, "zero_point", steps.dtype)
+            steps = steps + offset if fits_16_bits else te.sat_add(steps, offset)
+        return self.saturate(steps)
+
+    def saturate(self, value: te.Value) -> te.Value:
+        """Narrows a value that includes the zero point."""
+        return clamped(te.sat_cast(value, self.dtype), (self.low, self.high), limits(self.dtype))
+
+
+@dataclass(frozen=True, eq=False)
+class Rescale:
+    """The reference for int32 sums: by a `Multiplier` if there is one, else by a float64 product."""
+
+    scale: NDArray[np.float64]  # for each channel, or for all
+    storage: Storage
+    multiplier: Multiplier | None
+    ties_to_even: bool = False
+
+    @classmethod
+    def of(cls, real: ArrayLike, storage: Storage, rounding: Rounding) -> Rescale:
+        if rounding in ("double", "legacy"):
+            return cls.by(Multiplier.of(real), storage)
+        return cls(np.atleast_1d(np.asarray(real, np.float64)), storage, None, rounding == "even")
+
+    @classmethod
+    def by(cls, multiplier: Multiplier, storage: Storage) -> Rescale:
+        return cls(multiplier.real, storage, multiplier)
+
+    def steps(self, sums: Integers) -> NDArray[Any]:
+        """The rounded products, with channels on the last axis."""
+        if self.multiplier:
+            return self.multiplier.times(sums)
+        return np.rint(sums * self.scale) if self.ties_to_even else round_away(sums * self.scale)
+
+    def apply(self, total: te.Value, channel: te.Value | int = 0) -> te.Value:
+        if self.multiplier:
+            return self.storage.store(self.multiplier.apply(total, channel))
+        product = total.astype("float64") * channel_constant(self.scale, channel, "scale", "float64")
+        return self.storage.store((te.round if self.ties_to_even else te.round_away)(product).astype("int32"))

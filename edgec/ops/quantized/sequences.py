@@ -1,0 +1,119 @@
+"""Chooses the cheapest sequence of instructions that is proved to requantise as the reference does."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from edgec import te
+from edgec.ops.quantized.fixed_point import INT32_MAX, Integers, Multiplier, channel_constant
+from edgec.ops.quantized.line import find_line
+from edgec.ops.quantized.scaling import Rescale, Storage
+from edgec.ops.quantized.staircase import Staircase, staircase_of
+
+_MOST_REMEMBERED = 1024  # layers; a compile defines each several times
+
+
+class Requantizer(Protocol):
+    @property
+    def offset(self) -> Integers:
+        """What the caller must add to each channel's sum, with wrapping, before `apply`."""
+
+    def apply(self, total: te.Value, channel: te.Value | int = 0) -> te.Value: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Shifted:
+    """`sqdmulh` or `sqrdmulh`, then `ssra #31` if ties go away from zero, then `srshl`."""
+
+    storage: Storage
+    multiplier: Integers
+    shift: Integers
+    rounds_product: bool
+    ties_away: bool
+    fits_16_bits: bool
+
+    @property
+    def offset(self) -> Integers:
+        return np.zeros(1, np.int64)
+
+    def steps(self, sums: Integers) -> Integers:
+        product = sums * self.multiplier + (self.rounds_product << 30) >> 31
+        if self.ties_away:
+            product += product >> 63
+        return product + ((1 << self.shift) >> 1) >> self.shift
+
+    def apply(self, total: te.Value, channel: te.Value | int = 0) -> te.Value:
+        multiply = te.rounding_mul_high if self.rounds_product else te.mul_high
+        product = multiply(total, channel_constant(self.multiplier, channel, "multiplier"))
+        if self.ties_away:
+            product += product >> 31
+        if self.shift.size == 1 and 1 <= self.shift[0] <= 16:  # one sqrshrn shifts and narrows
+            return self.storage.store(te.rounding_shr(product, int(self.shift[0])))
+        # Stored negated, as srshl takes it.
+        steps = te.rounding_shr(product, -channel_constant(-self.shift, channel, "shift"))
+        return self.storage.store(steps, fits_16_bits=self.fits_16_bits)
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    rescale: Rescale
+
+    @property
+    def offset(self) -> Integers:
+        return np.zeros(1, np.int64)
+
+    def apply(self, total: te.Value, channel: te.Value | int = 0) -> te.Value:
+        return self.rescale.apply(total, channel)
+
+
+_remembered: OrderedDict[tuple[object, ...], Requantizer] = OrderedDict()
+
+
+def cheapest_requantizer(rescale: Rescale, low: ArrayLike, high: ArrayLike) -> Requantizer:
+    """Equal to `rescale` for the sums from `low` to `high`, which are given for each channel or for all."""
+    least, most = (np.asarray(end, np.int64).reshape(-1) for end in (low, high))
+    if rescale.scale.size == 1:
+        least, most = least.min(keepdims=True), most.max(keepdims=True)
+    least, most, _ = np.broadcast_arrays(least, most, rescale.scale)
+    arrays = [rescale.scale, least, most, *([rescale.multiplier.exponent] if rescale.multiplier else [])]
+    key = (rescale.storage, rescale.ties_to_even, *(array.tobytes() for array in arrays))
+    if (found := _remembered.get(key)) is None:
+        found = _remembered[key] = _proved(rescale, least, most) or Reference(rescale)
+        if len(_remembered) > _MOST_REMEMBERED:
+            _remembered.popitem(last=False)
+    return found
+
+
+def _proved(rescale: Rescale, low: Integers, high: Integers) -> Requantizer | None:
+    multiplier = rescale.multiplier or Multiplier.of(rescale.scale)
+    magnitude = np.maximum(-low, high)
+    if rescale.storage.dtype not in ("int8", "uint8") or multiplier.left.any() or magnitude.max() > INT32_MAX:
+        return None
+    stairs = staircase_of(rescale, low, high)
+    for precise in (False, True):
+        if line := find_line(stairs, rescale.scale, precise=precise):
+            return line
+    fits = bool((magnitude * rescale.scale).max() < 32000)
+    twice = rescale.multiplier is not None
+    for ties_away in (False, True):
+        plain = Shifted(rescale.storage, multiplier.mantissa, multiplier.right, twice, ties_away, fits)
+        if shifted := _nudged(plain, stairs, (0,) if twice else (0, 1, -1, 2, -2)):
+            return shifted
+    return None
+
+
+def _nudged(plain: Shifted, stairs: Staircase, changes: tuple[int, ...]) -> Shifted | None:
+    """The sequence with each channel's multiplier moved by the first change that makes it exact."""
+    chosen, solved = plain.multiplier, np.zeros(plain.multiplier.size, np.bool_)
+    for change in changes:
+        trial = replace(plain, multiplier=np.clip(plain.multiplier + change, 0, INT32_MAX))
+        exact = stairs.agrees(trial.steps)
+        chosen, solved = np.where(exact & ~solved, trial.multiplier, chosen), solved | exact
+        if solved.all():
+            return replace(plain, multiplier=chosen)
+    return None

@@ -1,0 +1,47 @@
+"""Any function of one byte."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgec import te
+from edgec.ir.dtypes import limits
+from edgec.ops.activation import clamped
+from edgec.ops.operator import Operand, Operator, Value
+
+
+def every_byte(dtype: str) -> NDArray[Any]:
+    """The 256 values of an 8-bit type, in the order of a table's entries."""
+    return np.arange(256, dtype=np.uint8).view(dtype)
+
+
+def look_up(table: NDArray[Any], byte: te.Value) -> te.Value:
+    return te.constant(table, "table")[byte.astype("uint8").astype("int32")]
+
+
+@dataclass(frozen=True, eq=False)
+class LookupTable(Operator):
+    table: NDArray[Any] = field(repr=False)  # the result for each of `every_byte`
+    pattern: ClassVar = "elementwise"
+
+    def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[te.Tensor]:
+        x, (output,) = inputs[0].tensor, outputs
+        table = self.table.astype(output.dtype)
+        return [te.compute(output.shape, lambda *at: by_table(table, x[at]), name="looked_up")]
+
+
+def by_table(table: NDArray[Any], byte: te.Value) -> te.Value:
+    """`look_up`, or one or two instructions where the table only flips the sign bit or clamps."""
+    if table.dtype.name in ("int8", "uint8"):
+        for flip in (0, 128):
+            plain = (every_byte("uint8") ^ flip).view(table.dtype)
+            low, high = int(table.min()), int(table.max())
+            if np.array_equal(table, np.clip(plain, low, high)):
+                value = te.bitcast(te.bitcast(byte, "uint8") ^ flip if flip else byte, table.dtype)
+                return clamped(value, (low, high), limits(table.dtype.name))
+    return look_up(table, byte)
