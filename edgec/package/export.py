@@ -82,5 +82,7 @@ def _is_unedited(folder: Path, path: str, expected: str) -> bool:
     """Also false for a path that leads out of the folder, since anyone may have written the manifest."""
     file = folder / path
     return (
-        file.is_file() and str(file.resolve()) == f"{folder.resolve()}/{path}" and digest(file.read_bytes()) == expected
+        os.path.isfile(file)
+        and str(file.resolve()) == f"{folder.resolve()}/{path}"
+        and digest(file.read_bytes()) == expected
     )
