@@ -5,12 +5,14 @@ from __future__ import annotations
 import difflib
 import errno
 import importlib
+import warnings
 from typing import Any
 
 import click
 
-from edgec import __version__
+from edgec.cli.console import warn
 from edgec.errors import CompileError, DeviceError, EdgecError
+from edgec.version import VERSION
 
 COMMANDS = {
     "compile": "Compile a model or a kernel into libNAME.a and NAME.h.",
@@ -53,7 +55,9 @@ class Subcommands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: warn(str(message))
+                return super().invoke(ctx)
         except EdgecError as error:
             raise Failure(str(error), 1 if isinstance(error, CompileError | DeviceError) else 2) from None
         except OSError as error:
@@ -63,7 +67,7 @@ class Subcommands(click.Group):
 
 
 @click.group(cls=Subcommands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
-@click.version_option(__version__, prog_name="edgec", message="%(prog)s %(version)s")
+@click.version_option(VERSION, prog_name="edgec", message="%(prog)s %(version)s")
 def main() -> None:
     """Compile TFLite and ONNX models, and kernels written in Python, into static libraries for Arm cores.
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import click
 
+from edgec.driver.options import MAX_THREADS
+from edgec.driver.user_code import run_file
 from edgec.errors import UsageError
-
-MAX_THREADS = 64
 
 
 def _parse_shapes(_ctx: click.Context, _param: click.Parameter, words: tuple[str, ...]) -> dict[str, tuple[int, ...]]:
@@ -27,6 +27,11 @@ def _parse_shapes(_ctx: click.Context, _param: click.Parameter, words: tuple[str
     return shapes
 
 
+def _run_operator_files(_ctx: click.Context, _param: click.Parameter, paths: tuple[Path, ...]) -> None:
+    for path in paths:
+        run_file(path)
+
+
 source = click.argument("source")
 target = click.option("--target", metavar="CORE", help="The core, such as cortex-a76. See `edgec targets`.")
 board = click.option(
@@ -42,6 +47,15 @@ shapes = click.option(
     callback=_parse_shapes,
     help="Fix the shape of a model's input. A symbolic batch is 1 otherwise.",
 )
+operators = click.option(
+    "--operators",
+    metavar="FILE.py",
+    multiple=True,
+    type=click.Path(dir_okay=False, path_type=Path),
+    callback=_run_operator_files,
+    expose_value=False,
+    help="First run this file, which defines operators with edgec.custom_operator.",
+)
 records = click.option(
     "--records", metavar="FILE", type=click.Path(dir_okay=False, path_type=Path), help="Use these tuning records."
 )
@@ -52,12 +66,14 @@ threads = click.option(
     default=1,
     help="Above 1, add NAME_run_parallel, which uses up to N threads.",
 )
+fp16 = click.option("--fp16", is_flag=True, help="Compute a float model in half precision, on a core that can.")
+cache = click.option(
+    "--cache/--no-cache", default=True, show_default=False, help="Reuse an unchanged build (the default)."
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object on standard output.")
 
 
 def require_one(target: str | None, board: object) -> None:
-    """Refuses both of --target and --board, and neither."""
-    if target and board:
-        raise UsageError("--target and --board both name a core. Give only one.")
+    """At least one. With both, --target says which of the board's cores is meant."""
     if not target and not board:
         raise UsageError("say where the code will run: --target cortex-a76, say, or --board rpi5.")

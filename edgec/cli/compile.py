@@ -1,0 +1,86 @@
+"""`edgec compile`."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from edgec.cli import options
+from edgec.cli.console import print_json, printable, progress
+
+if TYPE_CHECKING:
+    from edgec.driver.library import Library
+
+
+@click.command("compile")
+@options.source
+@options.target
+@options.board
+@click.option("-o", "--output", metavar="DIR", required=True, type=click.Path(path_type=Path), help="Where to write.")
+@click.option("--name", metavar="NAME", help="Names the files and starts each symbol. By default, from SOURCE.")
+@options.shapes
+@options.operators
+@options.records
+@options.threads
+@options.fp16
+@click.option("--check", is_flag=True, help="Run the library in the emulator, and compare it with the interpreter.")
+@click.option("--report", is_flag=True, help="Also write NAME.html: sizes, costs, the memory plan, inner loops.")
+@click.option("--emit", is_flag=True, help="Also write NAME_emit/: each kernel's IR, trace, LLVM IR and assembly.")
+@click.option("--example", is_flag=True, help="Also write NAME_example/main.c.")
+@click.option("--self-test", is_flag=True, help="Also write NAME_selftest.c, a known-answer test for the device.")
+@options.cache
+@options.as_json
+def command(
+    output: Path, check: bool, report: bool, emit: bool, example: bool, self_test: bool, as_json: bool, **build: Any
+) -> None:
+    """Compile SOURCE into libNAME.a, NAME.h and the manifest NAME.json.
+
+    SOURCE is model.tflite, model.onnx or kernel.py[:function]. The files in DIR are replaced all together or not at
+    all. With --json, the manifest is printed.
+
+    \b
+    Examples:
+      edgec compile kws.tflite --target cortex-a76 --name kws -o out --check
+      edgec compile face.onnx --board rpi4 --shape input=1x3x320x320 -o out --report
+      edgec compile kernels.py:matmul --target cortex-a53 --threads 4 -o out
+    """
+    options.require_one(build["target"], build["board"])
+    from edgec.driver.compiler import compile
+    from edgec.package.export import check_folder
+
+    output = output.expanduser()
+    check_folder(output)
+    with progress() as advance:
+        library = compile(**build, progress=advance)
+        verdict = library.check() if check else None
+        paths = library.export(output, example=example, self_test=self_test, report=report, emit=emit)
+    if as_json:
+        print_json(json.loads((output / f"{library.name}.json").read_bytes()))
+        return
+    written = dict.fromkeys(path.relative_to(output).parts[0] for path in paths)
+    click.echo(f"Wrote {', '.join(written)} in {printable(str(output))}")
+    _print_summary(library, has_records=build["records"] is not None)
+    if verdict:
+        click.echo(f"Check passed: {verdict}.")
+
+
+def _print_summary(library: Library, has_records: bool) -> None:
+    entries = library.binary.entries
+    sizes = {
+        "code": library.code_bytes,
+        "constants": library.constant_bytes,
+        "workspace": library.workspace_bytes,
+        "stack": max(entry.stack_bytes for entry in entries),
+    }
+    if state := sum(entry.state_bytes for entry in entries):
+        sizes["state"] = state
+    click.echo(f"For {library.target}: " + ", ".join(f"{part} {size:,} B" for part, size in sizes.items()))
+    if has_records:
+        layers = [layer for entry in entries for layer in entry.layers]
+        tuned = [layer for layer in layers if layer.tuned]
+        click.echo(f"{len(tuned)} of {len(layers)} layers use a tuning record" + (":" if tuned else "."))
+        for layer in tuned:
+            click.echo(printable(f"  {layer.name} ({' + '.join(layer.operators)})"))

@@ -1,0 +1,80 @@
+"""`edgec run`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from edgec.cli import options
+from edgec.cli.console import print_table, progress
+
+
+class _InputsTogether(click.Command):
+    """Lets one --input take several files."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        words: list[str] = []
+        for word in args:
+            follows_file = words[-2:-1] in (["--input"], ["-i"]) and word.lower().endswith((".npy", ".npz"))
+            words += ["--input", word] if follows_file and not word.startswith("-") else [word]
+        return super().parse_args(ctx, words)
+
+
+@click.command("run", cls=_InputsTogether)
+@options.source
+@options.target
+@options.board
+@click.option(
+    "-i",
+    "--input",
+    "inputs",
+    metavar="FILE...",
+    multiple=True,
+    help="A .npy file for each input, in order or as NAME=FILE.npy; or one .npz file that holds them all.",
+)
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE.npz",
+    required=True,
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Receives the outputs, in order.",
+)
+@options.shapes
+@options.operators
+@options.records
+@options.threads
+@options.fp16
+@options.cache
+def command(inputs: tuple[str, ...], output: Path, **build: Any) -> None:
+    """Compile SOURCE and run it once, in the emulator or on a board.
+
+    \b
+    Examples:
+      edgec run kws.tflite --target cortex-a76 --input features.npy -o scores.npz
+      edgec run kernels.py:matmul --board pi5.toml --input a.npy b.npy -o c.npz
+    """
+    options.require_one(build["target"], build["board"])
+    from edgec.devices.connect import open_device
+    from edgec.driver.arrays import match_inputs, read_inputs, write_outputs
+    from edgec.driver.compiler import compile
+    from edgec.errors import UsageError
+    from edgec.package.export import check_folder
+    from edgec.package.signature import inputs_of, outputs_of, shape_text
+
+    check_folder(output.parent)
+    given = read_inputs(inputs)
+    with open_device(build.pop("board"), build.pop("target")) as device, progress() as advance:
+        binary = compile(**build, target=device.target.name, progress=advance).binary
+        entry, *others = binary.entries
+        if others:
+            first = entry.name.removeprefix(f"{binary.name}_")
+            raise UsageError(f"{build['source']} has several kernels. Choose one, as in {build['source']}:{first}.")
+        arrays = match_inputs(inputs_of(entry), given)
+        advance("Running", 0, 0)
+        results = device.load(binary).run(arrays, parallel=entry.threads > 1)
+    keys = write_outputs(output, outputs_of(entry), results)
+    rows = [(key, array.dtype, shape_text(array.shape)) for key, array in zip(keys, results, strict=True)]
+    print_table(("Output", "Type", "Shape"), rows)

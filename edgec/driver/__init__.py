@@ -1,0 +1,1 @@
+"""Takes a source through every stage, to a `Library`."""

@@ -1,0 +1,120 @@
+"""Reads a run's inputs from NumPy's files, and writes its outputs to one."""
+
+from __future__ import annotations
+
+import difflib
+import os
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgec.errors import UsageError
+from edgec.importers.limits import MAX_TENSOR_BYTES
+from edgec.ir.binary import Port
+from edgec.package.signature import is_quantized, shape_text
+
+_DAMAGED = (ValueError, EOFError, TypeError, OverflowError, MemoryError, SyntaxError, tokenize.TokenError)
+_DAMAGED_ZIP = (zipfile.BadZipFile, zlib.error, RuntimeError)
+
+
+@dataclass(frozen=True)
+class GivenArray:
+    file: str
+    array: NDArray[Any]
+    name: str | None = None  # of the input that it is for
+    loosely_named: bool = False  # the names in an .npz file count only if they are the inputs'
+
+
+def read_inputs(words: Sequence[str]) -> list[GivenArray]:
+    given = []
+    for word in words:
+        name, _, file = ("", "", word) if os.path.exists(word) else word.rpartition("=")
+        for key, array in _read(file).items():
+            given.append(GivenArray(file, array, key or name or None, loosely_named=bool(key)))
+    return given
+
+
+def _read(file: str) -> dict[str, NDArray[Any]]:
+    """The one array of an .npy file has the name ""."""
+    try:
+        loaded = np.load(os.path.expanduser(file), mmap_mode="r", allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return {"": loaded}
+        with loaded:
+            if any(member.file_size > MAX_TENSOR_BYTES + (1 << 16) for member in loaded.zip.infolist()):
+                raise UsageError(f"{file} holds an array above the limit of {MAX_TENSOR_BYTES:,} bytes.")
+            return {key: np.asarray(loaded[key]) for key in loaded.files}
+    except OSError as error:
+        raise UsageError(f"cannot read {file}: {error.strerror}. Check the path.") from None
+    except (*_DAMAGED, *_DAMAGED_ZIP):
+        raise UsageError(f"{file} is not a whole NumPy array of numbers. Write it with numpy.save.") from None
+
+
+def match_inputs(ports: Sequence[Port], given: Sequence[GivenArray]) -> list[NDArray[Any]]:
+    """An array for each port: by name where it has one, and otherwise in order."""
+    names = [port.name for port in ports]
+    if len(given) != len(ports):
+        wanted = "; ".join(f"{port.name!r}, {port.dtype} {shape_text(port.shape)}" for port in ports)
+        raise UsageError(f"{len(given)} input arrays were given, and {len(ports)} are needed: {wanted or 'none'}.")
+    named: dict[int, GivenArray] = {}
+    unnamed = []
+    for each in given:
+        if each.name in names:
+            if named.setdefault(names.index(each.name), each) is not each:
+                raise UsageError(f"{each.file}: the input {each.name!r} is given twice. Give it once.")
+        elif each.name is None or (each.loosely_named and (len(ports) == 1 or each.name.startswith("arr_"))):
+            unnamed.append(each)
+        else:
+            close = difflib.get_close_matches(each.name, names, n=1)
+            hint = f" Did you mean {close[0]!r}?" if close else ""
+            raise UsageError(f"{each.file}: no input is named {each.name!r}.{hint} The inputs are {names}.")
+    return [_fitted(port, named.get(index) or unnamed.pop(0)) for index, port in enumerate(ports)]
+
+
+def _fitted(port: Port, given: GivenArray) -> NDArray[Any]:
+    array = given.array
+    if array.dtype.name == port.dtype and array.shape == port.shape:
+        return np.array(array, port.dtype)  # in native byte order
+    if array.shape != port.shape:
+        cure = f"Reshape it to {port.shape}" if array.size == np.prod(port.shape) else "Save an array of that shape"
+    elif is_quantized(port) and array.dtype.kind == "f":
+        cure = f"Quantise it: round(x / {port.scale:.9g}) + {port.zero_point}, clipped, as {port.dtype}"
+    else:
+        cure = f"Convert it with astype({port.dtype!r})"
+    raise UsageError(
+        f"{given.file} holds {array.dtype} {shape_text(array.shape)}, but the input {port.name!r} is "
+        f"{port.dtype} {shape_text(port.shape)}. {cure}."
+    )
+
+
+def write_outputs(path: Path, ports: Sequence[Port], arrays: Sequence[NDArray[Any]]) -> list[str]:
+    """Replaces the file whole, and returns the arrays' keys: the outputs' names, made distinct and safe to unzip."""
+    keys: list[str] = []
+    for port in ports:
+        key = "".join(c if c.isprintable() and c not in "/\\" else "_" for c in port.name)[:200] or "output"
+        while key in keys:
+            key += f"_{len(keys)}"
+        keys.append(key)
+    is_special = path.exists() and not path.is_file()  # such as /dev/null, which a rename would destroy
+    temporary = path if is_special else path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with temporary.open("wb") as file, zipfile.ZipFile(file, "w") as archive:
+            for key, array in zip(keys, arrays, strict=True):
+                with archive.open(zipfile.ZipInfo(f"{key}.npy"), "w", force_zip64=True) as stream:
+                    np.lib.format.write_array(stream, array)
+        if not is_special:
+            os.replace(temporary, path)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}. Choose another place.") from None
+    finally:
+        if not is_special and temporary.exists():
+            temporary.unlink()
+    return keys

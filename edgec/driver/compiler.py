@@ -1,0 +1,92 @@
+"""`edgec.build` and `edgec.compile`."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from functools import cache as once
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from edgec.driver.cache import BuildCache
+from edgec.driver.fingerprint import kernel_facts, model_facts, options_facts
+from edgec.driver.job import Job
+from edgec.driver.library import Library
+from edgec.driver.options import Options, PathLike, Progress, no_progress, resolve_target
+from edgec.driver.sources import Shapes, Source, checked_shapes, load_source
+from edgec.errors import UsageError
+from edgec.package.names import default_library_name
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from edgec.driver.kernels import Buildable
+
+
+def build(
+    kernel: Buildable,
+    target: str | None = None,
+    *,
+    board: PathLike | None = None,
+    name: str | None = None,
+    constants: Mapping[str, ArrayLike] | None = None,
+    threads: int = 1,
+    records: PathLike | None = None,
+) -> Library:
+    """Compiles a program, which is scheduled for you; a `Schedule`, as it stands; or a list or dict of them.
+
+    `target` is a core, or `board` names one. `constants` gives the contents of parameters, which are then packed into
+    the archive. `threads` above 1 adds `NAME_run_parallel`. `records` is a file of tuning records.
+    """
+    from edgec.driver.kernels import named_kernels
+
+    kernels = named_kernels(kernel)
+    if name is None:
+        name = default_library_name(next(iter(kernels))) if len(kernels) == 1 else "kernels"
+    if not isinstance(constants, Mapping | None):
+        raise UsageError(f"constants must be a dict of arrays by parameter, not a {type(constants).__name__}.")
+    options = Options(name, resolve_target(target, board), threads, _path(records))
+    return _library(Job(lambda: kernels, options, constants))
+
+
+def compile(
+    source: PathLike,
+    target: str | None = None,
+    *,
+    board: PathLike | None = None,
+    name: str | None = None,
+    shapes: Shapes | None = None,
+    threads: int = 1,
+    records: PathLike | None = None,
+    fp16: bool = False,
+    cache: bool = False,
+    progress: Progress | None = None,
+) -> Library:
+    """Compiles `model.tflite`, `model.onnx` or `kernel.py[:function]`. See `build` for the arguments that they share.
+
+    `shapes` fixes the shapes of a model's inputs, by name. `fp16` computes a float model in half precision. `cache`
+    keeps results on disk, as the command does. `progress(activity, done, total)` is called as the work goes on.
+    """
+    parsed, sizes = Source.parse(source), checked_shapes(shapes)
+    name = parsed.default_name if name is None else name
+    options = Options(name, resolve_target(target, board), threads, _path(records), fp16, progress or no_progress)
+    if fp16 and parsed.is_kernel_file:
+        raise UsageError(f"{parsed.path}: a kernel declares its own types. Leave fp16 out, and use float16 buffers.")
+    load = once(lambda: load_source(source, sizes))
+
+    def describe() -> list[object] | None:
+        subject = load() if parsed.is_kernel_file else None
+        facts = kernel_facts(subject) if isinstance(subject, dict) else model_facts(parsed.path)
+        return None if facts is None else [facts, options_facts(options), sorted(sizes.items())]
+
+    return _library(Job(load, options, cache=BuildCache(describe) if cache else None))
+
+
+def _path(path: PathLike | None) -> Path | None:
+    return None if path is None else Path(path)
+
+
+def _library(job: Job) -> Library:
+    for note in job.notes:
+        warnings.warn(note, stacklevel=3)
+    return Library(job)

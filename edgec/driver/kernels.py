@@ -1,0 +1,98 @@
+"""Takes users' kernels as `build` is given them, and binds their constants."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from edgec.errors import UsageError
+from edgec.ir.expr import Buffer, Expr, Load
+from edgec.ir.stmt import Block, PrimFunc, Region, Stmt
+from edgec.ir.visit import buffers_written, map_children, map_expressions, rewrite
+from edgec.schedule.schedule import Schedule
+
+Kernels: TypeAlias = dict[str, PrimFunc | Schedule]
+Buildable: TypeAlias = PrimFunc | Schedule | Sequence[PrimFunc | Schedule] | Mapping[str, PrimFunc | Schedule]
+
+
+def unscheduled(kernel: PrimFunc | Schedule) -> PrimFunc:
+    return kernel.original if isinstance(kernel, Schedule) else kernel
+
+
+def named_kernels(given: Buildable) -> Kernels:
+    listed = (
+        list(given.values()) if isinstance(given, Mapping) else given if isinstance(given, list | tuple) else [given]
+    )
+    for kernel in listed:
+        if not isinstance(kernel, PrimFunc | Schedule):
+            raise UsageError(
+                f"build takes a prim_func, a Schedule, or a list or dict of them, not a {type(kernel).__name__}. "
+                "Make a program of tensors with te.create_prim_func, and give a file to edgec.compile."
+            )
+    names = list(given) if isinstance(given, Mapping) else [unscheduled(kernel).name for kernel in listed]
+    if not names:
+        raise UsageError("there is no kernel to build. Give at least one.")
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise UsageError(f"two kernels are named {repeated[0]!r}. Give them as a dict, with a name for each.")
+    return dict(zip(names, listed, strict=True))
+
+
+def check_constant_names(kernels: Kernels, constants: Mapping[str, ArrayLike]) -> None:
+    known = list(dict.fromkeys(param.name for kernel in kernels.values() for param in unscheduled(kernel).params))
+    for name in constants:
+        if name not in known:
+            close = difflib.get_close_matches(str(name).lower(), [each.lower() for each in known], n=1)
+            hint = f" Did you mean {next(each for each in known if each.lower() == close[0])}?" if close else ""
+            raise UsageError(f"constants names {name!r}, which is no parameter.{hint} They are {', '.join(known)}.")
+
+
+def bind_constants(program: PrimFunc, constants: Mapping[str, ArrayLike]) -> PrimFunc:
+    """The program in which the parameters of these names are constant. Other names are passed over."""
+    data = {p.name: _checked_constant(p, constants[p.name]) for p in program.params if p.name in constants}
+    if not data:
+        return program
+    written = buffers_written(program.body)
+    bound: dict[Buffer, Buffer] = {}
+    for param in program.params:
+        if param.name in data:
+            if param in written:
+                raise UsageError(f"{program.name} writes {param.name}, so it cannot be constant. Leave it out.")
+            # Without -128, two products fit in 16 bits, which cores without sdot rely on.
+            symmetric = param.dtype == "int8" and data[param.name].min(initial=0) > -128
+            bound[param] = replace(param, scope="constant", bounds=param.bounds or ((-127, 127) if symmetric else None))
+    params = tuple(bound.get(param, param) for param in program.params)
+    return PrimFunc(program.name, params, _reading(program.body, bound), {**program.constants, **data})
+
+
+def _checked_constant(param: Buffer, given: ArrayLike) -> NDArray[Any]:
+    array = np.array(given, order="C")
+    if array.dtype.name != param.dtype or array.shape != param.shape:
+        raise UsageError(
+            f"the constant {param.name} must be {param.dtype} of shape {param.shape}, "
+            f"not {array.dtype} of shape {array.shape}. Convert it with astype or reshape."
+        )
+    if param.bounds and array.size and not param.bounds[0] <= array.min() <= array.max() <= param.bounds[1]:
+        raise UsageError(
+            f"the constant {param.name} holds {array.min()} to {array.max()}, outside its bounds {param.bounds}."
+        )
+    return array.astype(param.dtype, copy=False)
+
+
+def _reading(body: Stmt, buffers: Mapping[Buffer, Buffer]) -> Stmt:
+    """The statement that reads each new buffer in place of the old."""
+
+    def load(node: Expr) -> Expr:
+        return Load(buffers[node.buffer], node.args) if isinstance(node, Load) and node.buffer in buffers else node
+
+    def regions(stmt: Stmt) -> Stmt:
+        stmt = map_children(stmt, regions)
+        if isinstance(stmt, Block) and stmt.reads:
+            return replace(stmt, reads=tuple(Region(buffers.get(r.buffer, r.buffer), r.ranges) for r in stmt.reads))
+        return stmt
+
+    return regions(map_expressions(body, lambda expr: rewrite(expr, load)))

@@ -1,0 +1,149 @@
+"""A compiled library: run it, check it, read it, write it out."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from edgec.driver.job import Job
+from edgec.driver.options import PathLike
+from edgec.ir.binary import Binary
+from edgec.package.contract import checked_members
+from edgec.package.export import library_files, write_library
+from edgec.package.header import write_header
+from edgec.package.programs import write_example
+
+if TYPE_CHECKING:
+    from edgec.devices.device import Device, Session
+
+
+class Library:
+    """What `edgec.build` and `edgec.compile` return. As a context manager, it closes its connections to boards."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._members = checked_members(job.binary)
+        self._devices: dict[str | None, Device] = {}
+        self._sessions: dict[tuple[str | None, str | None], Session] = {}
+        self._connections = ExitStack()
+        weakref.finalize(self, self._connections.close)
+
+    @property
+    def binary(self) -> Binary:
+        """The objects and their entries, for edgec's own tools. It may change in any release."""
+        return self._job.binary
+
+    @property
+    def name(self) -> str:
+        return self.binary.name
+
+    @property
+    def target(self) -> str:
+        return self.binary.target
+
+    @property
+    def code_bytes(self) -> int:
+        return sum(member.code_bytes for member in self._members)
+
+    @property
+    def constant_bytes(self) -> int:
+        return sum(member.constant_bytes for member in self._members)
+
+    @property
+    def workspace_bytes(self) -> int:
+        return max(entry.workspace_bytes for entry in self.binary.entries)
+
+    @property
+    def header(self) -> str:
+        """The text of `NAME.h`."""
+        return write_header(self.binary)
+
+    @property
+    def script(self) -> str:
+        """Every kernel's scheduled program, in the dialect of `edgec.script`."""
+        from edgec.ir.printer import to_script
+
+        return "\n".join(to_script(unit.scheduled) for unit in self._job.compilation.units)
+
+    @property
+    def llvm_ir(self) -> str:
+        """Every kernel's module, one after another."""
+        return "\n".join(unit.kernel.llvm_ir for unit in self._job.compilation.units)
+
+    @property
+    def assembly(self) -> str:
+        """Every kernel's assembly."""
+        from edgec.driver.stages import assemblies
+
+        return "\n".join(assemblies(self._job.compilation, self._job.options))
+
+    def run(
+        self, *inputs: ArrayLike, entry: str | None = None, board: PathLike | None = None, parallel: bool = False
+    ) -> tuple[NDArray[Any], ...]:
+        """Takes an array for each buffer that is read, and returns a copy of each that is written.
+
+        The archive's own code runs, in the built-in emulator or on `board`. `entry` chooses among several kernels,
+        and `parallel` calls `NAME_run_parallel`. A model's state lasts from call to call, until `reset`.
+        """
+        from edgec.devices.connect import open_device
+
+        place = None if board is None else os.fspath(board)
+        if place not in self._devices:
+            device = open_device(target=self._job.options.target) if place is None else open_device(place)
+            self._devices[place] = self._connections.enter_context(device)
+        if (place, entry) not in self._sessions:
+            self._sessions[place, entry] = self._devices[place].load(self.binary, entry)
+        return tuple(self._sessions[place, entry].run([np.asarray(array) for array in inputs], parallel=parallel))
+
+    def reset(self) -> None:
+        """Makes a model with state forget its calls, as `NAME_reset` does."""
+        for session in self._sessions.values():
+            session.reset()
+
+    def check(self) -> str:
+        """Compares the emulated library with the interpreter on the unscheduled program, on random inputs.
+
+        Returns a sentence on how close they are. Raises CompileError if they differ.
+        """
+        return self._job.check()
+
+    def export(
+        self,
+        folder: PathLike,
+        *,
+        example: bool = False,
+        self_test: bool = False,
+        report: bool = False,
+        emit: bool = False,
+    ) -> list[Path]:
+        """Writes the archive, header, manifest and build-system files, all or none, and returns their paths."""
+        extras = {
+            **({f"{self.name}_example/main.c": write_example(self.binary).encode()} if example else {}),
+            **(self._job.self_test() if self_test else {}),
+            **(self._job.report() if report else {}),
+            **(self._job.stages() if emit else {}),
+        }
+        files, output = library_files(self.binary, self._members, extras), Path(os.path.expanduser(folder))
+        write_library(output, self.name, files)
+        return [output / path for path in files]
+
+    def close(self) -> None:
+        """Ends the connections that `run` opened, and forgets the state."""
+        self._sessions.clear()
+        self._devices.clear()
+        self._connections.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<edgec.Library lib{self.name}.a for {self.target}>"

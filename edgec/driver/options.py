@@ -1,0 +1,55 @@
+"""What a build is asked for, checked before any work starts."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeAlias
+
+from edgec.errors import UsageError
+from edgec.package.names import check_library_name
+from edgec.target import Target, load_target
+
+MAX_THREADS = 64
+PathLike: TypeAlias = str | os.PathLike[str]
+Progress: TypeAlias = Callable[[str, int, int], None]  # the activity, steps done, and steps in all or 0
+
+
+def no_progress(activity: str, done: int, total: int) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Options:
+    name: str
+    target: Target
+    threads: int = 1
+    records: Path | None = None
+    fp16: bool = False
+    progress: Progress = field(default=no_progress, compare=False)
+
+    def __post_init__(self) -> None:
+        check_library_name(self.name)
+        if type(self.threads) is not int or not 1 <= self.threads <= MAX_THREADS:
+            raise UsageError(f"threads must be a whole number from 1 to {MAX_THREADS}, not {self.threads!r}.")
+        if self.fp16 and "fullfp16" not in self.target.features:
+            raise UsageError(f"{self.target.name} has no fp16 arithmetic. Leave fp16 out, or choose another core.")
+
+
+def resolve_target(target: str | Target | None, board: PathLike | None) -> Target:
+    """The core that is named, or else the board's. A board is reached only if nothing else says what its core is."""
+    from edgec.devices.board import load_board
+
+    named = load_board(board).target if board is not None else None
+    if isinstance(target, Target):
+        return target
+    if target is not None or named:
+        return load_target(str(target or named))
+    if board is None:
+        raise UsageError('say where the code will run: target="cortex-a76", say, or board="rpi5".')
+    from edgec.devices.connect import open_device
+
+    with open_device(board) as device:
+        return device.target
