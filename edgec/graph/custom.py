@@ -52,6 +52,10 @@ def custom_operator(name: str) -> Callable[[_Function], _Function]:
     return register
 
 
+def custom_names() -> list[str]:
+    return sorted(_DEFINITIONS)
+
+
 def is_custom(name: str) -> bool:
     return name in _DEFINITIONS
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from edgec.graph.model import Graph, Node
 from edgec.graph.rewriting import Rewriter
+from edgec.graph.weighted import BYTE_TYPES
 from edgec.ir.dtypes import is_float, limits
 from edgec.ops.activation import NO_CLAMP
 from edgec.ops.convolution import Convolution
@@ -32,7 +33,7 @@ class _Folder(Rewriter):
             added = zip(operator.padding, before[1:-1], after[1:-1], strict=True)
             folded = replace(operator, padding=tuple((low + a, high + b) for (low, high), a, b in added))
             if isinstance(folded, Convolution):
-                is_exact = pad.operator.value == (zero_point(padded) if padded.dtype in ("int8", "uint8") else 0)
+                is_exact = pad.operator.value == (zero_point(padded) if padded.dtype in BYTE_TYPES else 0)
             elif isinstance(folded, MaxPool):
                 is_exact = pad.operator.value <= self._least(source) and _windows_meet(folded, source, node.outputs[0])
             else:

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from edgec.graph.evaluate import run_node
 from edgec.graph.model import Graph, Node
 from edgec.graph.rewriting import Rewriter
+from edgec.graph.weighted import BYTE_TYPES
 from edgec.ops.operator import Value
-from edgec.ops.quantized.table import LookupTable
+from edgec.ops.quantized.table import LookupTable, every_byte
 
-_BYTES = np.arange(256, dtype=np.uint8)
-_BYTE_TYPES = ("int8", "uint8")
+_BYTES = every_byte("uint8")
 
 
 def compose_tables(graph: Graph) -> Graph:
@@ -36,7 +36,7 @@ class _Composer(Rewriter):
         is_long = any(v in self.functions and not self._is_relabelled(v) for v in node.inputs)
         if self._is_relabelled(output):
             self.replacements[output] = self.viewed_as(self.current(source), output)
-        elif is_long and output.dtype in _BYTE_TYPES and not node.is_relabelling:
+        elif is_long and output.dtype in BYTE_TYPES and not node.is_relabelling:
             self.emit(node, LookupTable(table), [self.current(source)])
         else:
             super().visit(node)
@@ -55,7 +55,7 @@ class _Composer(Rewriter):
             return None
         (source,) = sources
         is_whole = source.data is None and source.shape == node.outputs[0].shape
-        return source if is_whole and source.dtype in _BYTE_TYPES else None
+        return source if is_whole and source.dtype in BYTE_TYPES else None
 
     def _tabulate(self, node: Node) -> NDArray[Any]:
         inputs = tuple(value.reshaped(_BYTES.shape if value.data is None else ()) for value in node.inputs)

@@ -1,0 +1,95 @@
+"""One view of the convolutions and fully connected layers whose weights are known, for passes that work by channel."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgec.graph.model import Node
+from edgec.ir.dtypes import is_float
+from edgec.ops.convolution import Convolution
+from edgec.ops.matmul import MatMul
+from edgec.ops.operator import Quantization, Value
+from edgec.ops.quantized.scaling import scales, zero_point, zero_points
+
+BYTE_TYPES = ("int8", "uint8")
+
+
+@dataclass(frozen=True, eq=False)
+class WeightedSum:
+    node: Node
+    operator: Convolution | MatMul
+    weights: NDArray[Any]  # as stored, arranged [output channel, tap, input channel]; depthwise has one input channel
+    bias: NDArray[Any]  # for each output channel
+
+    @classmethod
+    def of(cls, node: Node) -> WeightedSum | None:
+        operator = node.operator
+        if not isinstance(operator, Convolution | MatMul):
+            return None
+        (x, w, *rest), channels = node.inputs, node.outputs[0].shape[-1]
+        bias_type = x.dtype if is_float(x.dtype) else "int32"
+        bias = rest[0].data if rest else np.zeros(1, bias_type)
+        if w.data is None or bias is None or bias.dtype != bias_type or x.data is not None or x.per_axis or not w.size:
+            return None
+        if not (is_float(x.dtype) and is_float(w.dtype)) and not (x.dtype in BYTE_TYPES and w.dtype in BYTE_TYPES):
+            return None
+        if isinstance(operator, MatMul):
+            is_plain, data = (
+                len(w.shape) == 2 and not operator.transpose_a,
+                w.data if operator.transpose_b else w.data.T,
+            )
+        else:
+            is_plain, data = operator.groups == 1 or operator.groups == channels == x.shape[-1], w.data
+        if not is_plain:
+            return None
+        return cls(node, operator, data.reshape(channels, -1, data.shape[-1]), np.broadcast_to(bias.ravel(), channels))
+
+    @property
+    def is_depthwise(self) -> bool:
+        return isinstance(self.operator, Convolution) and self.operator.groups > 1
+
+    @property
+    def is_quantized(self) -> bool:
+        return self.node.inputs[0].dtype in BYTE_TYPES
+
+    @property
+    def input_zero(self) -> int:
+        return zero_point(self.node.inputs[0]) if self.is_quantized else 0
+
+    @property
+    def weight_zeros(self) -> NDArray[Any]:
+        """Shaped to broadcast against `weights`."""
+        zeros = zero_points(self.node.inputs[1]) if self.is_quantized else np.zeros(1)
+        return np.broadcast_to(zeros, len(self.weights)).astype(self.weights.dtype)[:, None, None]
+
+    def centred(self) -> NDArray[np.float64]:
+        """The weights less their zero point. Sums of products of bytes are exact in this type."""
+        return self.weights.astype(np.float64) - self.weight_zeros
+
+    def borders(self) -> list[NDArray[np.bool_]]:
+        """For each spatial axis, [kind of position, tap]: whether the tap falls inside the input."""
+        if isinstance(self.operator, MatMul):
+            return []
+        (x, w), output, masks = self.node.inputs[:2], self.node.outputs[0], []
+        geometry = zip(self.operator.strides, self.operator.dilations, self.operator.padding, strict=True)
+        for axis, (stride, dilation, (before, _)) in enumerate(geometry, start=1):
+            index = np.arange(output.shape[axis])[:, None] * stride + np.arange(w.shape[axis]) * dilation - before
+            masks.append(np.unique((index >= 0) & (index < x.shape[axis]), axis=0))
+        return masks
+
+    def operands(self, weights: NDArray[Any], bias: NDArray[Any], channels: NDArray[np.intp]) -> tuple[Value, Value]:
+        """The operator's inputs for the listed output channels of other weights, arranged as `weights` is."""
+        old, weights, bias = self.node.inputs[1], weights[channels], bias[channels]
+        data = weights.reshape(len(weights), *old.shape[1:-1], weights.shape[-1])
+        if isinstance(self.operator, MatMul) and not self.operator.transpose_b:
+            data = data.T
+        quantization = old.quantization
+        if quantization and old.per_axis:
+            scale, zero = (np.broadcast_to(each(old), len(self.weights))[channels] for each in (scales, zero_points))
+            quantization = Quantization(scale, zero, quantization.axis)
+        new = replace(old, shape=data.shape, quantization=quantization, data=data)
+        return new, Value("bias", bias.shape, bias.dtype.name, data=bias)
