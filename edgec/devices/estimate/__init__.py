@@ -1,0 +1,1 @@
+"""Estimates cycles from the instructions that the emulator executes and the costs in `targets/`."""
