@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 
 from edgec.ir.dtypes import INDEX, is_integer, limits
-from edgec.ir.expr import FALSE, TRUE, Call, Const, Expr, Var
+from edgec.ir.expr import FALSE, TRUE, Call, Const, Expr, Load, Var
 from edgec.ir.linear import Linear, Ranges, bounds, is_index, linearize
 from edgec.ir.visit import with_args
 
@@ -65,6 +65,14 @@ def rejoin(form: Linear) -> Linear:
                 rest = {other: c for other, c in form.terms.items() if other is not atom and other is not quotient}
                 return rejoin(Linear(rest, form.constant).plus(linearize(dividend), coefficient))
     return form
+
+
+def flat_index(load: Load, first_axis: int = 0) -> Linear:
+    """The offset in elements, over the axes from `first_axis` on."""
+    form = Linear()
+    for index, stride in zip(load.indices[first_axis:], load.buffer.strides[first_axis:], strict=True):
+        form = form.plus(linearize(index), stride)
+    return rejoin(form)
 
 
 def _exact_form(expr: Expr, ranges: Ranges) -> Linear | None:

@@ -1,0 +1,248 @@
+"""Indices while code is being emitted: run-time symbols with known ranges, plus a constant for each lane."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgec.codegen.function import Function
+from edgec.codegen.lanes import Vector
+from edgec.ir.dtypes import INDEX, limits
+from edgec.ir.expr import Expr, Var
+
+Mask: TypeAlias = NDArray[np.bool_]
+
+
+class Symbol(NamedTuple):
+    """An i64 that is known only at run time. `depth` is the outermost level of the function that knows it."""
+
+    depth: int
+    name: str
+    low: int
+    high: int
+    from_data: bool = False
+
+
+class Flag(NamedTuple):
+    """An i1 that is known only at run time and is the same for every lane."""
+
+    depth: int
+    name: str
+
+
+Terms: TypeAlias = tuple[tuple[Symbol, int], ...]  # outermost first
+
+
+def span(terms: Terms) -> tuple[int, int]:
+    low = high = 0
+    for symbol, scale in terms:
+        low += scale * (symbol.low if scale > 0 else symbol.high)
+        high += scale * (symbol.high if scale > 0 else symbol.low)
+    return low, high
+
+
+class Affine(NamedTuple):
+    terms: Terms = ()
+    offset: Any = 0  # an int, or an array with one for each lane
+
+    @property
+    def is_uniform(self) -> bool:
+        return isinstance(self.offset, int)
+
+    @property
+    def is_constant(self) -> bool:
+        return not self.terms and isinstance(self.offset, int)
+
+    @property
+    def depth(self) -> int:
+        return self.terms[-1][0].depth if self.terms else 0
+
+    @property
+    def from_data(self) -> bool:
+        return any(symbol.from_data for symbol, _ in self.terms)
+
+    def bounds(self, active: Mask | None = None) -> tuple[int, int]:
+        low, high = span(self.terms)
+        if isinstance(self.offset, int):
+            return low + self.offset, high + self.offset
+        offsets = self.offset if active is None else self.offset[active]
+        return low + int(offsets.min()), high + int(offsets.max())
+
+    def may_wrap(self) -> bool:
+        (low, high), (least, most) = self.bounds(), limits(INDEX)
+        return low < least or high > most
+
+    def minus(self, other: Affine) -> Affine:
+        return combine([(self, 1), (other, -1)])
+
+
+def combine(parts: Iterable[tuple[Affine, int]], offset: Any = 0) -> Affine:
+    terms: dict[Symbol, int] = {}
+    for part, scale in parts:
+        offset = offset + part.offset * scale
+        for symbol, coefficient in part.terms:
+            terms[symbol] = terms.get(symbol, 0) + coefficient * scale
+    return Affine(tuple(sorted(term for term in terms.items() if term[1])), offset)
+
+
+def of_symbol(symbol: Symbol) -> Affine:
+    return Affine((), symbol.low) if symbol.low == symbol.high else Affine(((symbol, 1),))
+
+
+@dataclass(slots=True)
+class Frame:
+    """Where an expression is evaluated: the loop variables' values, and which lanes count."""
+
+    values: Mapping[Var, Affine] = field(default_factory=dict)
+    count: int = 1
+    lane_variables: frozenset[Var] = frozenset()
+    active: Mask | None = None  # None: every lane
+    guard: Flag | None = None  # where this is false the value is not wanted, and its loads may be out of bounds
+    pinned: bool = False  # loads stay where they are first used
+    unshared: bool = False  # loads are made again rather than taken from a register
+    known: dict[Expr, Vector] = field(default_factory=dict)
+
+    def but(self, **changes: Any) -> Frame:
+        return replace(self, known={}, **changes)
+
+    def bind(self, var: Var, value: Affine) -> Frame:
+        return Frame({**self.values, var: value}, self.count, self.lane_variables, self.active)
+
+    def only(self, mask: Mask) -> Frame:
+        active = mask if self.active is None else self.active & mask
+        return self.but(active=None if active.all() else active)
+
+    def pick(self, lanes: NDArray[np.int64], active: Mask | None = None) -> Frame:
+        """A frame whose lanes are these of this one's."""
+        values = {**self.values, **{v: self._lanes_of(v, lanes) for v in self.lane_variables}}
+        return self.but(values=values, count=len(lanes), active=None if active is None or active.all() else active)
+
+    def _lanes_of(self, var: Var, lanes: Any) -> Affine:
+        terms, offset = self.values[var]
+        return Affine(terms, offset[lanes] if isinstance(lanes, np.ndarray) else int(offset[lanes]))
+
+    def lane(self, lane: int) -> Frame:
+        values = {**self.values, **{var: self._lanes_of(var, lane) for var in self.lane_variables}}
+        return self.but(values=values, count=1, lane_variables=frozenset(), active=None)
+
+    def spread(self, var: Var, start: Affine, extent: int) -> Frame:
+        """Each lane becomes `extent` lanes, over which `var` counts up from `start`."""
+        if extent == 1 and start.is_uniform:
+            return self.bind(var, start)
+        outer = np.arange(self.count).repeat(extent)
+        steps = np.arange(self.count * extent) % extent
+        values = {**self.values, **{v: self._lanes_of(v, outer) for v in self.lane_variables}}
+        values[var] = Affine(start.terms, steps + (start.offset if start.is_uniform else start.offset[outer]))
+        active = None if self.active is None else self.active[outer]
+        return Frame(values, len(outer), self.lane_variables | {var}, active)
+
+    def active_lanes(self) -> list[int]:
+        return list(range(self.count)) if self.active is None else [int(at) for at in np.flatnonzero(self.active)]
+
+
+class IndexArithmetic:
+    """Emits index computations, each at the outermost level that can hold it."""
+
+    def __init__(self, function: Function) -> None:
+        self.function = function
+
+    def scalar(self, value: Affine) -> str:
+        total = None
+        for symbol, scale in value.terms:
+            term = self._scaled(symbol, scale)
+            total = self.function.pure(f"add nsw i64 {total}, {term}", symbol.depth) if total else term
+        if total is None or value.offset == 0:
+            return total or str(value.offset)
+        return self.function.pure(f"add nsw i64 {total}, {value.offset}", value.depth)
+
+    def _scaled(self, symbol: Symbol, scale: int) -> str:
+        return symbol.name if scale == 1 else self.function.pure(f"mul nsw i64 {symbol.name}, {scale}", symbol.depth)
+
+    def advance(self, pointer: str, depth: int, terms: Terms, element_bytes: int) -> tuple[str, int]:
+        """The pointer moved by the terms, and its depth."""
+        for symbol, scale in terms:
+            depth = max(depth, symbol.depth)
+            step = self._scaled(symbol, scale * element_bytes)
+            pointer = self.function.pure(f"getelementptr i8, ptr {pointer}, i64 {step}", depth)
+        return pointer, depth
+
+    def _derive(self, instruction: str, low: int, high: int, *operands: Affine) -> Affine:
+        depth = max(operand.depth for operand in operands)
+        name = self.function.pure(instruction, depth)
+        return of_symbol(Symbol(depth, name, low, high, any(operand.from_data for operand in operands)))
+
+    def quotient(self, dividend: Affine, divisor: int) -> Affine | None:
+        """Floor division by a positive constant; None when it differs by lane in a way that only the run knows."""
+        whole = tuple((symbol, scale // divisor) for symbol, scale in dividend.terms if scale % divisor == 0)
+        rest = tuple(term for term in dividend.terms if term[1] % divisor)
+        low, high = span(rest)
+        least = (dividend.offset + low) // divisor
+        if np.all(least == (dividend.offset + high) // divisor):
+            return Affine(whole, least)
+        offset = dividend.offset
+        if not dividend.is_uniform:
+            # Lanes share a quotient when no boundary can fall between them.
+            grain = int(np.gcd.reduce([divisor, *(scale for _, scale in rest)]))
+            if offset.min() // grain != offset.max() // grain:
+                return None
+            offset = int(offset.min())
+        carry = (offset + low) // divisor
+        positive = Affine(rest, offset - carry * divisor)
+        text = f"udiv i64 {self.scalar(positive)}, {divisor}"
+        part = self._derive(text, 0, positive.bounds()[1] // divisor, positive)
+        return combine([(Affine(whole, carry), 1), (part, 1)])
+
+    def remainder(self, dividend: Affine, quotient: Affine, divisor: int) -> Affine:
+        rest = combine([(dividend, 1), (quotient, -divisor)])
+        low, high = rest.bounds()
+        if low >= 0 and high < divisor:
+            return rest
+        # As a symbol of its own it keeps its range, which the difference of two terms would lose.
+        first = rest.offset if rest.is_uniform else int(rest.offset.min())
+        spread = 0 if rest.is_uniform else int(rest.offset.max()) - first
+        symbol = self._derive(f"add i64 {self.scalar(Affine(rest.terms))}, {first}", 0, divisor - 1 - spread, rest)
+        return combine([(symbol, 1)], rest.offset - first)
+
+    def extreme(self, op: str, left: Affine, right: Affine) -> Affine | None:
+        choose = np.minimum if op == "min" else np.maximum
+        gap = left.minus(right)
+        low, high = gap.bounds()
+        if high <= 0 or low >= 0:
+            return left if (high <= 0) == (op == "min") else right
+        if not gap.terms:
+            return Affine(left.terms, choose(left.offset, right.offset))
+        if not gap.is_uniform:
+            return None
+        a, b = self.scalar(left), self.scalar(right)
+        first = self.function.pure(f"icmp {'slt' if op == 'min' else 'sgt'} i64 {a}, {b}", max(left.depth, right.depth))
+        low, high = (int(end) for end in choose(left.bounds(), right.bounds()))
+        return self._derive(f"select i1 {first}, i64 {a}, i64 {b}", low, high, left, right)
+
+    def product(self, left: Affine, right: Affine) -> Affine | None:
+        for factor, other in ((left, right), (right, left)):
+            if factor.is_constant:
+                return combine([(other, factor.offset)])
+        if not (left.terms or right.terms):
+            return Affine((), left.offset * right.offset)
+        if not (left.is_uniform and right.is_uniform):
+            return None
+        corners = [a * b for a in left.bounds() for b in right.bounds()]
+        text = f"mul i64 {self.scalar(left)}, {self.scalar(right)}"
+        return self._derive(text, min(corners), max(corners), left, right)
+
+    def non_negative(self, value: Affine) -> Flag:
+        text = f"icmp sge i64 {self.scalar(Affine(value.terms))}, {-value.offset}"
+        return Flag(value.depth, self.function.pure(text, value.depth))
+
+    def both(self, left: Flag | None, right: Flag | None) -> Flag | None:
+        if left is None or right is None:
+            return left or right
+        depth = max(left.depth, right.depth)
+        return Flag(depth, self.function.pure(f"and i1 {left.name}, {right.name}", depth))
+
+    def negated(self, flag: Flag) -> Flag:
+        return Flag(flag.depth, self.function.pure(f"xor i1 {flag.name}, true", flag.depth))

@@ -1,0 +1,52 @@
+"""A library's constants, as an ELF object written directly: LLVM would take minutes to parse them as text."""
+
+from __future__ import annotations
+
+import hashlib
+import struct
+
+_ALIGNMENT = 16
+_LINE = 64
+
+
+class ConstantPool:
+    """One symbol, in a section of its own. Equal contents are stored once."""
+
+    def __init__(self, symbol: str) -> None:
+        self.symbol = symbol
+        self._content = bytearray()
+        self._offsets: dict[bytes, int] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._offsets)
+
+    def add(self, content: bytes) -> int:
+        """The offset at which the content lies."""
+        key = hashlib.sha256(content).digest()
+        if key not in self._offsets:
+            self._content += bytes(-len(self._content) % (_LINE if len(content) >= 16 * _LINE else _ALIGNMENT))
+            self._offsets[key] = len(self._content)
+            self._content += content
+        return self._offsets[key]
+
+    def object_file(self) -> bytes:
+        names = ["", f".rodata.{self.symbol}", ".note.GNU-stack", ".symtab", ".strtab", self.symbol]
+        strings = "".join(f"{name}\0" for name in names).encode()
+        at = [sum(len(name) + 1 for name in names[:index]) for index in range(len(names))]
+        global_object, hidden = 0x11, 2
+        symbols = bytes(24) + struct.pack("<IBBHQQ", at[5], global_object, hidden, 1, 0, len(self._content))
+        sections = [  # type, flags, content, link, info, alignment, entry size
+            (1, 2, self._content, 0, 0, _LINE, 0),
+            (1, 0, b"", 0, 0, 1, 0),
+            (2, 0, symbols, 4, 1, 8, 24),
+            (3, 0, strings, 0, 0, 1, 0),
+        ]
+        image, headers = bytearray(64), bytes(64)
+        for name, (kind, flags, content, *rest) in zip(at[1:], sections, strict=False):
+            headers += struct.pack("<IIQQQQIIQQ", name, kind, flags, 0, len(image), len(content), *rest)
+            image += content
+            image += bytes(-len(image) % 8)
+        relocatable, aarch64 = 1, 183
+        fields = (relocatable, aarch64, 1, 0, 0, len(image), 0, 64, 0, 0, 64, len(sections) + 1, len(sections))
+        image[:64] = struct.pack("<16sHHIQQQIHHHHHH", b"\x7fELF\x02\x01\x01", *fields)
+        return bytes(image + headers)

@@ -1,0 +1,343 @@
+"""Evaluates expressions over a frame's lanes, deciding at compile time whatever the ranges decide."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from edgec.codegen.affine import Affine, Flag, Frame, IndexArithmetic, Symbol, combine, of_symbol, span
+from edgec.codegen.arithmetic import Arithmetic, resized
+from edgec.codegen.function import Function
+from edgec.codegen.lanes import Lane, Register, Vector
+from edgec.codegen.memory import Memory
+from edgec.codegen.registers import NeedsAddress, RegisterFile
+from edgec.ir.dtypes import BITS, INDEX, is_integer, limits, size_of
+from edgec.ir.expr import COMPARISONS, Buffer, Call, Const, Expr, Load, Var, cast
+from edgec.ir.linear import Linear, bounds, is_index, linearize
+from edgec.ir.simplify import flat_index
+from edgec.ir.visit import loads
+
+
+class Test(NamedTuple):
+    """A condition that holds in the lanes of `mask` (a bool stands for every lane), where `flag` is true."""
+
+    mask: Any
+    flag: Flag | None = None
+
+
+class Evaluator:
+    def __init__(self, function: Function, read_only: frozenset[Buffer]) -> None:
+        self.function = function
+        self.arithmetic = Arithmetic(function)
+        self.indices = IndexArithmetic(function)
+        self.memory = Memory(self.arithmetic, self.indices, read_only)
+        self.registers = RegisterFile(self.arithmetic.shuffler)
+        self.status: str | None = None  # the stack slot that records a bad index
+        self._forms: dict[Any, Linear] = {}
+
+    # Indices
+
+    def affine(self, expr: Expr, frame: Frame) -> Affine | None:
+        """None when the lanes differ by amounts that only the run knows."""
+        if isinstance(expr, Var):
+            return frame.values[expr]
+        if expr not in self._forms:
+            self._forms[expr] = linearize(expr)
+        value = self._sum(self._forms[expr], frame)
+        if value is not None and value.may_wrap():
+            return self._opaque(expr, frame)
+        return value
+
+    def _sum(self, form: Linear, frame: Frame) -> Affine | None:
+        parts = []
+        for atom, scale in form.terms.items():
+            part = frame.values[atom] if isinstance(atom, Var) else self._atom(atom, frame)
+            if part is None:
+                return None
+            parts.append((part, scale))
+        return combine(parts, form.constant)
+
+    def _atom(self, atom: Expr, frame: Frame) -> Affine | None:
+        if isinstance(atom, Call) and atom.op in ("floordiv", "floormod", "min", "max", "mul"):
+            left, right = (self.affine(arg, frame) for arg in atom.args)
+            if left is None or right is None:
+                return None
+            if atom.op == "mul":
+                return self.indices.product(left, right)
+            if atom.op in ("min", "max"):
+                return self.indices.extreme(atom.op, left, right)
+            if right.is_constant and right.offset > 0:
+                quotient = self.indices.quotient(left, right.offset)
+                if quotient is None or atom.op == "floordiv":
+                    return quotient
+                return self.indices.remainder(left, quotient, right.offset)
+        return self._opaque(atom, frame)
+
+    def _opaque(self, expr: Expr, frame: Frame) -> Affine | None:
+        """An index by way of its value."""
+        if not expr.variables.isdisjoint(frame.lane_variables):
+            return None
+        lane = self._compute(expr, frame.lane(0) if frame.count > 1 else frame).lanes[0]
+        if isinstance(lane, Const):
+            return Affine((), lane.value)
+        name = self.function.pure(f"sext {self.arithmetic.shuffler.gather(INDEX, [lane], 1).typed} to i64")
+        low, high = bounds(expr, {var: frame.values[var].bounds() for var in expr.variables})
+        return of_symbol(Symbol(self.function.depth, name, low, high, from_data=True))
+
+    def address(self, buffer: Buffer, indices: Sequence[Expr], frame: Frame) -> Affine | None:
+        """The offset in elements. An index that comes from data is checked, and is 0 when it is out of range."""
+        if not any(index.reads_memory for index in indices):
+            address = self._sum(self._flat(buffer, tuple(indices), 0), frame)
+            if address is None or not address.from_data:
+                return address
+        parts = []
+        for index, extent, stride in zip(indices, buffer.shape, buffer.strides, strict=True):
+            value = self.affine(index, frame)
+            if value is not None and value.from_data:
+                value = self._checked(value, extent, frame)
+            if value is None:
+                return None
+            parts.append((value, stride))
+        return combine(parts)
+
+    def _flat(self, buffer: Buffer, indices: tuple[Expr, ...], first_axis: int) -> Linear:
+        key = (buffer, indices, first_axis)
+        if key not in self._forms:
+            self._forms[key] = flat_index(Load(buffer, indices), first_axis)
+        return self._forms[key]
+
+    def _checked(self, index: Affine, extent: int, frame: Frame) -> Affine | None:
+        low, high = index.bounds(frame.active)
+        if low >= 0 and high < extent:
+            return index
+        if not index.is_uniform:
+            return None
+        function, value = self.function, self.indices.scalar(index)
+        bad = Flag(function.depth, function.pure(f"icmp uge i64 {value}, {extent}"))
+        reported = self.indices.both(bad, frame.guard) or bad
+        self.report(function.pure(f"zext i1 {reported.name} to i32"))
+        safe = function.pure(f"select i1 {bad.name}, i64 0, i64 {value}")
+        return of_symbol(Symbol(function.depth, safe, 0, extent - 1))
+
+    def report(self, status: str) -> None:
+        """Merges an i32 into the status that the function returns."""
+        self.status = self.status or self.function.stack_slot(4, zeroed=True)
+        earlier = self.function.value(f"load i32, ptr {self.status}")
+        self.function.do(f"store i32 {self.function.pure(f'or i32 {earlier}, {status}')}, ptr {self.status}")
+
+    # Conditions
+
+    def test(self, condition: Expr, frame: Frame) -> Test | None:
+        """None when the lanes differ in a way that only the run knows."""
+        if isinstance(condition, Const):
+            return Test(condition.value)
+        if isinstance(condition, Call) and (found := self._decide(condition, frame)):
+            return found
+        if not condition.variables.isdisjoint(frame.lane_variables):
+            return None
+        lanes = self._compute(condition, frame.lane(0) if frame.count > 1 else frame).lanes
+        return Test(True, Flag(self.function.depth, self.arithmetic.shuffler.gather("bool", lanes, 1).name))
+
+    def _decide(self, condition: Call, frame: Frame) -> Test | None:
+        if condition.op in ("and", "or", "not"):
+            left, right = self.test(condition.args[0], frame), self.test(condition.args[-1], frame)
+            if left is None or right is None:
+                return None
+            if condition.op == "and":
+                return Test(left.mask & right.mask, self.indices.both(left.flag, right.flag))
+            if left.flag or right.flag:
+                return None
+            return Test(left.mask | right.mask if condition.op == "or" else left.mask ^ True)
+        gap = self.margin(condition, frame)
+        if gap is None:
+            return None
+        low, high = span(gap.terms)
+        always, possible = gap.offset + low >= 0, gap.offset + high >= 0
+        if condition.op in ("eq", "ne"):
+            if gap.terms and np.any(possible & (gap.offset + low <= 0)):
+                return None
+            equal = gap.offset == 0 if not gap.terms else False
+            return Test(equal ^ (condition.op == "ne"))
+        if gap.is_uniform:
+            return Test(always) if always == possible else Test(True, self.indices.non_negative(gap))
+        live = possible if frame.active is None else possible & frame.active
+        if always[live].all():
+            return Test(always)
+        offsets = np.unique(gap.offset[live])
+        if len(offsets) > 1:
+            return None
+        return Test(possible, self.indices.non_negative(Affine(gap.terms, int(offsets[0]))))
+
+    def margin(self, condition: Expr, frame: Frame) -> Affine | None:
+        """For a comparison of indices: what is at least 0 where it holds, or is 0 for `==` and `!=`."""
+        if not (isinstance(condition, Call) and condition.op in COMPARISONS and all(map(is_index, condition.args))):
+            return None
+        left, right = (self.affine(arg, frame) for arg in condition.args)
+        if left is None or right is None:
+            return None
+        return combine([(right, 1), (left, -1)], -1 if condition.op == "lt" else 0)
+
+    # Values
+
+    def value(self, expr: Expr, frame: Frame) -> Vector:
+        if isinstance(expr, Const):
+            return self._masked(expr.dtype, [expr] * frame.count, frame)
+        if expr not in frame.known:
+            if frame.count > 1 and expr.variables.isdisjoint(frame.lane_variables):
+                result = self._masked(expr.dtype, self.value(expr, frame.lane(0)).lanes * frame.count, frame)
+            elif is_index(expr) and (index := self.affine(expr, frame)) is not None:
+                result = self._index_value(index, frame)
+            else:
+                result = self._compute(expr, frame)
+            frame.known[expr] = result
+        return frame.known[expr]
+
+    @staticmethod
+    def _masked(dtype: str, lanes: list[Lane], frame: Frame) -> Vector:
+        if frame.active is not None:
+            lanes = [lane if live else None for lane, live in zip(lanes, frame.active.tolist(), strict=True)]
+        return Vector(dtype, lanes)
+
+    def _index_value(self, index: Affine, frame: Frame) -> Vector:
+        offsets = np.broadcast_to(index.offset, frame.count).tolist()
+        fixed = self._masked(INDEX, [Const(offset) for offset in offsets], frame)
+        if not index.terms:
+            return fixed
+        name = self.function.pure(f"trunc i64 {self.indices.scalar(Affine(index.terms))} to i32", index.depth)
+        return self.arithmetic.apply("add", Vector(INDEX, Register(INDEX, 1, name).lanes * frame.count), fixed)
+
+    def _compute(self, expr: Expr, frame: Frame) -> Vector:
+        if isinstance(expr, Load):
+            return self._load(expr, frame)
+        assert isinstance(expr, Call)
+        first = expr.args[0]
+        match expr.op:
+            case "select":
+                return self._select(expr, frame)
+            case "cast":
+                return self.arithmetic.cast(self.value(first, frame), expr.dtype)
+            case "bitcast":
+                return self.arithmetic.reinterpret(self.value(first, frame), expr.dtype)
+            case "sat_cast":
+                if (
+                    isinstance(first, Call)
+                    and first.op in ("shr", "rounding_shr")
+                    and isinstance(shift := first.args[1], Const)
+                    and 0 < shift.value < BITS[first.dtype]
+                ):
+                    shifted = self.value(first.args[0], frame)
+                    return self.arithmetic.saturating_cast(shifted, expr.dtype, shift.value, first.op != "shr")
+                return self.arithmetic.saturating_cast(self.value(first, frame), expr.dtype)
+            case "mul" if frame.count > 1 and (halves := _half_width_factors(expr)):
+                product = self.arithmetic.long_multiply(*(self.value(half, frame) for half in halves))
+                return self.arithmetic.cast(product, expr.dtype)
+        return self.arithmetic.apply(expr.op, *(self.value(arg, frame) for arg in expr.args))
+
+    def _lane_by_lane(self, expr: Expr, frame: Frame) -> Vector:
+        lanes: list[Lane] = [None] * frame.count
+        for lane in frame.active_lanes():
+            single = frame.lane(lane)
+            single.known = {node: value[lane : lane + 1] for node, value in frame.known.items()}
+            lanes[lane] = self.value(expr, single).lanes[0]
+        return Vector(expr.dtype, lanes)
+
+    def _load(self, load: Load, frame: Frame, fill: Const | None = None) -> Vector:
+        buffer = load.buffer
+        address = self.address(buffer, load.indices, frame)
+        if buffer.scope == "register":
+            if address is None:
+                raise NeedsAddress(buffer)
+            return self.registers.read(buffer, address, frame)
+        if address is None:
+            return self._lookup(load, frame) or self._lane_by_lane(load, frame)
+        if frame.guard and not fill and not _is_inside(buffer, address, frame):
+            fill = Const(0, buffer.dtype)
+        return self.memory.load(buffer, address, frame, fill, lambda: self._room_after(load, frame))
+
+    def _room_after(self, load: Load, frame: Frame) -> int:
+        """How many elements follow the load's last lane in every iteration: to the end of its row, plane or buffer."""
+        room, buffer = 0, load.buffer
+        for axis in reversed(range(len(buffer.shape))):
+            if load.indices[axis].reads_memory:
+                break
+            inner = self._sum(self._flat(buffer, load.indices, axis), frame)
+            if inner is not None and not inner.from_data:
+                room = max(room, buffer.shape[axis] * buffer.strides[axis] - 1 - inner.bounds(frame.active)[1])
+        return room
+
+    def _lookup(self, load: Load, frame: Frame) -> Vector | None:
+        table, index = load.buffer, load.indices[0]
+        if table.shape != (256,) or size_of(table.dtype) != 1 or table.dtype == "bool" or frame.count < 8:
+            return None
+        if not (isinstance(index, Call) and index.op == "cast" and index.args[0].dtype == "uint8"):
+            return None
+        entries = self.memory.load(table, Affine((), np.arange(256)), Frame(count=256), None, lambda: 0).lanes
+        registers = [lane[0] for lane in entries[::16] if isinstance(lane, tuple)]
+        return self.arithmetic.lookup(registers, self.value(index.args[0], frame))
+
+    def _select(self, expr: Call, frame: Frame) -> Vector:
+        condition, then, otherwise = expr.args
+        test = self.test(condition, frame)
+        if test is None:
+            risky = [load for load in loads(then, otherwise) if load not in loads(condition)]
+            if not all(self._is_safe(load, frame) for load in risky):
+                return self._lane_by_lane(expr, frame)
+            return self.arithmetic.apply("select", *(self.value(arg, frame) for arg in expr.args))
+        mask = np.broadcast_to(test.mask, frame.count)
+        live = mask if frame.active is None else mask[frame.active]
+        if not live.any():
+            return self.value(otherwise, frame)
+        if live.all():
+            return self._choose(test.flag, then, otherwise, frame)
+        chosen = self._choose(test.flag, then, otherwise, frame.only(mask)).lanes
+        rest = self.value(otherwise, frame.only(~mask)).lanes
+        return Vector(expr.dtype, [a if b is None else b for a, b in zip(chosen, rest, strict=True)])
+
+    def _is_safe(self, load: Load, frame: Frame) -> bool:
+        if any(index.reads_memory for index in load.indices):
+            ranges = {var: frame.values[var].bounds() for var in load.variables}
+            spans = [bounds(index, ranges) for index in load.indices]
+            return all(low >= 0 and high < n for (low, high), n in zip(spans, load.buffer.shape, strict=True))
+        address = self._sum(self._flat(load.buffer, load.indices, 0), frame)
+        return address is not None and not address.from_data and _is_inside(load.buffer, address, frame)
+
+    def _choose(self, flag: Flag | None, then: Expr, otherwise: Expr, frame: Frame) -> Vector:
+        if flag is None:
+            return self.value(then, frame)
+        guarded = frame.but(guard=self.indices.both(frame.guard, flag))
+        if (
+            isinstance(then, Load)
+            and isinstance(otherwise, Const)
+            and then.buffer.scope != "register"
+            and self.address(then.buffer, then.indices, guarded) is not None
+        ):
+            return self._load(then, guarded, otherwise)
+        rest = self.value(otherwise, frame.but(guard=self.indices.both(frame.guard, self.indices.negated(flag))))
+        return self.arithmetic.each_register(
+            then.dtype,
+            (self.value(then, guarded), rest),
+            lambda a, b: self.function.pure(f"select i1 {flag.name}, {a.typed}, {b.typed}"),
+        )
+
+
+def _is_inside(buffer: Buffer, address: Affine, frame: Frame) -> bool:
+    low, high = address.bounds(frame.active)
+    return low >= 0 and high < buffer.size
+
+
+def _half_width_factors(product: Call) -> list[Expr] | None:
+    """The factors in the narrowest type that holds both, where that is at most half the product's width."""
+    if not is_integer(product.dtype):
+        return None
+    inner = [arg.args[0] if isinstance(arg, Call) and arg.op == "cast" else arg for arg in product.args]
+    if not all(is_integer(factor.dtype) for factor in inner):
+        return None
+    spans = [(f.value, f.value) if isinstance(f, Const) else limits(f.dtype) for f in inner]
+    low, high = min(low for low, _ in spans), max(high for _, high in spans)
+    for dtype in (resized(kind, bits) for bits in (8, 16, 32) for kind in ("int", "uint")):
+        least, most = limits(dtype)
+        if least <= low and high <= most and 2 * BITS[dtype] <= BITS[product.dtype]:
+            return [Const(f.value, dtype) if isinstance(f, Const) else cast(f, dtype) for f in inner]
+    return None

@@ -1,0 +1,209 @@
+"""Vectors as lists of lanes that may live anywhere, and the shuffles that bring lanes into one register.
+
+Slicing, repeating and transposing only rearrange the list. Instructions appear when an operation needs its lanes
+side by side, so a permutation costs the zips that the hardware needs, once, and nothing if it is never used.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from edgec.codegen.function import Function, literal, llvm_type
+from edgec.ir.dtypes import size_of
+from edgec.ir.expr import Const
+
+VECTOR_BYTES = 16
+
+
+class Register:
+    """An LLVM value: a scalar, or a vector of 64 or 128 bits. A load is put off until its first use."""
+
+    __slots__ = ("_source", "dtype", "width")
+
+    def __init__(self, dtype: str, width: int, source: str | Callable[[], str]) -> None:
+        self.dtype, self.width, self._source = dtype, width, source
+
+    @property
+    def name(self) -> str:
+        if not isinstance(self._source, str):
+            self._source = self._source()
+        return self._source
+
+    @property
+    def type(self) -> str:
+        return llvm_type(self.dtype, self.width)
+
+    @property
+    def typed(self) -> str:
+        return f"{self.type} {self.name}"
+
+    @property
+    def lanes(self) -> list[Lane]:
+        return [(self, index) for index in range(self.width)]
+
+
+Lane: TypeAlias = tuple[Register, int] | Const | None  # None: any value will do
+
+
+@dataclass(slots=True)
+class Vector:
+    dtype: str
+    lanes: list[Lane]
+
+    def __len__(self) -> int:
+        return len(self.lanes)
+
+    def __getitem__(self, part: slice) -> Vector:
+        return Vector(self.dtype, self.lanes[part])
+
+    def repeated(self, times: int) -> Vector:
+        return Vector(self.dtype, self.lanes * times)
+
+    def is_zero(self) -> bool:
+        return all(lane is None or (isinstance(lane, Const) and lane.value == 0) for lane in self.lanes)
+
+
+def full_width(dtype: str) -> int:
+    return VECTOR_BYTES // size_of(dtype)
+
+
+def legal_width(dtype: str, count: int) -> int:
+    """The narrowest vector register that holds `count` lanes."""
+    full = full_width(dtype)
+    return full // 2 if count <= full // 2 and full > 2 else full
+
+
+def _sources(lanes: Sequence[Lane]) -> list[Register]:
+    return list({lane[0]: None for lane in lanes if isinstance(lane, tuple)})
+
+
+class Shuffler:
+    def __init__(self, function: Function) -> None:
+        self.function = function
+
+    def gather(self, dtype: str, lanes: Sequence[Lane], width: int) -> Register:
+        """One register of `width` lanes that starts with these."""
+        lanes = [*lanes, *[None] * (width - len(lanes))]
+        sources = _sources(lanes)
+        if not sources:
+            return self._constant(dtype, lanes)
+        first = sources[0]
+        if first.width == width and all(lane is None or lane == (first, at) for at, lane in enumerate(lanes)):
+            return first
+        if width == 1:
+            assert isinstance(lanes[0], tuple)
+            return Register(dtype, 1, self.function.pure(f"extractelement {first.typed}, i32 {lanes[0][1]}"))
+        mixed = len(sources) > 1 or any(isinstance(lane, Const) for lane in lanes)
+        if not mixed:
+            return self._permute(first, [lane[1] if isinstance(lane, tuple) else None for lane in lanes])
+        if len(sources) == 2 and first.width == sources[1].width == width // 2 > 1:
+            joined = first.lanes + sources[1].lanes
+            if all(lane is None or lane == whole for lane, whole in zip(lanes, joined, strict=True)):
+                return self.shuffle(first, sources[1], range(width))  # which a narrowing instruction does in passing
+        if dtype != "bool" and all(source.width > 1 for source in sources) and (found := self._zip_tree(dtype, lanes)):
+            return self._permute(found[0], [(found[1] or 0) + at for at in range(width)])
+        return self._blend(dtype, lanes, sources)
+
+    def bitcast(self, register: Register, dtype: str) -> Register:
+        width = register.width * size_of(register.dtype) // size_of(dtype)
+        if llvm_type(dtype, width) == register.type:
+            return Register(dtype, width, register.name)
+        return Register(dtype, width, self.function.pure(f"bitcast {register.typed} to {llvm_type(dtype, width)}"))
+
+    def shuffle(self, left: Register, right: Register | None, picks: Sequence[int | None]) -> Register:
+        mask = ", ".join("i32 poison" if pick is None else f"i32 {pick}" for pick in picks)
+        other = right.name if right else "undef"
+        text = f"shufflevector {left.typed}, {left.type} {other}, <{len(picks)} x i32> <{mask}>"
+        return Register(left.dtype, len(picks), self.function.pure(text))
+
+    def _constant(self, dtype: str, lanes: Sequence[Lane]) -> Register:
+        filler = next((lane for lane in lanes if isinstance(lane, Const)), Const(0, dtype))
+        values = [literal((lane if isinstance(lane, Const) else filler).value, dtype) for lane in lanes]
+        if len(lanes) == 1:
+            return Register(dtype, 1, values[0])
+        return Register(dtype, len(lanes), "<" + ", ".join(f"{llvm_type(dtype)} {value}" for value in values) + ">")
+
+    def _permute(self, source: Register, picks: list[int | None]) -> Register:
+        width, dtype = len(picks), source.dtype
+        if source.width == 1:
+            vector = self.function.pure(f"insertelement {llvm_type(dtype, width)} undef, {source.typed}, i32 0")
+            return self.shuffle(Register(dtype, width, vector), None, [0] * width)
+        at, pick = next((at, pick) for at, pick in enumerate(picks) if pick is not None)
+
+        def fits(pattern: Sequence[int]) -> bool:
+            return all(want is None or want == got for want, got in zip(picks, pattern, strict=True))
+
+        run = range(pick - at, pick - at + width)
+        if run.start >= 0 and fits(run):
+            whole = run == range(source.width)
+            return source if whole else self.shuffle(source, None, [i if i < source.width else None for i in run])
+        for group in (1, 2, 4, 8):
+            # A repeated group is a splat of one wider lane: the form from which LLVM selects by-lane instructions.
+            start = pick - pick % group
+            if group < width and dtype != "bool" and fits([start + i % group for i in range(width)]):
+                if group == 1:
+                    return self.shuffle(source, None, [start] * width)
+                if group < source.width:
+                    wide = self.bitcast(source, f"int{8 * size_of(dtype) * group}")
+                    return self.bitcast(self.shuffle(wide, None, [start // group] * (width // group)), dtype)
+        return self.shuffle(source, None, picks)
+
+    def _zip_tree(self, dtype: str, lanes: Sequence[Lane]) -> tuple[Register, int | None] | None:
+        """A full register that holds the lanes as one run, made by zips alone, and where the run starts.
+
+        The start is None when any will do. Whole zips are emitted even for a short run, so that the other rows of a
+        transposition find them already made.
+        """
+        full, sources = full_width(dtype), _sources(lanes)
+        constants = {lane for lane in lanes if isinstance(lane, Const)}
+        if not sources:
+            return (self._constant(dtype, [*constants] * full or [None] * full), None) if len(constants) < 2 else None
+        if len(sources) == 1 and not constants:
+            starts = {lane[1] - at for at, lane in enumerate(lanes) if isinstance(lane, tuple)}
+            start = starts.pop()
+            if starts or start < 0 or start % len(lanes):
+                return None
+            return self._permute(sources[0], [*range(full)]), start
+        group = len(lanes) // 2
+        while group:
+            even, odd = ([lane for at, lane in enumerate(lanes) if at // group % 2 == side] for side in (0, 1))
+            if set(_sources(even)).isdisjoint(_sources(odd)):
+                left = self._zip_tree(dtype, even)
+                right = left and self._zip_tree(dtype, odd)
+                if left and right and len(starts := {s for s in (left[1], right[1]) if s is not None}) == 1:
+                    half, start = divmod(starts.pop(), full // 2)
+                    return self._zip(left[0], right[0], group, half), 2 * start
+            group //= 2
+        return None
+
+    def _zip(self, left: Register, right: Register, group: int, half: int) -> Register:
+        unit = f"int{8 * size_of(left.dtype) * group}"
+        count = left.width // group
+        picks = [half * count // 2 + at // 2 + at % 2 * count for at in range(count)]
+        return self.bitcast(self.shuffle(self.bitcast(left, unit), self.bitcast(right, unit), picks), left.dtype)
+
+    def _blend(self, dtype: str, lanes: Sequence[Lane], sources: list[Register]) -> Register:
+        """Any lanes at all, one source at a time."""
+        width = len(lanes)
+        filled = [at for at, lane in enumerate(lanes) if isinstance(lane, Const)]
+        result = self._constant(dtype, lanes) if filled else Register(dtype, width, "undef")
+        if not filled and len(sources) == 2 and sources[0].width == sources[1].width > 1:
+            base = {sources[0]: 0, sources[1]: sources[0].width}
+            both = [base[lane[0]] + lane[1] if isinstance(lane, tuple) else None for lane in lanes]
+            return self.shuffle(sources[0], sources[1], both)
+        for source in sources:
+            own = {at: lane[1] for at, lane in enumerate(lanes) if isinstance(lane, tuple) and lane[0] is source}
+            if source.width == 1:
+                for at in own:
+                    text = f"insertelement {result.typed}, {source.typed}, i32 {at}"
+                    result = Register(dtype, width, self.function.pure(text))
+            else:
+                if source.width != width:
+                    source = self.shuffle(source, None, [own.get(at) for at in range(width)])
+                    own = {at: at for at in own}
+                picks = [width + own[at] if at in own else at if at in filled else None for at in range(width)]
+                result = self.shuffle(result, source, picks)
+            filled += own
+        return result

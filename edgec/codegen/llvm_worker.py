@@ -1,0 +1,64 @@
+"""The only module that loads LLVM. It runs as a process of its own, since LLVM aborts on what it cannot compile.
+
+Requests and replies are pickles on standard input and output.
+"""
+
+from __future__ import annotations
+
+import pickle
+import sys
+
+import llvmlite.binding as llvm
+
+TRIPLE = "aarch64-unknown-linux-gnu"
+
+
+def compile_modules(sources: list[str], cpu: str, features: str, assembly: bool) -> bytes | str:
+    machine = llvm.Target.from_triple(TRIPLE).create_target_machine(
+        cpu=cpu, features=features, opt=2, reloc="pic", codemodel="small"
+    )
+    module, *others = map(llvm.parse_assembly, sources)
+    for part in (module, *others):
+        part.triple, part.data_layout = TRIPLE, str(machine.target_data)
+    for other in others:
+        names = [value.name for value in (*other.functions, *other.global_variables) if not value.is_declaration]
+        module.link_in(other)
+        for value in (*module.functions, *module.global_variables):
+            if value.name in names:
+                value.linkage = "internal"
+    module.verify()
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
+    builder = llvm.create_pass_builder(machine, options)
+    if others:
+        passes = builder.getModulePassManager()
+    else:
+        # The emitter has already shared and hoisted what it should. More passes would reassociate its sums and
+        # merge its zips into table lookups.
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_aggressive_dce_pass()
+        passes.add_simplify_cfg_pass()
+    passes.run(module, builder)
+    result: bytes | str = machine.emit_assembly(module) if assembly else machine.emit_object(module)
+    return result
+
+
+def main() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    while True:
+        try:
+            request = pickle.load(sys.stdin.buffer)
+        except (EOFError, pickle.UnpicklingError):
+            return
+        try:
+            reply = (True, compile_modules(*request))
+        except RuntimeError as error:
+            reply = (False, str(error))
+        pickle.dump(reply, sys.stdout.buffer)
+        sys.stdout.buffer.flush()
+
+
+if __name__ == "__main__":
+    main()

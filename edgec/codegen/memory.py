@@ -1,0 +1,180 @@
+"""Loads and stores of lanes at constant distances from one address. None leaves its buffer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from edgec.codegen.affine import Affine, Flag, Frame, IndexArithmetic, Terms, span
+from edgec.codegen.arithmetic import Arithmetic
+from edgec.codegen.function import byte_string, llvm_type
+from edgec.codegen.lanes import Lane, Register, Vector, full_width, legal_width
+from edgec.ir.dtypes import size_of
+from edgec.ir.expr import Buffer, Const
+
+_MOST_FILL_BYTES = 4096
+
+
+def lane_offsets(address: Affine, frame: Frame) -> list[int | None]:
+    """Each lane's constant distance, in elements; None for a lane that does not count."""
+    offsets: list[int | None] = [address.offset] * frame.count if address.is_uniform else address.offset.tolist()
+    if frame.active is None:
+        return offsets
+    return [offset if live else None for offset, live in zip(offsets, frame.active.tolist(), strict=True)]
+
+
+class Memory:
+    def __init__(self, arithmetic: Arithmetic, indices: IndexArithmetic, read_only: frozenset[Buffer]) -> None:
+        self.function, self.arithmetic, self.indices = arithmetic.function, arithmetic, indices
+        self.pointers: dict[Buffer, tuple[str, int]] = {}  # name and depth
+        self.read_only = read_only
+        self._loaded: dict[tuple[Any, ...], Register] = {}
+        self._ever_loaded: set[Buffer] = set()
+        self._fill_origins: dict[tuple[Any, ...], int] = {}
+
+    def pointer(self, buffer: Buffer, terms: Terms, offset: int) -> str:
+        size = size_of(buffer.dtype)
+        return self._moved(self.indices.advance(*self.pointers[buffer], terms, size)[0], offset * size)
+
+    def _moved(self, pointer: str, distance: int) -> str:
+        return self.function.pure(f"getelementptr i8, ptr {pointer}, i64 {distance}") if distance else pointer
+
+    def _guarded_pointer(self, buffer: Buffer, terms: Terms, offset: int, count: int, guard: Flag, fill: Const) -> str:
+        """Points at the data where the guard holds, and at a run of the fill value elsewhere.
+
+        The choice is made outside the loops that the guard does not depend on, so a border costs no copy and next
+        to nothing in the inner loop.
+        """
+        size, split = size_of(buffer.dtype), len(terms)
+        while split and terms[split - 1][0].depth > guard.depth:
+            low, high = span(terms[split - 1 :])
+            if (high - low) * size > _MOST_FILL_BYTES:
+                break
+            split -= 1
+        outer, inner = terms[:split], terms[split:]
+        low, high = span(inner)
+        origin = self._fill_origins.get((buffer, outer, guard, fill))
+        if origin is None or not 0 <= (offset + low - origin) * size <= _MOST_FILL_BYTES:
+            origin = self._fill_origins[buffer, outer, guard, fill] = offset + low
+        data, depth = self.indices.advance(*self.pointers[buffer], outer, size)
+        data = self.function.pure(f"getelementptr i8, ptr {data}, i64 {origin * size}", depth)
+        depth = max(depth, guard.depth)
+        filled = self._fill(fill, offset + high + count - origin)
+        chosen = self.function.pure(f"select i1 {guard.name}, ptr {data}, ptr {filled}", depth)
+        return self._moved(self.indices.advance(chosen, depth, inner, size)[0], (offset - origin) * size)
+
+    def _fill(self, value: Const, count: int) -> str:
+        element = np.array(value.value, value.dtype).tobytes()
+        name, declarations = f"@fill.{element.hex()}", self.function.module.declarations
+        longest = self.function.module.fill_counts.get(name, 0)
+        if count > longest:
+            count = self.function.module.fill_counts[name] = -(-count // 64) * 64
+            declarations[name] = f"{name} = private constant {byte_string(element * count)}, align 16"
+        return name
+
+    def load(
+        self, buffer: Buffer, address: Affine, frame: Frame, fill: Const | None, room_after: Callable[[], int]
+    ) -> Vector:
+        """With a `fill`, lanes take it where the frame's guard is false.
+
+        `room_after` gives how many elements are sure to follow the last one wanted.
+        """
+        offsets = lane_offsets(address, frame)
+        wanted = sorted({offset for offset in offsets if offset is not None})
+        full, lanes = full_width(buffer.dtype), dict[int | None, Lane]({None: None})
+        position = 0
+        while position < len(wanted):
+            start = wanted[position]
+            last = max(offset for offset in wanted[position : position + full] if offset < start + full)
+            count = 1 << (last - start).bit_length()
+            excess = start + count - 1 - wanted[-1]
+            if excess > 0 and excess > room_after():
+                if wanted[-1] - count >= wanted[0] - 1:
+                    start -= excess
+                else:
+                    count //= 2
+            register = self._window(buffer, address.terms, start, count, frame, fill)
+            while position < len(wanted) and wanted[position] < start + count:
+                lanes[wanted[position]] = (register, wanted[position] - start)
+                position += 1
+        if buffer.dtype != "bool":
+            return Vector(buffer.dtype, [lanes[offset] for offset in offsets])
+        return self.arithmetic.cast(Vector("uint8", [lanes[offset] for offset in offsets]), "bool")
+
+    def _window(
+        self, buffer: Buffer, terms: Terms, start: int, count: int, frame: Frame, fill: Const | None
+    ) -> Register:
+        guard = frame.guard if fill else None
+        key = (buffer, terms, start, count, guard, fill)
+        if not frame.unshared and key in self._loaded:
+            return self._loaded[key]
+        dtype = "uint8" if buffer.dtype == "bool" else buffer.dtype
+        size, width = size_of(dtype), 1 if count == 1 else legal_width(dtype, count)
+        # LLVM hoists plain loads to the top of a long body and then spills them; it leaves volatile ones alone.
+        opcode = "load volatile" if frame.pinned else "load"
+        note = ", !invariant.load !0" if buffer in self.read_only and not frame.pinned else ""
+
+        def emit() -> str:
+            if guard and fill:
+                pointer = self._guarded_pointer(buffer, terms, start, count, guard, fill)
+            else:
+                pointer = self.pointer(buffer, terms, start)
+            if count == width:
+                return self.function.value(f"{opcode} {llvm_type(dtype, width)}, ptr {pointer}, align {size}{note}")
+            bits = 8 * size * count  # LLVM would widen each lane of a vector under 64 bits
+            piece = self.function.value(f"{opcode} i{bits}, ptr {pointer}, align {size}{note}")
+            vector = self.function.pure(f"insertelement <{64 // bits} x i{bits}> undef, i{bits} {piece}, i32 0")
+            return self.function.pure(f"bitcast <{64 // bits} x i{bits}> {vector} to {llvm_type(dtype, width)}")
+
+        self._ever_loaded.add(buffer)
+        register = self._loaded[key] = Register(dtype, width, emit)
+        return register
+
+    def store(self, buffer: Buffer, address: Affine, frame: Frame, value: Vector) -> None:
+        value = self.arithmetic.cast(value, "uint8") if value.dtype == "bool" else value
+        pairs = zip(lane_offsets(address, frame), value.lanes, strict=True)
+        lanes = {offset: lane for offset, lane in pairs if offset is not None}
+        # Every operand is in a register before the first store can change what it would load.
+        pieces = [(start, self._piece(value.dtype, run)) for start, run in _runs(lanes, full_width(value.dtype))]
+        for start, piece in pieces:
+            pointer = self.pointer(buffer, address.terms, start)
+            self.function.do(f"store {piece}, ptr {pointer}, align {size_of(value.dtype)}")
+        self._loaded = {key: register for key, register in self._loaded.items() if key[0] is not buffer}
+
+    def _piece(self, dtype: str, run: list[Lane]) -> str:
+        shuffler, count = self.arithmetic.shuffler, len(run)
+        width = 1 if count == 1 else legal_width(dtype, count)
+        if count == width:
+            return shuffler.gather(dtype, run, width).typed
+        skipped = run[0][1] % width // count if isinstance(run[0], tuple) else 0
+        holder = shuffler.gather(dtype, [*[None] * (skipped * count), *run], width)
+        wide = shuffler.bitcast(holder, f"int{8 * size_of(dtype) * count}")
+        return shuffler.gather(wide.dtype, [(wide, skipped)], 1).typed
+
+    def has_loaded(self, buffer: Buffer) -> bool:
+        """Whether a load of this buffer may still be put off."""
+        return buffer in self._ever_loaded
+
+    def forget_loads(self) -> None:
+        self._loaded = {}
+
+    @contextmanager
+    def own_loads(self) -> Iterator[None]:
+        """Loads made inside are not offered to the code after, so their registers come free."""
+        before = set(self._loaded)
+        yield
+        self._loaded = {key: register for key, register in self._loaded.items() if key in before}
+
+
+def _runs(lanes: Mapping[int, Lane], longest: int) -> Iterator[tuple[int, list[Lane]]]:
+    """Splits the offsets into adjacent runs whose lengths are powers of two."""
+    offsets, position = sorted(lanes), 0
+    while position < len(offsets):
+        start, count = offsets[position], longest
+        while position + count > len(offsets) or offsets[position + count - 1] != start + count - 1:
+            count //= 2
+        yield start, [lanes[start + step] for step in range(count)]
+        position += count

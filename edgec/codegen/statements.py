@@ -1,0 +1,298 @@
+"""Emits lowered statements. Unrolled loops run here, in the compiler; vectorized ones become lanes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from edgec.codegen.affine import Affine, Flag, Frame, Symbol, combine, of_symbol
+from edgec.codegen.expressions import Evaluator, Test
+from edgec.codegen.function import Function
+from edgec.codegen.lanes import Register, Vector
+from edgec.codegen.peeling import Guards, find_guards
+from edgec.codegen.prefetching import prefetch
+from edgec.codegen.registers import NeedsAddress
+from edgec.codegen.scratch import Scratch
+from edgec.codegen.tensorized import call_routine, run_instruction
+from edgec.intrinsics.fitting import Fit, fit, routine_tiles
+from edgec.intrinsics.record import Intrinsic
+from edgec.intrinsics.registry import find_intrinsic
+from edgec.ir.expr import Buffer, Call, Expr, conjuncts
+from edgec.ir.stmt import Allocate, Block, If, Loop, Seq, Stmt, Store
+from edgec.ir.visit import buffers_written
+from edgec.target import Target
+
+
+@dataclass
+class Unit:
+    """What the functions of one kernel share."""
+
+    target: Target
+    scratch: Scratch
+    read_only: frozenset[Buffer]
+    accumulators: frozenset[Buffer]
+    intrinsics: dict[str, Intrinsic] = field(default_factory=dict)  # those emitted
+    is_vectorized: bool = False
+    uses_float16: bool = False
+    guards: dict[Loop, Guards] = field(default_factory=dict)
+    fits: dict[Block, Fit] = field(default_factory=dict)
+
+
+class Emitter:
+    """Writes one function. `fork` takes over each parallel loop; without it they run in order."""
+
+    def __init__(self, function: Function, unit: Unit, fork: Callable[[Emitter, Loop, Frame], None] | None) -> None:
+        self.function, self.unit, self.fork = function, unit, fork
+        self.evaluator = Evaluator(function, unit.read_only)
+        self.memory, self.registers, self.indices = (
+            self.evaluator.memory,
+            self.evaluator.registers,
+            self.evaluator.indices,
+        )
+        self.task_offset = Affine((), unit.scratch.shared_bytes)
+
+    def finish(self) -> str:
+        """The function's status."""
+        self.unit.uses_float16 |= self.evaluator.arithmetic.uses_float16
+        return self.function.value(f"load i32, ptr {self.evaluator.status}") if self.evaluator.status else "0"
+
+    def emit(self, stmt: Stmt, frame: Frame) -> None:
+        match stmt:
+            case Store():
+                self._store(stmt, frame)
+            case Loop():
+                self._loop(stmt, frame)
+            case Seq():
+                for inner in stmt.stmts:
+                    self.emit(inner, frame)
+            case If():
+                self._condition(stmt, frame)
+            case _ if frame.count > 1:
+                self._lane_by_lane(stmt, frame)
+            case Allocate():
+                self._allocate(stmt, frame)
+            case Block():
+                self._tensorized(stmt, frame)
+
+    def _lane_by_lane(self, stmt: Stmt, frame: Frame) -> None:
+        for lane in frame.active_lanes():
+            self.emit(stmt, frame.lane(lane))
+
+    def _store(self, store: Store, frame: Frame) -> None:
+        staging = store.buffer.scope == "register"
+        # Where loads have their own pipes, loading each accumulator's first value beats copying it.
+        unshared = staging and store.buffer in self.unit.accumulators and not self.unit.target.in_order
+        frame = Frame(frame.values, frame.count, frame.lane_variables, frame.active, None, staging, unshared)
+        address = self.evaluator.address(store.buffer, store.indices, frame)
+        if address is None:
+            return self._lane_by_lane(store, frame)
+        self.unit.is_vectorized |= frame.count > 1
+        self._write(store.buffer, address, frame, self.evaluator.value(store.value, frame))
+
+    def _write(self, buffer: Buffer, address: Affine, frame: Frame, value: Vector) -> None:
+        if buffer.scope == "register":
+            self.registers.write(buffer, address, frame, value)
+        else:
+            # A buffer in the workspace may take the place of one whose loads are still put off.
+            if self.memory.has_loaded(buffer) or buffer in self.unit.scratch.offsets:
+                self.registers.settle()
+            self.memory.store(buffer, address, frame, value)
+
+    def _allocate(self, allocation: Allocate, frame: Frame) -> None:
+        scratch, tiles = self.unit.scratch, [buffer for buffer in allocation.buffers if buffer.scope == "register"]
+        for buffer in allocation.buffers:
+            if buffer.scope == "register":
+                self.registers.allocate(buffer)
+            elif buffer in scratch.offsets:
+                base = self.task_offset if buffer in scratch.in_task else Affine()
+                offset = self.indices.scalar(combine([(base, 1)], scratch.offsets[buffer]))
+                self.memory.pointers[buffer] = self.function.pure(f"getelementptr i8, ptr %scratch, i64 {offset}", 0), 0
+            elif buffer not in self.memory.pointers:
+                self.memory.pointers[buffer] = self.function.stack_slot(max(buffer.nbytes, 1)), 0
+        with self.memory.own_loads() if tiles else nullcontext():
+            self.emit(allocation.body, frame)
+        for buffer in tiles:
+            self.registers.release(buffer)
+
+    # Conditions
+
+    def _condition(self, stmt: If, frame: Frame) -> None:
+        test = self.evaluator.test(stmt.condition, frame.but())
+        if test is not None:
+            otherwise = stmt.otherwise and partial(self.emit, stmt.otherwise)
+            return self._where(test, frame, stmt, partial(self.emit, stmt.then), otherwise)
+        apart = partial(self._lane_by_lane, stmt, frame)
+        if flag := self._in_every_lane(stmt.condition, frame):
+            return self.branch(flag, stmt, partial(self.emit, stmt.then, frame), apart)
+        apart()
+
+    def _where(
+        self,
+        test: Test,
+        frame: Frame,
+        stmt: Stmt,
+        then: Callable[[Frame], None],
+        otherwise: Callable[[Frame], None] | None,
+    ) -> None:
+        mask = np.broadcast_to(test.mask, frame.count)
+        inside, outside = (
+            (frame, None) if mask.all() else (None, frame) if not mask.any() else (frame.only(mask), frame.only(~mask))
+        )
+        if inside and inside.active_lanes():
+            if test.flag:
+                self.branch(test.flag, stmt, partial(then, inside), otherwise and partial(otherwise, inside))
+            else:
+                then(inside)
+        if otherwise and outside and outside.active_lanes():
+            otherwise(outside)
+
+    def _in_every_lane(self, condition: Expr, frame: Frame) -> Flag | None:
+        flag = None
+        for part in conjuncts(condition):
+            gap = self.evaluator.margin(part, frame.but())
+            if gap is None or not (isinstance(part, Call) and part.op in ("lt", "le")):
+                return None
+            least = Affine((), gap.offset).bounds(frame.active)[0]
+            flag = self.indices.both(flag, self.indices.non_negative(Affine(gap.terms, least)))
+        return flag
+
+    def branch(self, flag: Flag, stmt: Stmt, then: Callable[[], None], otherwise: Callable[[], None] | None) -> None:
+        """`stmt` holds all that the two sides may write."""
+        function, carried = self.function, self.registers.carry(buffers_written(stmt))
+        before = self.registers.current(carried)
+        first, second, after = (function.fresh(name) for name in ("then", "else", "join"))
+        with function.nested():
+            function.do(f"br i1 {flag.name}, label %{first}, label %{second}")
+            arrivals = []
+            for label, side in ((first, then), (second, otherwise)):
+                with function.nested():
+                    function.start_block(label)
+                    self.memory.forget_loads()
+                    self.registers.assume(carried, before)
+                    if side:
+                        side()
+                    arrivals.append((self.registers.current(carried), function.block))
+                    function.do(f"br label %{after}")
+        function.start_block(after)
+        self.memory.forget_loads()
+        joined = []
+        for slot, register in enumerate(before):
+            sources = ", ".join(f"[{values[slot].name}, %{block}]" for values, block in arrivals)
+            joined.append(Register(register.dtype, register.width, function.value(f"phi {register.type} {sources}")))
+        self.registers.assume(carried, joined)
+
+    # Loops
+
+    def _loop(self, loop: Loop, frame: Frame) -> None:
+        start, stop = (self.evaluator.affine(bound, frame.but()) for bound in (loop.start, loop.stop))
+        if start is None or stop is None or not (start.is_uniform and stop.is_uniform):
+            return self._lane_by_lane(loop, frame)
+        length = stop.minus(start)
+        if length.is_constant and length.offset <= 0:
+            return
+        if length.is_constant and loop.kind == "vectorized":
+            self.emit(loop.body, frame.spread(loop.var, start, length.offset))
+        elif length.is_constant and (loop.kind == "unrolled" or length.offset == 1):
+            for step in range(length.offset):
+                self.emit(loop.body, frame.bind(loop.var, Affine(start.terms, start.offset + step)))
+        elif loop.kind == "parallel" and self.fork and frame.count == 1:
+            self.fork(self, loop, frame)
+        else:
+            self.run(loop, start, stop, frame)
+
+    def run(self, loop: Loop, start: Affine, stop: Affine, frame: Frame) -> None:
+        """Runs the loop's body from `start` to `stop`, in pieces on which its guards are settled."""
+        if loop not in self.unit.guards:
+            self.unit.guards[loop] = find_guards(loop)
+        outer = {var: value.bounds() for var, value in frame.values.items()}
+        least, most = start.bounds()[0], stop.bounds()[1]
+        if least >= most:
+            return
+        for first, last in self.unit.guards[loop].pieces(loop, least, most, outer):
+            low, high = (
+                self.indices.extreme("max", start, Affine((), first)),
+                self.indices.extreme("min", stop, Affine((), last)),
+            )
+            assert low is not None and high is not None
+            if last - first == 1:
+                body = partial(self.emit, loop.body, frame.bind(loop.var, Affine((), first)))
+            else:
+                body = partial(self._repeat, loop, low, high, frame)
+            spare = combine([(high, 1), (low, -1)], -1)
+            if spare.bounds()[0] >= 0:
+                body()
+            elif spare.bounds()[1] >= 0:
+                self.branch(self.indices.non_negative(spare), loop, body, None)
+
+    def _repeat(self, loop: Loop, start: Affine, stop: Affine, frame: Frame) -> None:
+        """A loop that runs at least once."""
+        function, carried = self.function, self.registers.carry(buffers_written(loop))
+        initial = self.registers.current(carried)
+        first, last, entry = self.indices.scalar(start), self.indices.scalar(stop), function.block
+        head, after, counter = function.fresh("loop"), function.fresh("done"), function.fresh()
+        phis = [Register(register.dtype, register.width, function.fresh()) for register in initial]
+        self.memory.forget_loads()
+        with function.nested() as lines:
+            function.do(f"br label %{head}")
+            function.start_block(head)
+            self.registers.assume(carried, phis)
+            from_data = start.from_data or stop.from_data
+            symbol = Symbol(function.depth, counter, start.bounds()[0], stop.bounds()[1] - 1, from_data)
+            inside = frame.bind(loop.var, of_symbol(symbol))
+            prefetch(self.evaluator, loop, inside)
+            self.emit(loop.body, inside)
+            final, latch = self.registers.current(carried), function.block
+            following = function.value(f"add nsw i64 {counter}, 1")
+            function.do(f"br i1 {function.value(f'icmp ne i64 {following}, {last}')}, label %{head}, label %{after}")
+            lines[2:2] = [f"{counter} = phi i64 [{first}, %{entry}], [{following}, %{latch}]"] + [
+                f"{phi.name} = phi {phi.type} [{before.name}, %{entry}], [{end.name}, %{latch}]"
+                for phi, before, end in zip(phis, initial, final, strict=True)
+            ]
+        function.start_block(after)
+        self.memory.forget_loads()
+        self.registers.assume(carried, final)
+
+    # Intrinsics
+
+    def _tensorized(self, block: Block, frame: Frame) -> None:
+        intrinsic = find_intrinsic(str(block.annotations["intrinsic"]))
+        self.unit.intrinsics[intrinsic.name] = intrinsic
+        if intrinsic.routine:
+            tiles = routine_tiles(intrinsic, block.body)
+            origins = [self.evaluator.affine(tile.origin, frame.but()) for tile in tiles]
+            if any(origin is None or origin.from_data for origin in origins):
+                return self.emit(block.body, frame)  # each access then has its index checked
+            return call_routine(self.evaluator, intrinsic.routine, tiles, frame.but())
+        if block not in self.unit.fits and not buffers_written(block):
+            return
+        if block not in self.unit.fits:
+            self.unit.fits[block] = fit(intrinsic, block.body)
+        found, tile = self.unit.fits[block], frame
+        for loop in found.loops:
+            start = self.evaluator.affine(loop.start, frame)
+            assert start is not None and loop.extent
+            tile = tile.spread(loop.var, start, loop.extent)
+
+        def scalar() -> None:
+            self.emit(block.body, frame)
+
+        def instruction(points: Frame) -> None:
+            result = run_instruction(self.evaluator, intrinsic, found, points)
+            address = result and self.evaluator.address(found.store.buffer, found.store.indices, result[0])
+            if result and address is not None:
+                self._write(found.store.buffer, address, *result)
+            elif found.store.buffer.scope == "register" and result:
+                raise NeedsAddress(found.store.buffer)
+            else:
+                scalar()
+
+        if (test := self.evaluator.test(found.guard, tile)) is not None:
+            self._where(test, tile, block, instruction, None)
+        elif flag := self._in_every_lane(found.guard, tile):
+            self.branch(flag, block, partial(instruction, tile), scalar)
+        else:
+            scalar()
