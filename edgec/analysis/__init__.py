@@ -1,0 +1,1 @@
+"""What a program touches, in which order, and whether it is well formed."""

@@ -1,0 +1,1 @@
+"""Schedules: checked rewrites of a program, recorded in a trace."""

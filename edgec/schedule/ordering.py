@@ -1,0 +1,110 @@
+"""Primitives that change the order of iterations, or let them run at once."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from edgec.analysis.conflicts import Conflict
+from edgec.analysis.dependences import carried_conflict, reorder_conflict
+from edgec.analysis.sites import Context
+from edgec.errors import ScheduleError
+from edgec.ir.stmt import Loop, LoopKind
+from edgec.ir.visit import statements
+from edgec.schedule.base import ScheduleBase, primitive
+from edgec.schedule.handles import LoopHandle
+from edgec.schedule.loops import require_steady_bounds
+from edgec.schedule.perfect import perfect_nest, permute
+from edgec.schedule.tree import loop_at, splice
+
+_SKEWS_TRIED = (1, 2, 3, 4)
+
+
+class OrderPrimitives(ScheduleBase):
+    @primitive
+    def reorder(self, *loops: LoopHandle) -> None:
+        """Put loops of one nest in the given order. Loops between them stay where they are.
+
+        for i in range(8):          ->  for j in range(8):              # reorder(j, i)
+            for j in range(i + 1):          for i in range(j, 8):
+                B[i, j] = A[j, i]               B[i, j] = A[j, i]
+        """
+        paths = [self.loop_path(loop) for loop in loops]
+        chain, body = perfect_nest(paths, "reorder")
+        given = [loop_at(path) for path in paths]
+        pending = iter(given)
+        order = [next(pending) if loop in given else loop for loop in chain]
+        if order == chain:
+            return
+        path = min(paths, key=len)
+        context = Context.around(path)
+        for loop in chain:
+            require_steady_bounds(loop, "reorder", chain[0])
+        new = permute(chain, order, body, context)
+        if conflict := reorder_conflict(chain[0], context, [loop.var for loop in order]):
+            raise ScheduleError(_reorder_refusal(chain, order, context, conflict))
+        self.update(splice(self.program, path, new))
+
+    @primitive
+    def parallel(self, loop: LoopHandle) -> None:
+        """Share the iterations of a loop among threads. None may touch an element that another writes.
+
+        for i in range(64): ...     ->      for i in T.parallel(64): ...
+        """
+        self._run_at_once(loop, "parallel")
+
+    @primitive
+    def vectorize(self, loop: LoopHandle) -> None:
+        """Run the iterations of a loop in the lanes of vectors. None may touch an element that another writes.
+
+        for i in range(16): ...     ->      for i in T.vectorized(16): ...
+        """
+        self._run_at_once(loop, "vectorized")
+
+    @primitive
+    def unroll(self, loop: LoopHandle) -> None:
+        """Have the body of a loop repeated in the code, once for each iteration.
+
+        for i in range(4): ...      ->      for i in T.unroll(4): ...
+        """
+        path = self.loop_path(loop)
+        node = loop_at(path)
+        if node.start.reads_memory or node.stop.reads_memory:
+            raise ScheduleError(
+                f"cannot unroll loop {loop.name}, whose bounds depend on data. Split it, and unroll the inner loop."
+            )
+        self.update(splice(self.program, path, replace(node, kind="unrolled")), same_order=True)
+
+    def _run_at_once(self, loop: LoopHandle, kind: LoopKind) -> None:
+        path = self.loop_path(loop)
+        node = loop_at(path)
+        action = f"run loop {loop.name} in parallel" if kind == "parallel" else f"vectorize loop {loop.name}"
+        if conflict := carried_conflict(node, Context.around(path)):
+            if conflict.first.access.combiner and conflict.second.access.combiner:
+                cure = "The loop is a reduction: rfactor makes its iterations independent."
+            else:
+                cure = "Choose a loop whose iterations are independent; skew and reorder can make one."
+            raise ScheduleError(f"cannot {action}: {conflict}. {cure}")
+        outer, inner = ("vectorized", "parallel")
+        around = path[:-1] if kind == inner else statements(node.body)
+        for other in around:
+            if isinstance(other, Loop) and other.kind == (outer if kind == inner else inner):
+                raise ScheduleError(
+                    f"cannot {action}: with loop {other.var.name}, a vectorized loop would hold a parallel one. "
+                    "Reorder them so that the parallel loop is outside."
+                )
+        self.update(splice(self.program, path, replace(node, kind=kind)), same_order=True)
+
+
+def _reorder_refusal(chain: Sequence[Loop], order: Sequence[Loop], context: Context, conflict: Conflict) -> str:
+    moved = [old for old, new in zip(chain, order, strict=True) if old is not new]
+    if len(moved) != 2:
+        names = ", ".join(loop.var.name for loop in order)
+        return f"cannot put the loops in the order {names}: {conflict.reversal}."
+    outer, inner = (loop.var for loop in moved)
+    message = f"cannot swap loops {outer.name} and {inner.name}: {conflict.reversal}."
+    for factor in _SKEWS_TRIED:
+        if not reorder_conflict(chain[0], context, [loop.var for loop in order], {inner: inner + outer * factor}):
+            amount = outer.name if factor == 1 else f"{factor} * {outer.name}"
+            return f"{message} Skewing {inner.name} by {amount} makes the swap legal."
+    return message

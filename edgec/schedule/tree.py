@@ -1,0 +1,314 @@
+"""Finds statements in a program and puts others in their place."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from edgec.analysis.sites import Context, Path
+from edgec.errors import ScheduleError
+from edgec.ir.expr import TRUE, Buffer, Const, Expr, Load, Var, conjoin, conjuncts
+from edgec.ir.linear import Ranges, linearize
+from edgec.ir.simplify import simplify
+from edgec.ir.stmt import Allocate, Block, If, Loop, PrimFunc, Region, Seq, Stmt, Store, allocate, seq
+from edgec.ir.visit import (
+    blocks,
+    children,
+    loads,
+    map_children,
+    own_expressions,
+    rewrite,
+    statements,
+    substitute,
+    substitute_in,
+)
+
+NOTHING = Seq(())
+Indices = tuple[Expr, ...]
+
+
+def find(root: Stmt, wanted: Callable[[Stmt], bool]) -> Path | None:
+    if wanted(root):
+        return (root,)
+    for child in children(root):
+        if path := find(child, wanted):
+            return (root, *path)
+    return None
+
+
+def path_to_block(root: Stmt, name: str) -> Path:
+    path = find(root, lambda stmt: isinstance(stmt, Block) and stmt.name == name)
+    if path is None:
+        names = ", ".join(block.name for block in blocks(root))
+        raise ScheduleError(f"there is no block named {name!r}. The blocks are: {names}.")
+    return path
+
+
+def path_to_loop(root: Stmt, var: Var) -> Path:
+    path = find(root, lambda stmt: isinstance(stmt, Loop) and stmt.var is var)
+    if path is None:
+        raise ScheduleError(
+            f"loop {var.name} is not in this schedule's program; a primitive may have replaced it. "
+            "Use the loops that the primitive returned, or call get_loops again."
+        )
+    return path
+
+
+def block_at(path: Path) -> Block:
+    assert isinstance(path[-1], Block)
+    return path[-1]
+
+
+def loop_at(path: Path) -> Loop:
+    assert isinstance(path[-1], Loop)
+    return path[-1]
+
+
+def scope_start(path: Path) -> int:
+    """Where the part of a path begins that lies in the same block as its last statement."""
+    return max((place + 1 for place, stmt in enumerate(path[:-1]) if isinstance(stmt, Block)), default=0)
+
+
+def shared_prefix(first: Path, *others: Path) -> Path:
+    length = 0
+    while length < len(first) and all(other[length : length + 1] == (first[length],) for other in others):
+        length += 1
+    return first[:length]
+
+
+def sequence(stmts: Iterable[Stmt]) -> Stmt:
+    """A flat sequence, inside one allocation of all that its parts begin by allocating."""
+    buffers: list[Buffer] = []
+    parts = []
+    for stmt in stmts:
+        while isinstance(stmt, Allocate):
+            buffers += stmt.buffers
+            stmt = stmt.body
+        parts.append(stmt)
+    body = seq(parts)
+    return body if is_empty(body) else allocate(buffers, body)
+
+
+def parts_of(stmt: Stmt) -> tuple[tuple[Buffer, ...], tuple[Stmt, ...]]:
+    """What a body allocates, and its statements."""
+    stmt = sequence(stmt.stmts if isinstance(stmt, Seq) else [stmt])
+    buffers, body = (stmt.buffers, stmt.body) if isinstance(stmt, Allocate) else ((), stmt)
+    return buffers, body.stmts if isinstance(body, Seq) else (body,)
+
+
+def is_empty(stmt: Stmt) -> bool:
+    return isinstance(stmt, Seq) and not stmt.stmts
+
+
+def _with_child(parent: Stmt, old: Stmt, new: Stmt) -> Stmt:
+    if isinstance(parent, Seq):
+        return sequence(new if part is old else part for part in parent.stmts)
+    if is_empty(new) and len(children(parent)) == 1:
+        return NOTHING
+    if isinstance(parent, Allocate):
+        inner, body = (new.buffers, new.body) if isinstance(new, Allocate) else ((), new)
+        return Allocate(parent.buffers + inner, body)
+    return map_children(parent, lambda child: new if child is old else child)
+
+
+def rebuild(path: Path, new: Stmt) -> Stmt:
+    """The root, with `new` in place of the path's last statement. Loops that `NOTHING` leaves empty go too."""
+    for place in reversed(range(len(path) - 1)):
+        new = _with_child(path[place], path[place + 1], new)
+    return new
+
+
+def splice(program: PrimFunc, path: Path, new: Stmt) -> PrimFunc:
+    return replace(program, body=rebuild(path, new))
+
+
+def all_buffers(program: PrimFunc) -> list[Buffer]:
+    allocations = (stmt for stmt in statements(program.body) if isinstance(stmt, Allocate))
+    return [*program.params, *(buffer for stmt in allocations for buffer in stmt.buffers)]
+
+
+class Names:
+    """Hands out names that no block or buffer of a program has."""
+
+    def __init__(self, program: PrimFunc) -> None:
+        self._blocks = {block.name for block in blocks(program.body)}
+        self._buffers = {buffer.name for buffer in all_buffers(program)}
+
+    @staticmethod
+    def _claim(wish: str, *spaces: set[str]) -> str:
+        name, number = wish, 0
+        while any(name in taken for taken in spaces):
+            number += 1
+            name = f"{wish}_{number}"
+        for taken in spaces:
+            taken.add(name)
+        return name
+
+    def block(self, wish: str) -> str:
+        return self._claim(wish, self._blocks)
+
+    def buffer(self, wish: str) -> str:
+        return self._claim(wish, self._buffers)
+
+    def stage(self, wish: str) -> str:
+        """One name for a buffer and the block that fills it."""
+        return self._claim(wish, self._blocks, self._buffers)
+
+
+def tidy_binding(binding: Expr, ranges: Ranges) -> Expr:
+    """Simplifies, but keeps loops of one iteration, so that they remain spatial or reducing."""
+    simple = simplify(binding, ranges)
+    if binding.reads_memory:
+        return simple
+    units = [var for var, (low, high) in ranges.items() if low == high and var in binding.variables]
+    if not units:
+        return simple
+    form, coefficients = linearize(simple), linearize(binding).terms
+    for var in units:
+        form.terms[var] = coefficients.get(var, 1)
+        form.constant -= form.terms[var] * ranges[var][0]
+    return form.expr()
+
+
+def tidy_condition(conditions: Iterable[Expr], ranges: Ranges) -> Expr:
+    return conjoin(part for test in conditions for part in conjuncts(simplify(test, ranges)))
+
+
+def rebind(stmt: Stmt, values: Mapping[Var, Expr], context: Context) -> Stmt:
+    """Replaces loop variables in bounds, conditions and bindings, and simplifies those for their new context."""
+
+    def change(expr: Expr) -> Expr:
+        return simplify(substitute(expr, values), context.ranges)
+
+    match stmt:
+        case Block():
+            iterators = tuple(
+                replace(it, binding=tidy_binding(substitute(it.binding, values), context.ranges))
+                for it in stmt.iterators
+            )
+            predicate = tidy_condition([substitute(stmt.predicate, values)], context.ranges)
+            return replace(stmt, iterators=iterators, predicate=predicate)
+        case Store():
+            return Store(stmt.buffer, tuple(map(change, stmt.indices)), change(stmt.value))
+        case Loop():
+            stmt = replace(stmt, start=change(stmt.start), stop=change(stmt.stop))
+        case If():
+            stmt = replace(stmt, condition=change(stmt.condition))
+    parent = stmt
+    return map_children(stmt, lambda child: rebind(child, values, context.enter(parent, child)))
+
+
+def guard(stmt: Stmt, condition: Expr) -> Stmt:
+    """Runs a statement only where a condition holds, by way of its blocks' predicates where that is safe."""
+    if condition is TRUE:
+        return stmt
+    if isinstance(stmt, Store) or any(expr.reads_memory for expr in own_expressions(stmt)):
+        return If(condition, stmt)
+    if isinstance(stmt, Block):
+        return replace(stmt, predicate=conjoin([*conjuncts(stmt.predicate), *conjuncts(condition)]))
+    return map_children(stmt, lambda child: guard(child, condition))
+
+
+def nest(loops: Sequence[tuple[Var, Expr | int, Expr | int]], body: Stmt) -> Stmt:
+    """Serial loops, each given as (variable, start, stop), outermost first."""
+    for var, start, stop in reversed(loops):
+        body = Loop(
+            var, Const(start) if isinstance(start, int) else start, Const(stop) if isinstance(stop, int) else stop, body
+        )
+    return body
+
+
+def map_own_expressions(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
+    """The same object if no expression changes."""
+    if all(change(expr) is expr for expr in own_expressions(stmt)):
+        return stmt
+    match stmt:
+        case Store():
+            return Store(stmt.buffer, tuple(map(change, stmt.indices)), change(stmt.value))
+        case Loop():
+            return replace(stmt, start=change(stmt.start), stop=change(stmt.stop))
+        case If():
+            return replace(stmt, condition=change(stmt.condition))
+    assert isinstance(stmt, Block)
+    iterators = tuple(replace(it, binding=change(it.binding)) for it in stmt.iterators)
+    return replace(stmt, iterators=iterators, predicate=change(stmt.predicate))
+
+
+def replace_loads(root: Stmt, buffer: Buffer, value: Callable[[Indices, Ranges], Expr]) -> Stmt:
+    """Gives each load from a buffer a new value. `value` also gets the ranges of the iterators in sight."""
+
+    def visit(stmt: Stmt, ranges: Ranges) -> Stmt:
+        done: dict[Expr, Expr] = {}
+
+        def rule(node: Expr) -> Expr:
+            return value(node.args, ranges) if isinstance(node, Load) and node.buffer is buffer else node
+
+        def change(expr: Expr) -> Expr:
+            if expr not in done:
+                done[expr] = rewrite(expr, rule) if any(load.buffer is buffer for load in loads(expr)) else expr
+            return done[expr]
+
+        inside = iterator_ranges(stmt) if isinstance(stmt, Block) else ranges
+        new = map_own_expressions(map_children(stmt, lambda child: visit(child, inside)), change)
+        return replace(new, reads=None) if isinstance(new, Block) and new is not stmt else new
+
+    return visit(root, {})
+
+
+def iterator_ranges(block: Block) -> Ranges:
+    """Leaves out iterators with one value, which `simplify` would turn into constants."""
+    return {it.var: (it.start, it.stop - 1) for it in block.iterators if it.stop - it.start > 1}
+
+
+def replace_buffer(
+    root: Stmt, old: Buffer, new: Buffer, move: Callable[[Indices, Ranges], Indices] | None = None
+) -> Stmt:
+    """Sends loads, stores and the allocation to another buffer. `move` maps old indices to new ones."""
+
+    def moved(indices: Indices, ranges: Ranges) -> Indices:
+        return indices if move is None else move(indices, ranges)
+
+    def visit(stmt: Stmt, ranges: Ranges) -> Stmt:
+        if isinstance(stmt, Store):
+            return Store(new, moved(stmt.indices, ranges), stmt.value) if stmt.buffer is old else stmt
+        inside = iterator_ranges(stmt) if isinstance(stmt, Block) else ranges
+        changed = map_children(stmt, lambda child: visit(child, inside))
+        if isinstance(changed, Allocate) and old in changed.buffers:
+            return Allocate(tuple(new if buffer is old else buffer for buffer in changed.buffers), changed.body)
+        if isinstance(changed, Block) and (_declares(changed.reads, old) or _declares(changed.writes, old)):
+            return replace(changed, reads=None, writes=None)
+        return changed
+
+    return visit(replace_loads(root, old, lambda indices, ranges: Load(new, moved(indices, ranges))), {})
+
+
+def _declares(regions: tuple[Region, ...] | None, buffer: Buffer) -> bool:
+    return any(region.buffer is buffer for region in regions or ())
+
+
+def without_allocation(root: Stmt, buffer: Buffer) -> Stmt:
+    path = allocation_of(root, buffer)
+    assert path is not None and isinstance(path[-1], Allocate)
+    return rebuild(path, allocate((other for other in path[-1].buffers if other is not buffer), path[-1].body))
+
+
+def allocation_of(root: Stmt, buffer: Buffer) -> Path | None:
+    return find(root, lambda stmt: isinstance(stmt, Allocate) and buffer in stmt.buffers)
+
+
+def duplicate(stmt: Stmt, names: Names, suffix: str) -> Stmt:
+    """A copy with variables, buffers and block names of its own."""
+    for allocation in [inner for inner in statements(stmt) if isinstance(inner, Allocate)]:
+        for buffer in allocation.buffers:
+            stmt = replace_buffer(stmt, buffer, replace(buffer, name=names.buffer(buffer.name + suffix)))
+    fresh: dict[Var, Var] = {}
+
+    def visit(inner: Stmt) -> Stmt:
+        if isinstance(inner, Loop):
+            inner = replace(inner, var=fresh.setdefault(inner.var, Var(inner.var.name)))
+        elif isinstance(inner, Block):
+            iterators = tuple(replace(it, var=fresh.setdefault(it.var, Var(it.var.name))) for it in inner.iterators)
+            inner = replace(inner, name=names.block(inner.name + suffix), iterators=iterators)
+        return map_children(inner, visit)
+
+    return substitute_in(visit(stmt), fresh)
