@@ -8,6 +8,7 @@ from edgec.errors import ProgramError
 from edgec.ir.expr import ZERO, Buffer, Call, Const, Expr, Load, Var
 from edgec.ir.stmt import Block, Iterator, Loop, PrimFunc, Stmt, Store, allocate, seq
 from edgec.ir.visit import rewrite
+from edgec.lang.names import UniqueNames
 from edgec.lang.stages import Formula, Recurrence, Stage, in_dependency_order
 
 
@@ -44,21 +45,15 @@ class _Builder:
     def __init__(self) -> None:
         self.buffers: dict[Stage, Buffer] = {}
         self._states: dict[Stage, Buffer] = {}
-        self._suffixes: dict[str, int] = {}
-
-    def _unique(self, stem: str) -> str:
-        name = stem
-        while name in self._suffixes:
-            self._suffixes[stem] += 1
-            name = f"{stem}_{self._suffixes[stem]}"
-        self._suffixes[name] = 0
-        return name
+        self._names = UniqueNames()
 
     def buffer(self, stage: Stage) -> Buffer:
         if stage in self._states:
             return self._states[stage]
         if stage not in self.buffers:
-            self.buffers[stage] = Buffer(self._unique(stage.name), stage.shape, stage.dtype, stage.scope, stage.bounds)
+            self.buffers[stage] = Buffer(
+                self._names.claim(stage.name), stage.shape, stage.dtype, stage.scope, stage.bounds
+            )
         return self.buffers[stage]
 
     def nest(self, stage: Stage, target: Buffer, name: str | None = None, step: Iterator | None = None) -> Stmt:
@@ -97,7 +92,7 @@ class _Builder:
         results = [self.buffer(result) for result in scan.results]
         outside = self._states
         nests = [
-            self.nest(init, result, self._unique(f"{result.name}_init"))
+            self.nest(init, result, self._names.claim(f"{result.name}_init"))
             for init, result in zip(scan.inits, results, strict=True)
         ]
         self._states = dict(zip((*scan.states, *scan.updates), results * 2, strict=True))

@@ -17,7 +17,17 @@ from edgec.ir.stmt import PrimFunc
 from edgec.lang.functions import if_then_else, isnan, maximum, minimum
 from edgec.lang.nests import program_of
 from edgec.lang.stages import AxisVar, Formula, Reduction, Stage, free_axes
-from edgec.lang.value import Scalar, Value, as_value, converted, element_type, indices, promised_range, static_shape
+from edgec.lang.value import (
+    Scalar,
+    Value,
+    as_value,
+    check_depth,
+    converted,
+    element_type,
+    indices,
+    promised_range,
+    static_shape,
+)
 
 Shape = Sequence[int] | int
 
@@ -133,6 +143,7 @@ def _axis_names(fcompute: Callable[..., Any], rank: int, name: str) -> list[str]
 
 def _define(name: str, axes: tuple[AxisVar, ...], element: Scalar, dtype: Any) -> Tensor:
     body = as_value(element).expr if dtype is None else converted(element, element_type(dtype))
+    check_depth(body, {})
     if stray := free_axes([body], axes):
         cure = "Reduce over it, as in te.sum(..., axis=k)." if stray[0].reducing else "It belongs to another compute."
         raise ProgramError(f"{name} uses the axis {stray[0].name}, which is not one of its own. {cure}")
@@ -180,6 +191,7 @@ def _reduce(op: str, expr: Scalar, axis: Axes, init: Scalar | None, where: Scala
     if where is not None:
         term = if_then_else(where, term, identity)
     first = identity.expr if init is None else converted(init, term.dtype)
+    check_depth(term.expr, {})
     if not first.variables.isdisjoint(axes):
         raise ProgramError("a reduction's init comes before its first term, so it cannot use the reduced axes.")
     if not axes:

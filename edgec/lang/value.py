@@ -19,6 +19,8 @@ from edgec.ir.expr import Call, Const, Expr, cast
 Number: TypeAlias = int | float | np.number[Any] | np.bool_
 Scalar: TypeAlias = "Value | Number"
 
+MAX_DEPTH = 300
+
 _INTEGERS = frozenset(filter(is_integer, BITS))
 _FLOATS = frozenset(filter(is_float, BITS))
 _ACCEPTED: dict[str, tuple[frozenset[str], str]] = {
@@ -290,6 +292,19 @@ def shift(op: str, value: Scalar, amount: Scalar) -> Value:
         elif is_integer(amount.dtype):
             amount = amount.astype(value.dtype)
     return apply(op, value, amount)
+
+
+def check_depth(root: Expr, depths: dict[Expr, int]) -> None:
+    """Refuses what would overflow the stack of a pass that recurses. `depths` remembers what has been measured."""
+    pending = [root]
+    while pending:
+        if unknown := [arg for arg in pending[-1].args if arg not in depths]:
+            pending += unknown
+        else:
+            node = pending.pop()
+            depths[node] = 1 + max((depths[arg] for arg in node.args), default=0)
+    if depths[root] > MAX_DEPTH:
+        raise ProgramError(f"this expression is more than {MAX_DEPTH} operations deep. Use a loop or a second stage.")
 
 
 def condition(operand: Scalar) -> Expr:

@@ -1,0 +1,138 @@
+"""Every name that a kernel can reach through `T`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from edgec.lang.dialect.directives import (
+    Buffer,
+    alloc_buffer,
+    axis,
+    block,
+    block_attr,
+    grid,
+    init,
+    parallel,
+    reads,
+    scope,
+    serial,
+    unroll,
+    vectorized,
+    where,
+    writes,
+)
+from edgec.lang.functions import (
+    abs,
+    all,
+    any,
+    bitcast,
+    cast,
+    ceil,
+    clip,
+    clz,
+    const,
+    floor,
+    fma,
+    if_then_else,
+    isnan,
+    maximum,
+    minimum,
+    mul_high,
+    popcount,
+    round,
+    round_away,
+    rounding_mul_high,
+    rounding_shr,
+    sat_add,
+    sat_cast,
+    sat_sub,
+    sqrt,
+    trunc,
+)
+from edgec.lang.transcendental import cos, erf, exp, expm1, log, log1p, power, sigmoid, sin, tanh
+from edgec.lang.value import Scalar, Value
+
+
+@dataclass(frozen=True)
+class ScalarType:
+    """`T.int8(3)` is a constant, and `T.int8(x)` is a cast."""
+
+    name: str
+
+    def __call__(self, value: Scalar) -> Value:
+        return cast(value, self.name)
+
+
+int8, int16, int32, int64 = (ScalarType(f"int{bits}") for bits in (8, 16, 32, 64))
+uint8, uint16, uint32, uint64 = (ScalarType(f"uint{bits}") for bits in (8, 16, 32, 64))
+float16, float32, float64 = (ScalarType(f"float{bits}") for bits in (16, 32, 64))
+bool = ScalarType("bool")
+min, max = minimum, maximum
+
+__all__ = [
+    "Buffer",
+    "abs",
+    "all",
+    "alloc_buffer",
+    "any",
+    "axis",
+    "bitcast",
+    "block",
+    "block_attr",
+    "bool",
+    "cast",
+    "ceil",
+    "clip",
+    "clz",
+    "const",
+    "cos",
+    "erf",
+    "exp",
+    "expm1",
+    "float16",
+    "float32",
+    "float64",
+    "floor",
+    "fma",
+    "grid",
+    "if_then_else",
+    "init",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "isnan",
+    "log",
+    "log1p",
+    "max",
+    "maximum",
+    "min",
+    "minimum",
+    "mul_high",
+    "parallel",
+    "popcount",
+    "power",
+    "reads",
+    "round",
+    "round_away",
+    "rounding_mul_high",
+    "rounding_shr",
+    "sat_add",
+    "sat_cast",
+    "sat_sub",
+    "scope",
+    "serial",
+    "sigmoid",
+    "sin",
+    "sqrt",
+    "tanh",
+    "trunc",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "unroll",
+    "vectorized",
+    "where",
+    "writes",
+]
