@@ -15,7 +15,7 @@ class UnsupportedOperators(ModelError):
         lines = "".join(f"\n  {label}: {reason}" for label, reason in self.reasons.items())
         super().__init__(
             f"edgec cannot compile these operators:{lines}\n"
-            "Export the model without them, or register a custom operator for each."
+            "Export the model without them, or define each one with edgec.custom_operator."
         )
 
     def __reduce__(self) -> tuple[object, ...]:

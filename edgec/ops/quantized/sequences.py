@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from edgec import te
 from edgec.ops.quantized.fixed_point import INT32_MAX, Integers, Multiplier, channel_constant
@@ -98,12 +98,19 @@ def _proved(rescale: Rescale, low: Integers, high: Integers) -> Requantizer | No
     for precise in (False, True):
         if line := find_line(stairs, rescale.scale, precise=precise):
             return line
-    fits = bool((magnitude * rescale.scale).max() < 32000)
-    twice = rescale.multiplier is not None
+    return find_shifted(stairs, rescale.scale)
+
+
+def find_shifted(stairs: Staircase, slope: NDArray[np.float64]) -> Shifted | None:
+    multiplier = Multiplier.of(slope)
+    if multiplier.left.any():
+        return None
+    fits = bool((np.maximum(-stairs.low, stairs.high) * slope).max() < 32000)
     for ties_away in (False, True):
-        plain = Shifted(rescale.storage, multiplier.mantissa, multiplier.right, twice, ties_away, fits)
-        if shifted := _nudged(plain, stairs, (0,) if twice else (0, 1, -1, 2, -2)):
-            return shifted
+        for rounds_product, changes in ((True, (0,)), (False, (0, 1, -1, 2, -2))):
+            plain = Shifted(stairs.storage, multiplier.mantissa, multiplier.right, rounds_product, ties_away, fits)
+            if shifted := _nudged(plain, stairs, changes):
+                return shifted
     return None
 
 
@@ -116,4 +123,6 @@ def _nudged(plain: Shifted, stairs: Staircase, changes: tuple[int, ...]) -> Shif
         chosen, solved = np.where(exact & ~solved, trial.multiplier, chosen), solved | exact
         if solved.all():
             return replace(plain, multiplier=chosen)
+        if solved.size > 8 and solved.mean() < 0.25:
+            break  # the form is wrong, and not just the last bit
     return None

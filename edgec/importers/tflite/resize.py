@@ -1,0 +1,79 @@
+"""TFLite's rules for where a resized pixel comes from. They are computed in its own types, to the last bit."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgec.importers.limits import check_tensor
+from edgec.importers.tflite.site import REAL, Site, converts
+from edgec.importers.tflite.tensors import Unsupported
+from edgec.ops.operator import Value
+from edgec.ops.quantized.bilinear import WEIGHT_BITS, QuantizedBilinear, Taps
+from edgec.ops.quantized.fixed_point import round_away
+from edgec.ops.resize import Interpolate, Pick
+
+_MOST_PIXELS = 1 << 20  # along one axis
+
+
+def _resized(site: Site) -> tuple[Value, Value]:
+    x, size = site.input(0, rank=4), site.integers(1, "size", 2)
+    site.require(x.size and min(size) > 0, f"resizes {list(x.shape)} to {size}")
+    if max(size) > _MOST_PIXELS:
+        raise Unsupported(f"sides above {_MOST_PIXELS} are not supported")
+    output = site.output((x.shape[0], *size, x.shape[3]), x.dtype)
+    check_tensor(output.name, output.shape, output.dtype)
+    return x, output
+
+
+def _ratio(site: Site, old: int, new: int) -> tuple[int, int]:
+    return (old - 1, new - 1) if site.option("AlignCorners", False) and new > 1 else (old, new)
+
+
+def _centres(site: Site, old: int, new: int) -> tuple[NDArray[np.float32], float]:
+    """Where each output lies in the input, and the offset of a pixel's centre."""
+    offset = 0.5 * site.option("HalfPixelCenters", False)
+    numerator, denominator = _ratio(site, old, new)
+    return (np.arange(new, dtype=np.float32) + offset) * (np.float32(numerator) / np.float32(denominator)), offset
+
+
+@converts("RESIZE_NEAREST_NEIGHBOR", REAL)
+def _nearest(site: Site) -> Value:
+    x, output = _resized(site)
+
+    def sources(axis: int) -> NDArray[Any]:
+        places, _ = _centres(site, x.shape[axis], output.shape[axis])
+        whole = round_away(places) if site.option("AlignCorners", False) else np.floor(places)
+        return np.minimum(whole.astype(np.int32), x.shape[axis] - 1)
+
+    return site.emit(Pick((None, sources(1), sources(2), None)), [x], output)
+
+
+def _real_taps(site: Site, old: int, new: int) -> Taps:
+    places, offset = _centres(site, old, new)
+    places = places - offset
+    sources = np.clip(np.stack([np.floor(places), np.ceil(places)], axis=1), 0, old - 1)
+    fraction = places - sources[:, 0]
+    return Taps(sources.astype(np.int32), np.stack([1 - fraction, fraction], axis=1))
+
+
+def _integer_taps(site: Site, old: int, new: int) -> Taps:
+    one, (numerator, denominator) = 1 << WEIGHT_BITS, _ratio(site, old, new)
+    step = (one * numerator + denominator // 2) // denominator
+    places = np.arange(new) * step + (step // 2 - one // 2) * site.option("HalfPixelCenters", False)
+    sources = np.clip(np.stack([places // one, -(-places // one)], axis=1), 0, old - 1)
+    fraction = np.clip(places - sources[:, 0] * one, 0, one)
+    return Taps(sources, np.stack([one - fraction, fraction], axis=1).astype(np.int32))
+
+
+@converts("RESIZE_BILINEAR", REAL)
+def _bilinear(site: Site) -> Value:
+    x, output = _resized(site)
+    taps = _integer_taps if x.dtype == "int8" else _real_taps
+    rows, columns = (taps(site, x.shape[axis], output.shape[axis]) for axis in (1, 2))
+    if x.dtype != "float32":
+        return site.emit(QuantizedBilinear(rows, columns), [x], output)
+    wide = site.derive(Interpolate(2, columns.sources, columns.weights), [x], (*x.shape[:2], *output.shape[2:]))
+    return site.emit(Interpolate(1, rows.sources, rows.weights), [wide], output)

@@ -1,0 +1,33 @@
+"""Operators that remember between calls."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from edgec.importers.tflite.site import ANY, Site, converts
+from edgec.importers.tflite.tensors import declared_value
+from edgec.ops.operator import Value
+
+
+@converts("VAR_HANDLE", ())
+def _var_handle(site: Site) -> Value:
+    handle = Value("handle", (), "int32")
+    site.variables.handles[handle] = site.option("Container", None) or b"", site.option("SharedName", None) or b""
+    return handle
+
+
+def _variable(site: Site) -> Hashable:
+    site.require(site.input() in site.variables.handles, "needs the result of a VAR_HANDLE")
+    return site.variables.handles[site.input()]
+
+
+@converts("READ_VARIABLE", ())
+def _read_variable(site: Site) -> Value:
+    site.require(site.record.outputs, "lacks its output")
+    return site.finish(site.variables.read(_variable(site), declared_value(site.tensors[site.record.outputs[0]])))
+
+
+@converts("ASSIGN_VARIABLE", ANY, operand=1)
+def _assign_variable(site: Site) -> list[Value]:
+    site.variables.write(_variable(site), site.input(1))
+    return []

@@ -1,0 +1,57 @@
+"""Turns the file's tensors into values, and checks what the file says of each."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from edgec.importers.limits import check_tensor
+from edgec.importers.tflite.flatbuffer import TensorRecord, damaged
+from edgec.ir.dtypes import BITS, limits, size_of
+from edgec.ops.operator import Quantization, Value
+
+# Any product or quotient of three of these is a finite float32.
+LEAST_SCALE, MOST_SCALE = 1e-14, 1e9
+
+
+class Unsupported(Exception):
+    """Why one operator of a sound file cannot be compiled."""
+
+
+def declared_value(record: TensorRecord) -> Value:
+    """The tensor as the file declares it, with its data if it is a constant."""
+    if record.dtype not in BITS:
+        raise Unsupported(f"{record.dtype} tensors are not supported")
+    if record.is_sparse:
+        raise Unsupported("sparse tensors are not supported")
+    check_tensor(record.name, record.shape, record.dtype)
+    data = None
+    if record.content is not None:
+        needed = math.prod(record.shape) * size_of(record.dtype)
+        if len(record.content) != needed:
+            shown = f"{record.dtype}{list(record.shape)}"
+            raise damaged(
+                f"tensor {record.name!r} is {shown}, or {needed} bytes, but its buffer has {len(record.content)}"
+            )
+        data = np.frombuffer(record.content, "uint8" if record.dtype == "bool" else record.dtype)
+        data = np.require(data != 0 if record.dtype == "bool" else data, requirements="A").reshape(record.shape)
+    elif 0 in record.shape:
+        data = np.zeros(record.shape, record.dtype)
+    return Value(record.name, record.shape, record.dtype, quantization_of(record), data)
+
+
+def quantization_of(record: TensorRecord) -> Quantization | None:
+    """None for wider types: a bias takes its scale from the other operands."""
+    scales, zeros, axis = record.scales, record.zero_points, record.quantized_axis
+    if record.dtype not in ("int8", "uint8", "int16") or not scales.any():
+        return None
+    if not ((scales >= (0 if record.content else LEAST_SCALE)) & (scales <= MOST_SCALE)).all():
+        raise damaged(f"tensor {record.name!r} has a scale outside {LEAST_SCALE:g} to {MOST_SCALE:g}")
+    if scales.size > 1 and not (0 <= axis < len(record.shape) and record.shape[axis] == scales.size):
+        raise damaged(f"tensor {record.name!r} has {scales.size} scales for axis {axis} of {list(record.shape)}")
+    low, high = limits(record.dtype)
+    if zeros.size not in (0, 1, scales.size) or ((zeros < low) | (zeros > high)).any():
+        raise damaged(f"tensor {record.name!r} has zero points that do not fit its type or its scales")
+    zeros = np.broadcast_to(zeros if zeros.size else 0, scales.shape).astype(np.int32)
+    return Quantization(scales.astype(np.float32), zeros, axis if scales.size > 1 else 0)

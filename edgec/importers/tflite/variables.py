@@ -1,0 +1,50 @@
+"""What a model remembers between calls: resource variables, and tensors marked as variable."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgec.graph.model import State
+from edgec.importers.tflite.tensors import Unsupported
+from edgec.ops.operator import Value
+from edgec.ops.quantized.scaling import zero_point
+
+
+@dataclass
+class Variables:
+    """A variable's key is a resource's names, or a variable tensor's record."""
+
+    handles: dict[Value, Hashable] = field(default_factory=dict)
+    initial: dict[Hashable, NDArray[Any]] = field(default_factory=dict)
+    before: dict[Hashable, Value] = field(default_factory=dict)  # of those that are read before they are written
+    current: dict[Hashable, Value] = field(default_factory=dict)
+
+    def read(self, key: Hashable, declared: Value) -> Value:
+        if key not in self.current:
+            fill = zero_point(declared) if declared.dtype == "int8" else 0
+            initial = self.initial.setdefault(key, np.broadcast_to(np.array(fill, declared.dtype), declared.shape))
+            value = replace(declared, shape=initial.shape, dtype=initial.dtype.name, data=None)
+            self.current[key] = self.before[key] = value
+        return self.current[key]
+
+    def write(self, key: Hashable, value: Value) -> None:
+        before = self.before.get(key, value)
+        if (before.shape, before.dtype) != (value.shape, value.dtype):
+            raise Unsupported("a variable must keep its shape and type")
+        self.current[key] = value
+
+    def end_initialisation(self) -> None:
+        """Makes what has been written so far the state after a reset."""
+        for key, value in self.current.items():
+            if value.data is None:
+                raise Unsupported("it must give variables constant values")
+            self.initial[key] = value.data
+        self.current.clear()
+
+    def states(self) -> list[State]:
+        return [State(before, self.current[key], self.initial[key]) for key, before in self.before.items()]

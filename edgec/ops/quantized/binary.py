@@ -1,0 +1,174 @@
+"""Arithmetic on two 8-bit tensors, with broadcasting."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import ClassVar
+
+import numpy as np
+
+from edgec import te
+from edgec.ir.dtypes import limits
+from edgec.ops.activation import NO_CLAMP, Clamp
+from edgec.ops.elementwise import broadcast_read
+from edgec.ops.operator import Operand, Operator, Value
+from edgec.ops.quantized.fixed_point import Multiplier, channel_constant
+from edgec.ops.quantized.functions import reciprocal, scaled, tabulate
+from edgec.ops.quantized.pairs import WeightedPair, find_weighted_pair
+from edgec.ops.quantized.scaling import Rescale, Rounding, Storage, scale, zero_point
+from edgec.ops.quantized.sequences import cheapest_requantizer
+
+
+@dataclass(frozen=True)
+class _Encoding:
+    dtype: str
+    scale: np.float32
+    zero_point: int
+
+    @classmethod
+    def of(cls, value: Value) -> _Encoding:
+        return cls(value.dtype, scale(value), zero_point(value))
+
+    def steps(self, stored: te.Value) -> te.Value:
+        """Through int16, so that a product of two is one widening multiply."""
+        return (stored.astype("int16") - channel_constant(self.zero_point, 0, "zero_point", "int16")).astype("int32")
+
+    @property
+    def reach(self) -> tuple[int, int]:
+        low, high = limits(self.dtype)
+        return low - self.zero_point, high - self.zero_point
+
+
+@dataclass(frozen=True)
+class _Binary(Operator):
+    clamp: Clamp = NO_CLAMP
+    rounding: Rounding = "double"
+    pattern: ClassVar = "elementwise"
+
+    def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[te.Tensor]:
+        (a, b), (output,) = inputs, outputs
+        encodings = _Encoding.of(a.value), _Encoding.of(b.value), _Encoding.of(output)
+        storage = Storage.of(output, self.clamp, self.rounding)
+
+        def element(*at: te.Value) -> te.Value:
+            return self.element(broadcast_read(a.tensor, at), broadcast_read(b.tensor, at), *encodings, storage)
+
+        return [te.compute(output.shape, element, name=type(self).__name__.removeprefix("Quantized").lower())]
+
+    @abstractmethod
+    def element(
+        self, x: te.Value, y: te.Value, a: _Encoding, b: _Encoding, out: _Encoding, storage: Storage
+    ) -> te.Value:
+        """The stored result for the stored `x` and `y`."""
+
+
+def _on_common_scale(
+    x: te.Value, y: te.Value, a: _Encoding, b: _Encoding, bits: int
+) -> tuple[te.Value, te.Value, float]:
+    """Both operands with `bits` more bits, and twice the greater scale, which they then share."""
+    common = 2 * float(max(a.scale, b.scale))
+    left = Multiplier.of(float(a.scale) / common).apply(a.steps(x) << bits)
+    return left, Multiplier.of(float(b.scale) / common).apply(b.steps(y) << bits), common
+
+
+def _number(value: np.float32) -> te.Value:
+    return channel_constant(value, 0, "scale", "float32")
+
+
+@dataclass(frozen=True)
+class QuantizedAdd(_Binary):
+    subtract: bool = False
+
+    def element(
+        self, x: te.Value, y: te.Value, a: _Encoding, b: _Encoding, out: _Encoding, storage: Storage
+    ) -> te.Value:
+        pair = _weighted_pair(self, a, b, out, storage)
+        return pair.apply(x, y) if pair else self.reference(x, y, a, b, out, storage)
+
+    def reference(
+        self, x: te.Value, y: te.Value, a: _Encoding, b: _Encoding, out: _Encoding, storage: Storage
+    ) -> te.Value:
+        if self.rounding == "even":
+            left, right = (
+                a.steps(x).astype("float32") * _number(a.scale),
+                b.steps(y).astype("float32") * _number(b.scale),
+            )
+            total = left - right if self.subtract else left + right
+            return storage.store(te.round(total / _number(out.scale)).astype("int32"))
+        left, right, common = _on_common_scale(x, y, a, b, 20)
+        rescale = Rescale.of(common / float(out.scale) / 2**20, storage, "double")
+        return rescale.apply(left - right if self.subtract else left + right)
+
+
+@lru_cache(maxsize=1024)
+def _weighted_pair(
+    add: QuantizedAdd, a: _Encoding, b: _Encoding, out: _Encoding, storage: Storage
+) -> WeightedPair | None:
+    xs, ys = (np.arange(256, dtype=np.int64) + limits(each.dtype)[0] for each in (a, b))
+
+    def result(pair: te.Value) -> te.Value:
+        return add.reference((pair >> 8) + int(xs[0]), (pair & 255) + int(ys[0]), a, b, out, storage)
+
+    results = tabulate(result, np.arange(1 << 16, dtype=np.int32)).reshape(256, 256)
+    slopes = float(a.scale) / float(out.scale), float(b.scale) / float(out.scale) * (-1 if add.subtract else 1)
+    return find_weighted_pair(results, (xs, ys), (a.zero_point, b.zero_point), slopes, storage)
+
+
+def _rescaled_product(x: te.Value, y: te.Value, a: _Encoding, b: _Encoding, rescale: Rescale) -> te.Value:
+    corners = np.multiply.outer(a.reach, b.reach)
+    requantizer = cheapest_requantizer(rescale, corners.min(), corners.max())
+    product = a.steps(x) * b.steps(y)
+    return requantizer.apply(
+        channel_constant(requantizer.offset, 0, "bias") + product if requantizer.offset.any() else product
+    )
+
+
+@dataclass(frozen=True)
+class QuantizedMul(_Binary):
+    def element(
+        self, x: te.Value, y: te.Value, a: _Encoding, b: _Encoding, out: _Encoding, storage: Storage
+    ) -> te.Value:
+        return _rescaled_product(x, y, a, b, Rescale.of(a.scale * b.scale / out.scale, storage, self.rounding))
+
+
+@dataclass(frozen=True)
+class QuantizedPrelu(_Binary):
+    """The second input is the slope below zero."""
+
+    def element(
+        self, x: te.Value, y: te.Value, a: _Encoding, b: _Encoding, out: _Encoding, storage: Storage
+    ) -> te.Value:
+        above = Rescale.of(a.scale / out.scale, storage, "double").apply(a.steps(x))
+        below = _rescaled_product(x, y, a, b, Rescale.of(a.scale * b.scale / out.scale, storage, "double"))
+        return te.if_then_else(x >= channel_constant(a.zero_point, 0, "zero_point", a.dtype), above, below)
+
+
+@dataclass(frozen=True)
+class QuantizedSquaredDifference(_Binary):
+    def element(
+        self, x: te.Value, y: te.Value, a: _Encoding, b: _Encoding, out: _Encoding, storage: Storage
+    ) -> te.Value:
+        left, right, common = _on_common_scale(x, y, a, b, 7)
+        rescale = Rescale.of(common * common / (float(out.scale) * 2**14), storage, "double")
+        return rescale.apply((left - right) * (left - right))
+
+
+@dataclass(frozen=True)
+class QuantizedDiv(_Binary):
+    """The result for a divisor of zero is unspecified."""
+
+    def element(
+        self, x: te.Value, y: te.Value, a: _Encoding, b: _Encoding, out: _Encoding, storage: Storage
+    ) -> te.Value:
+        dividend = te.if_then_else(b.steps(y) < 0, -a.steps(x), a.steps(x))
+        inverse, zeros = reciprocal(te.maximum(abs(b.steps(y)), 1))
+        headroom = te.clz(dividend ^ dividend >> 31) - 1
+        quotient = te.rounding_mul_high(dividend << headroom, inverse)
+        multiplier = Multiplier.of(a.scale / (b.scale * out.scale))
+        exponent = channel_constant(multiplier.exponent - 31, 0, "shift") + zeros - headroom
+        return storage.store(
+            scaled(quotient, channel_constant(multiplier.mantissa, 0, "multiplier"), te.minimum(exponent, 0))
+        )
