@@ -11,6 +11,7 @@ from edgec.graph.rewriting import Rewriter
 from edgec.ops.movement import Concat, Pad, Slice, Tile, Transpose
 from edgec.ops.normalization import L2Normalize, Normalize, Softmax
 from edgec.ops.operator import Operator, Value
+from edgec.ops.quantized.reduce import QuantizedSum
 from edgec.ops.reduction import ArgReduce, Reduce
 from edgec.ops.resize import Interpolate, Pick
 
@@ -115,7 +116,11 @@ def _listed(items: Sequence[Item], order: Order) -> tuple[Item, ...]:
 
 def _reduced_axes(operator: Operator) -> tuple[int, ...]:
     return (
-        operator.axes if isinstance(operator, Reduce) else (operator.axis,) if isinstance(operator, ArgReduce) else ()
+        operator.axes
+        if isinstance(operator, Reduce | QuantizedSum)
+        else (operator.axis,)
+        if isinstance(operator, ArgReduce)
+        else ()
     )
 
 
@@ -124,7 +129,7 @@ def _reordered(operator: Operator, order: Order) -> Operator | None:
     match operator:
         case Concat() | Softmax() | L2Normalize() | ArgReduce() | Interpolate():
             return replace(operator, axis=order.index(operator.axis))
-        case Reduce() | Normalize():
+        case Reduce() | QuantizedSum() | Normalize():
             return replace(operator, axes=tuple(sorted(map(order.index, operator.axes))))
         case Slice(starts, steps):
             return Slice(_listed(starts, order), _listed(steps, order))
