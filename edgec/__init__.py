@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from edgec.driver.library import Library
     from edgec.driver.tune import tune
     from edgec.graph.custom import custom_operator
+    from edgec.intrinsics.registry import register_intrinsic
     from edgec.ir.stmt import PrimFunc
     from edgec.schedule.schedule import Schedule
 
@@ -35,6 +36,7 @@ __all__ = [
     "build",
     "compile",
     "custom_operator",
+    "register_intrinsic",
     "script",
     "te",
     "tune",
@@ -47,6 +49,7 @@ _HOMES = {
     "build": "driver.compiler",
     "compile": "driver.compiler",
     "custom_operator": "graph.custom",
+    "register_intrinsic": "intrinsics.registry",
     "tune": "driver.tune",
 }
 

@@ -62,7 +62,9 @@ def match_inputs(ports: Sequence[Port], given: Sequence[GivenArray]) -> list[NDA
     names = [port.name for port in ports]
     if len(given) != len(ports):
         wanted = "; ".join(f"{port.name!r}, {port.dtype} {shape_text(port.shape)}" for port in ports)
-        raise UsageError(f"{len(given)} input arrays were given, and {len(ports)} are needed: {wanted or 'none'}.")
+        raise UsageError(
+            f"give --input one array for each input ({wanted or 'there is none'}); {len(given)} were given."
+        )
     named: dict[int, GivenArray] = {}
     unnamed = []
     for each in given:

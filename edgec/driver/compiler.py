@@ -77,7 +77,8 @@ def compile(
     def describe() -> list[object] | None:
         subject = load() if parsed.is_kernel_file else None
         facts = kernel_facts(subject) if isinstance(subject, dict) else model_facts(parsed.path)
-        return None if facts is None else [facts, options_facts(options), sorted(sizes.items())]
+        described: list[object] = [facts, options_facts(options), sorted(sizes.items())]
+        return None if None in described else described
 
     return _library(Job(load, options, cache=BuildCache(describe) if cache else None))
 

@@ -19,9 +19,30 @@ _EXTERNAL_DATA = re.compile(rb"\x0a\x08location\x12")
 _LARGEST_MODEL_BYTES = 1 << 29
 
 
-def options_facts(options: Options) -> list[object]:
-    records = file_digest(options.records) if options.records and options.records.is_file() else str(options.records)
-    return [options.name, options.target.name, options.threads, options.fp16, records]
+def options_facts(options: Options) -> list[object] | None:
+    """None for records that come through a pipe, which can be read only once."""
+    if options.records and not options.records.is_file():
+        return None
+    records = options.records and file_digest(options.records)
+    return [options.name, options.target.name, options.threads, options.fp16, records, _intrinsic_facts()]
+
+
+def _intrinsic_facts() -> list[object]:
+    if "edgec.intrinsics.registry" not in sys.modules:
+        return []
+    from edgec.intrinsics.registry import all_intrinsics
+    from edgec.ir.printer import to_script
+
+    return [
+        [
+            intrinsic.name,
+            sorted(intrinsic.features),
+            intrinsic.semantics and to_script(intrinsic.semantics),
+            [repr(routine), routine.llvm_ir, (routine.object_code or b"").hex()],
+        ]
+        for intrinsic in all_intrinsics()
+        if (routine := intrinsic.routine)
+    ]
 
 
 def model_facts(path: Path) -> list[object] | None:
@@ -44,8 +65,8 @@ def model_facts(path: Path) -> list[object] | None:
     return facts
 
 
-def kernel_facts(kernels: Kernels) -> list[object] | None:
-    """Covers what the file made, since it may have read anything. Intrinsics of a user's own are never kept."""
+def kernel_facts(kernels: Kernels) -> list[object]:
+    """Covers what the file made, since it may have read anything."""
     from edgec.driver.kernels import unscheduled
     from edgec.ir.printer import to_script
     from edgec.ir.stmt import PrimFunc

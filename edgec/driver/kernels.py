@@ -25,9 +25,8 @@ def unscheduled(kernel: PrimFunc | Schedule) -> PrimFunc:
 
 
 def named_kernels(given: Buildable) -> Kernels:
-    listed = (
-        list(given.values()) if isinstance(given, Mapping) else given if isinstance(given, list | tuple) else [given]
-    )
+    values = given.values() if isinstance(given, Mapping) else given if isinstance(given, list | tuple) else [given]
+    listed: list[Any] = list(values)
     for kernel in listed:
         if not isinstance(kernel, PrimFunc | Schedule):
             raise UsageError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from concurrent.futures import ThreadPoolExecutor
 
@@ -27,7 +28,7 @@ def stage_files(compilation: Compilation, options: Options) -> dict[str, bytes]:
     for unit, assembly in zip(compilation.units, assemblies(compilation, options), strict=True):
         texts = {
             "py": f"# {NOTICE}\n{to_script(unit.program)}",
-            "trace.json": unit.schedule.trace.to_json(),
+            "trace.json": json.dumps(unit.schedule.trace.to_json()) + "\n",
             "scheduled.py": f"# {NOTICE}\n{to_script(unit.scheduled)}",
             "ll": f"; {NOTICE}\n{unit.kernel.llvm_ir}",
             "s": f"// {NOTICE}\n{assembly}",
