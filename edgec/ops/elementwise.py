@@ -6,7 +6,6 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import reduce
 from typing import ClassVar
 
 from edgec import te
@@ -26,10 +25,12 @@ class Elementwise(Operator):
 
     def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[Tensor]:
         def element(*at: Scalar) -> Scalar:
-            elements = [broadcast_read(operand.tensor, at) for operand in inputs]
-            return FUNCTIONS[self.function](*elements, *self.parameters).astype(outputs[0].dtype)
+            return self.of(*(broadcast_read(operand.tensor, at) for operand in inputs)).astype(outputs[0].dtype)
 
         return [te.compute(outputs[0].shape, element, name=self.function)]
+
+    def of(self, *elements: Scalar) -> Scalar:
+        return FUNCTIONS[self.function](*elements, *self.parameters)
 
 
 def broadcast_read(tensor: Tensor, at: Sequence[Scalar]) -> Scalar:
@@ -57,11 +58,11 @@ def _clip(x: Scalar, low: float, high: float) -> Scalar:
 def _power(base: Scalar, exponent: Scalar | float) -> Scalar:
     """The exponent is an input, or a parameter where the importer knows it."""
     if not isinstance(exponent, Scalar):
-        if exponent == 0.5 and is_float(base.dtype):
-            return te.sqrt(base)
-        if exponent in (1, 2, 3, 4):
-            return reduce(operator.mul, [base] * int(exponent))
-        exponent = te.const(exponent)
+        if exponent in (0, 1, 2, 3, 4):
+            return base ** int(exponent)
+        if is_float(base.dtype) and abs(exponent) == 0.5:
+            return te.sqrt(base) if exponent > 0 else 1 / te.sqrt(base)
+        exponent = te.const(exponent, "float32")
     if is_float(base.dtype) or is_float(exponent.dtype):
         power = base.astype("float32") ** exponent.astype("float32")
         if is_float(base.dtype):
@@ -83,12 +84,6 @@ def _whole_power(base: Scalar, exponent: Scalar) -> Scalar:
     return te.if_then_else(vanishes, 0, result)
 
 
-def _softplus(x: Scalar) -> Scalar:
-    small = te.exp(-abs(x))
-    # Below 2**-12, 1 + small has lost half its digits, and the series is the better logarithm.
-    return te.maximum(x, 0) + te.if_then_else(small < 2**-12, small * (1 - small * 0.5), te.log(1 + small))
-
-
 def _hard_sigmoid(x: Scalar, alpha: float, beta: float) -> Scalar:
     return te.clip(x * alpha + beta, 0, 1)
 
@@ -97,7 +92,37 @@ def _leaky_relu(x: Scalar, slope: Scalar | float) -> Scalar:
     return te.if_then_else(x < 0, x * slope, x)
 
 
+def _in_single(function: Callable[..., Scalar]) -> Callable[..., Scalar]:
+    """Transcendental functions exist only up to float32, so float64 gets that precision."""
+    return lambda x, *parameters: function(x.astype("float32") if x.dtype == "float64" else x, *parameters).astype(
+        x.dtype
+    )
+
+
+def _log(x: Scalar) -> Scalar:
+    if x.dtype != "float64":
+        return te.log(x)
+    # Near 1, what float32 drops is the whole of the result.
+    rounded = x.astype("float32")
+    return te.log(rounded).astype(x.dtype) + te.if_then_else((x > 0.5) & (x < 2), (x - rounded) / x, 0)
+
+
+_TRANSCENDENTAL: dict[str, Callable[..., Scalar]] = {
+    "exp": te.exp,
+    "sin": te.sin,
+    "cos": te.cos,
+    "erf": te.erf,
+    "tanh": te.tanh,
+    "sigmoid": te.sigmoid,
+    "softplus": lambda x: te.maximum(x, 0) + te.log1p(te.exp(-abs(x))),
+    "gelu": lambda x: x * 0.5 * (1 + te.erf(x * math.sqrt(0.5))),
+    # 0.5 * (1 + tanh(u)) is sigmoid(2u), which does not cancel for negative u.
+    "gelu_tanh": lambda x: x * te.sigmoid(x * math.sqrt(8 / math.pi) * (1 + x * x * 0.044715)),
+    "elu": lambda x, alpha: te.if_then_else(x < 0, te.expm1(x) * alpha, x),
+    "log1p": te.log1p,
+}
 FUNCTIONS: dict[str, Callable[..., Scalar]] = {
+    **{name: _in_single(function) for name, function in _TRANSCENDENTAL.items()},
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
@@ -128,19 +153,10 @@ FUNCTIONS: dict[str, Callable[..., Scalar]] = {
     "sqrt": te.sqrt,
     "rsqrt": lambda x: 1 / te.sqrt(x),
     "reciprocal": lambda x: 1 / x,
-    "exp": lambda x: te.exp(x),
-    "log": lambda x: te.log(x),
-    "erf": lambda x: te.erf(x),
-    "tanh": lambda x: te.tanh(x),
-    "sigmoid": lambda x: te.sigmoid(x),
-    "softplus": _softplus,
+    "log": _log,
     "softsign": lambda x: x / (1 + abs(x)),
-    "gelu": lambda x: x * 0.5 * (1 + te.erf(x * math.sqrt(0.5))),
-    # 0.5 * (1 + tanh(u)) is sigmoid(2u), which does not cancel for negative u.
-    "gelu_tanh": lambda x: x * te.sigmoid(x * math.sqrt(8 / math.pi) * (1 + x * x * 0.044715)),
     "hard_swish": lambda x: x * _hard_sigmoid(x, 1 / 6, 0.5),
     "hard_sigmoid": _hard_sigmoid,
     "clip": _clip,
     "leaky_relu": _leaky_relu,
-    "elu": lambda x, alpha: te.if_then_else(x < 0, (te.exp(x) - 1) * alpha, x),
 }

@@ -10,7 +10,7 @@ from typing import ClassVar
 from edgec import te
 from edgec.lang.tensor import Tensor
 from edgec.lang.value import Value as Scalar
-from edgec.ops.elementwise import broadcast_read
+from edgec.ops.elementwise import FUNCTIONS, broadcast_read
 from edgec.ops.operator import Operand, Operator, Value
 from edgec.ops.reduction import reduce_over
 
@@ -32,11 +32,16 @@ class Softmax(Operator):
             difference = x[tuple(at)] - broadcast_read(peak, at)
             return difference if self.beta == 1 else difference * self.beta
 
-        powers = te.compute(x.shape, lambda *at: te.exp(shifted(at)), name="powers")
-        total = reduce_over(te.sum, powers.__getitem__, x.shape, axes, "total")
+        powers = te.compute(x.shape, lambda *at: FUNCTIONS["exp"](shifted(at)), name="powers")
         if self.log:
-            offset = te.compute(total.shape, lambda *at: te.log(total[at]), name="offset")
+            # The peak's own 1 stays out of the sum, or a confident row would lose its small terms to rounding.
+            rest = reduce_over(
+                te.sum, lambda at: te.if_then_else(powers[at] == 1, 0, powers[at]), x.shape, axes, "rest"
+            )
+            ties = reduce_over(te.sum, lambda at: (powers[at] == 1).astype(x.dtype), x.shape, axes, "ties")
+            offset = te.compute(rest.shape, lambda *at: FUNCTIONS["log1p"](ties[at] - 1 + rest[at]), name="offset")
             return [te.compute(x.shape, lambda *at: shifted(at) - broadcast_read(offset, at), name="log_softmax")]
+        total = reduce_over(te.sum, powers.__getitem__, x.shape, axes, "total")
         factor = te.compute(total.shape, lambda *at: 1 / total[at], name="factor")
         return [te.compute(x.shape, lambda *at: powers[at] * broadcast_read(factor, at), name="softmax")]
 

@@ -1,0 +1,213 @@
+"""Reads a file, and translates its nodes in order."""
+
+from __future__ import annotations
+
+from collections import ChainMap, Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, TensorProto, helper
+
+from edgec.errors import ModelError
+from edgec.graph.model import Graph
+from edgec.importers.limits import MAX_NESTING, check_node_count
+from edgec.importers.onnx.call import Call
+from edgec.importers.onnx.dispatch import BRANCH, check_known, translate
+from edgec.importers.onnx.emitter import Draft, Emitter, Result
+from edgec.importers.onnx.inputs import model_inputs
+from edgec.importers.onnx.ordering import names_read, needed_in_order
+from edgec.importers.onnx.refusals import Invalid, Unsupported, require
+from edgec.importers.onnx.signature import OLDEST_OPSET
+from edgec.importers.onnx.tensors import TensorReader, computed_type, text
+from edgec.importers.unsupported import UnsupportedOperators
+from edgec.ops.movement import Reshape
+from edgec.ops.operator import Value
+
+# What a name stands for: a value, the refusal of a stored tensor, or None after a node that was refused.
+Binding = Value | Unsupported | None
+
+
+def load_onnx(path: Path, shapes: Mapping[str, Sequence[int]] | None = None) -> Graph:
+    try:
+        model = ModelProto.FromString(path.read_bytes())
+    except DecodeError:
+        raise ModelError("it is cut off or damaged: it does not parse as ONNX. Download or export it again.") from None
+    if not model.graph.output or not model.opset_import:
+        raise ModelError("it is cut off or damaged: it has no outputs or no opset. Download or export it again.")
+    try:
+        with np.errstate(all="ignore"):  # constants may overflow or divide by zero, as they would at run time
+            return _Translator(model, TensorReader(path)).graph(shapes or {})
+    except Invalid as problem:
+        cure = "Check the sizes given with --shape, or export" if shapes else "Export"
+        raise ModelError(f"{problem}. {cure} the model again; onnx.checker.check_model may say more.") from None
+
+
+@dataclass(frozen=True)
+class _Scope:
+    """The main graph, a branch of an If, or one call of a function that the file defines."""
+
+    names: ChainMap[str, Binding]
+    opset: int
+    arguments: Mapping[str, AttributeProto] = field(default_factory=dict)
+    depth: int = 0
+
+
+class _Translator:
+    def __init__(self, model: ModelProto, reader: TensorReader) -> None:
+        self._model, self._reader = model, reader
+        self._draft = Draft()
+        self._functions = {(_qualified(each.domain, each.name), each.overload): each for each in model.functions}
+        self._reasons: dict[str, str] = {}
+        self._counts: Counter[str] = Counter()
+        self._nodes_seen = 0
+
+    def graph(self, shapes: Mapping[str, Sequence[int]]) -> Graph:
+        proto = self._model.graph
+        check_node_count(len(proto.node))
+        scope = _Scope(ChainMap(self._stored(proto)), _default_opset(self._model.opset_import, OLDEST_OPSET))
+        inputs = model_inputs([info for info in proto.input if text(info.name) not in scope.names], shapes)
+        for value in inputs:
+            scope.names[value.name] = Emitter(self._draft, "Cast", value.name).cast(value, computed_type(value.dtype))
+        results = self._run(proto.node, [text(info.name) for info in proto.output], scope)
+        if self._reasons:
+            raise UnsupportedOperators(self._reasons, dict(self._counts))
+        outputs = []
+        for info, value in zip(proto.output, results, strict=True):
+            out = Emitter(self._draft, "Identity", text(info.name))
+            if not isinstance(value, Value) or not value.size:
+                raise ModelError(
+                    f"output {out.name!r} is empty, or of an unsupported type. Export the model without it."
+                )
+            if info.type.tensor_type.elem_type == TensorProto.FLOAT16:
+                value = out.cast(value, "float16")
+            if value.name != out.name:
+                value = out.emit(Reshape(), [value], value.shape, Result(value.dtype, value.quantization))
+            outputs.append(value)
+        return self._draft.builder.finish(inputs, outputs)
+
+    def _stored(self, graph: GraphProto) -> dict[str, Binding]:
+        stored: dict[str, Binding] = {}
+        dense = [(text(tensor.name), tensor) for tensor in graph.initializer]
+        for name, tensor in [*dense, *((text(each.values.name), each) for each in graph.sparse_initializer)]:
+            try:
+                data = self._reader.read(tensor)
+                stored[name] = Value(name, data.shape, data.dtype.name, data=data)
+            except Unsupported as refusal:
+                stored[name] = refusal
+        return stored
+
+    def _run(self, nodes: Sequence[NodeProto], outputs: Sequence[str], scope: _Scope) -> list[Binding]:
+        self._nodes_seen += len(nodes)
+        check_node_count(self._nodes_seen)
+        if scope.depth > MAX_NESTING:
+            raise ModelError(f"its functions and branches nest deeper than the limit of {MAX_NESTING}. Inline them.")
+        ordered = needed_in_order(nodes, scope.names, outputs)
+        readers = defaultdict(list, {name: ["output"] for name in outputs})
+        for node in ordered:
+            for name in names_read(node):
+                readers[name].append(text(node.op_type))
+        for node in ordered:
+            names = [text(name) for name in node.output]
+            results = self._node(node, [bool(name and readers[name]) for name in names], scope)
+            for position, name in enumerate(names):
+                scope.names[name] = result = results[position] if position < len(results) else None
+                # Where something else needs the floats too, an integer form would compute them a second time.
+                kinds = [kind for kind in readers[name] if kind != "Shape"]
+                if isinstance(result, Value) and len(kinds) > 1 and set(kinds) != {"QuantizeLinear"}:
+                    self._draft.integer_forms.pop(result, None)
+        return [scope.names[name] for name in outputs]
+
+    def _node(self, node: NodeProto, wanted: Sequence[bool], scope: _Scope) -> Sequence[Binding]:
+        """The node's results; none if it, or a node before it, is unsupported."""
+        kind, name = _qualified(node.domain, node.op_type), text(node.output[wanted.index(True)])
+        self._counts[kind] += 1
+        protos = _attribute_protos(node, scope)
+        if (kind, node.overload) in self._functions:
+            return self._inline(node, protos, scope)
+        try:
+            check_known(kind)
+            inputs = [scope.names[text(each)] if each else None for each in node.input]
+            if refusals := [binding for binding in inputs if isinstance(binding, Unsupported)]:
+                raise refusals[0]
+            if any(each and binding is None for each, binding in zip(node.input, inputs, strict=True)):
+                return []
+            values = [binding if isinstance(binding, Value) else None for binding in inputs]
+            attributes = {key: self._attribute(proto) for key, proto in protos.items()}
+            call = Call(self._draft, kind, name, scope.opset, values, attributes, wanted)
+            names = [text(each) for each in node.output]
+            results = self._branch(call, scope) if kind == BRANCH else translate(call, names)
+            require(not any(wanted[len(results) :]), f"it has only {len(results)} output(s)")
+            return results
+        except Unsupported as refusal:
+            self._reasons.setdefault(kind, str(refusal))
+            return []
+        except Invalid as problem:
+            raise Invalid(f"the {kind} node that makes {name!r} is invalid: {problem}") from None
+
+    def _branch(self, call: Call, scope: _Scope) -> list[Binding]:
+        graph = call.attribute("then_branch" if call.scalar(0, "condition") else "else_branch", GraphProto)
+        inner = replace(scope, names=scope.names.new_child(self._stored(graph)), depth=scope.depth + 1)
+        require(not graph.input, "a branch takes no inputs")
+        return self._run(graph.node, [text(info.name) for info in graph.output], inner)
+
+    def _inline(self, node: NodeProto, arguments: Mapping[str, AttributeProto], scope: _Scope) -> list[Binding]:
+        function = self._functions[_qualified(node.domain, node.op_type), node.overload]
+        given = {
+            text(formal): scope.names[text(actual)]
+            for formal, actual in zip(function.input, node.input, strict=False)
+            if actual
+        }
+        fits = len(node.input) <= len(function.input) and len(node.output) <= len(function.output)
+        require(fits, f"a call of the function {text(function.name)!r} has too many inputs or outputs")
+        body = list(function.node)
+        if omitted := {text(formal) for formal in function.input} - given.keys():
+            body = [_without_inputs(inner, omitted) for inner in body]
+        defaults = {text(attribute.name): attribute for attribute in function.attribute_proto}
+        opset = _default_opset(function.opset_import, scope.opset)
+        inner = _Scope(ChainMap(given), opset, {**defaults, **arguments}, scope.depth + 1)
+        return self._run(body, [text(name) for name in function.output[: len(node.output)]], inner)
+
+    def _attribute(self, proto: AttributeProto) -> Any:
+        match proto.type:
+            case AttributeProto.TENSOR:
+                return self._reader.read(proto.t)
+            case AttributeProto.SPARSE_TENSOR:
+                return self._reader.read(proto.sparse_tensor)
+            case AttributeProto.STRING:
+                return text(proto.s)
+            case AttributeProto.STRINGS:
+                return [text(each) for each in proto.strings]
+        require(proto.type, f"its attribute {text(proto.name)!r} has no type")
+        return helper.get_attribute_value(proto)
+
+
+def _qualified(domain: str, name: str) -> str:
+    return text(name) if domain in ("", "ai.onnx") else f"{text(domain)}.{text(name)}"
+
+
+def _default_opset(imports: Sequence[OperatorSetIdProto], otherwise: int) -> int:
+    opset = max((each.version for each in imports if each.domain in ("", "ai.onnx")), default=otherwise)
+    if opset < OLDEST_OPSET:
+        raise ModelError(
+            f"it uses opset {opset}, and edgec reads {OLDEST_OPSET} and later. "
+            "Export it again, or convert it with onnx.version_converter."
+        )
+    return opset
+
+
+def _attribute_protos(node: NodeProto, scope: _Scope) -> dict[str, AttributeProto]:
+    """Inside a function, an attribute may refer to one of the call's; if the call has none, it is left out."""
+    found = {text(a.name): scope.arguments.get(text(a.ref_attr_name)) if a.ref_attr_name else a for a in node.attribute}
+    return {name: proto for name, proto in found.items() if proto is not None}
+
+
+def _without_inputs(node: NodeProto, omitted: set[str]) -> NodeProto:
+    copy = NodeProto.FromString(node.SerializeToString())
+    for position, name in enumerate(node.input):
+        if name in omitted:
+            copy.input[position] = ""
+    return copy

@@ -1,0 +1,53 @@
+"""Operators whose results are always known at compile time."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from edgec.importers.onnx.call import Call
+from edgec.importers.onnx.refusals import Unsupported, require
+from edgec.importers.onnx.table import translates
+from edgec.ops.operator import Value
+
+_LONGEST_RANGE = 1 << 24
+
+
+@translates("Constant", note="No strings.")
+def constant(node: Call) -> Value:
+    require(len(node.attributes) == 1, "it must have exactly one value")
+    (name,) = node.attributes
+    if "string" in name:
+        raise Unsupported("the type string is not supported")
+    if name.endswith("value"):
+        return node.literal(node.attribute(name, np.ndarray))
+    kind, dtype = (int, "int64") if "int" in name else (float, "float32")
+    return node.literal(node.several(name, kind) if name.endswith("s") else node.attribute(name, kind), dtype)
+
+
+@translates("ConstantOfShape", note="Constant shape.", takes_empty=True)
+def constant_of_shape(node: Call) -> Value:
+    element = node.attribute("value", np.ndarray, np.zeros(1, np.float32))
+    require(element.size == 1, "its value must be one number")
+    return node.filled(node.listed(0, "shape") or (), element.reshape(()), element.dtype.name)
+
+
+@translates("Shape", takes_empty=True)
+def shape(node: Call) -> Value:
+    sizes = node.input(0).shape
+    return node.literal(sizes[node.integer("start", 0) : node.integer("end", len(sizes))], "int64")
+
+
+@translates("Size", takes_empty=True)
+def size(node: Call) -> Value:
+    return node.literal(node.input(0).size, "int64")
+
+
+@translates("Range", note="Constant inputs.")
+def arange(node: Call) -> Value:
+    start, limit, delta = (node.scalar(position, role) for position, role in enumerate(("start", "limit", "delta")))
+    require(delta and math.isfinite(steps := (limit - start) / delta), "it never ends")
+    if steps > _LONGEST_RANGE:
+        raise Unsupported(f"it has more than {_LONGEST_RANGE:,} elements")
+    return node.literal(start + np.arange(max(0, math.ceil(steps))) * delta, node.input(0).dtype)

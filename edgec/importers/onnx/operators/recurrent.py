@@ -1,0 +1,108 @@
+"""RNN, GRU and LSTM. The inputs of all steps are multiplied at once, and only the recurrence runs step by step."""
+
+from __future__ import annotations
+
+import math
+
+from edgec.importers.onnx.call import Call
+from edgec.importers.onnx.operators.arithmetic import FUNCTIONS
+from edgec.importers.onnx.operators.movement import join
+from edgec.importers.onnx.refusals import Unsupported, require
+from edgec.importers.onnx.table import translates
+from edgec.ops.elementwise import Elementwise
+from edgec.ops.matmul import MatMul
+from edgec.ops.operator import Operator, Value
+from edgec.ops.recurrent import GRU, LSTM, RNN
+
+_GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
+_DEFAULT_ACTIVATIONS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
+_ACTIVATIONS = {
+    name.lower(): FUNCTIONS[name]
+    for name in ("Sigmoid", "Tanh", "HardSigmoid", "LeakyRelu", "Elu", "Softsign", "Softplus")
+}
+
+
+@translates(*_GATES, note="Every sequence of the batch has the full length.")
+def recurrent(node: Call) -> list[Value]:
+    batch_first = bool(node.integer("layout", 0))
+
+    def swapped(x: Value) -> Value:
+        return node.transpose(x, (1, 0, 2)) if batch_first else x
+
+    x, hidden = swapped(node.input(0, [3])), node.input(2, [3]).shape[2]
+    (steps, batch, features), width = x.shape, _GATES[node.label] * hidden
+    direction = node.choice("direction", "forward", "reverse", "bidirectional")
+    backwards = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]
+    require(hidden == node.integer("hidden_size", hidden) > 0, "its hidden_size is not that of its weights")
+    if node.optional(4) and (node.constant(4, "sequence_lens") != steps).any():
+        raise Unsupported("every sequence must have the full length")
+
+    def parameter(position: int, shape: tuple[int, ...], side: int) -> Value:
+        """An input's part for one direction; zeros if the node leaves it out."""
+        if node.optional(position) is None:
+            return node.filled(shape, 0, x.dtype)
+        value = swapped(node.input(position, [3])) if position in (5, 6) else node.input(position)
+        require(
+            value.shape == (len(backwards), *shape), f"its input {position} cannot have the shape {list(value.shape)}"
+        )
+        return node.reshape(node.slice(value, {0: range(side, side + 1)}), shape)
+
+    sequences, finals = [], []
+    for side, (backward, activations) in enumerate(zip(backwards, _activations(node, len(backwards)), strict=True)):
+        both = parameter(3, (2 * width,), side)
+        bias, state_bias = (node.slice(both, {0: range(start, start + width)}) for start in (0, width))
+        if node.label != "GRU":
+            bias = node.apply("add", bias, state_bias)
+        ordered = node.slice(x, {0: range(steps)[::-1]}) if backward else x
+        rows, weights = node.reshape(ordered, (steps * batch, features)), parameter(1, (width, features), side)
+        projected = node.emit(MatMul(transpose_b=True), [rows, weights, bias], (steps * batch, width))
+        inputs = [
+            node.reshape(projected, (steps, batch, width)),
+            parameter(2, (width, hidden), side),
+            parameter(5, (batch, hidden), side),
+        ]
+        if node.label == "GRU":
+            inputs.append(state_bias)
+        if node.label == "LSTM":
+            inputs += [
+                parameter(6, (batch, hidden), side),
+                *([parameter(7, (3 * hidden,), side)] if node.optional(7) else []),
+            ]
+        outputs = [node.new_value((steps + 1, batch, hidden), x.dtype) for _ in range(2 if node.label == "LSTM" else 1)]
+        states = node.add(_cell(node, activations), inputs, outputs)
+        sequence = node.slice(states[0], {0: range(1, steps + 1)[:: -1 if backward else 1]})
+        sequences.append(node.reshape(sequence, (steps, 1, batch, hidden)))
+        finals.append([node.slice(state, {0: range(steps, steps + 1)}) for state in states])
+    y = join(node, sequences, 1)
+    last = [swapped(join(node, parts, 0)) for parts in zip(*finals, strict=True)]
+    return [node.transpose(y, (2, 0, 1, 3)) if batch_first else y, *last]
+
+
+def _cell(node: Call, activations: tuple[Elementwise, ...]) -> Operator:
+    clip = node.real("clip", math.inf)
+    require(clip > 0, "its clip must be above 0")
+    if node.label == "LSTM":
+        return LSTM(activations, clip, couple_gates=bool(node.integer("input_forget", 0)))
+    if node.label == "GRU":
+        return GRU(activations, clip, linear_before_reset=bool(node.integer("linear_before_reset", 0)))
+    return RNN(activations, clip)
+
+
+def _activations(node: Call, directions: int) -> list[tuple[Elementwise, ...]]:
+    """For each direction. The lists of alphas and betas have entries only for the functions that take them."""
+    defaults = _DEFAULT_ACTIVATIONS[node.label]
+    names = node.several("activations", str, defaults * directions)
+    require(len(names) >= len(defaults) * directions, f"it needs {len(defaults) * directions} activations")
+    given = {key: iter(node.several(f"activation_{key}", float, ())) for key in ("alpha", "beta")}
+    functions = []
+    for name in names:
+        if name.lower() == "relu":
+            functions.append(Elementwise("clip", (0, math.inf)))
+        elif name.lower() in _ACTIVATIONS:
+            function, parameters = _ACTIVATIONS[name.lower()]
+            functions.append(
+                Elementwise(function, tuple(next(given[key], default) for key, default in parameters.items()))
+            )
+        else:
+            raise Unsupported(f"the activation {name!r} is not implemented")
+    return [tuple(functions[side * len(defaults) : (side + 1) * len(defaults)]) for side in range(directions)]

@@ -1,0 +1,148 @@
+"""Reductions, softmax and the normalisations."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from edgec.importers.onnx.call import Call, positive_axes
+from edgec.importers.onnx.emitter import Result
+from edgec.importers.onnx.refusals import Unsupported, require
+from edgec.importers.onnx.table import translates
+from edgec.ir.dtypes import is_float
+from edgec.ops.normalization import Normalize, Softmax
+from edgec.ops.operator import Value
+from edgec.ops.reduction import ArgReduce
+
+_PLAIN = {"ReduceSum": "sum", "ReduceMean": "mean", "ReduceMax": "max", "ReduceMin": "min", "ReduceProd": "prod"}
+
+
+def _reduce(node: Call, kind: str, x: Value) -> Value:
+    axes = positive_axes(node.listed(1, "axes") or [], len(x.shape))
+    if not axes and not node.integer("noop_with_empty_axes", 0):
+        axes = list(range(len(x.shape)))
+    return node.reduce(kind, x, axes, keep=bool(node.integer("keepdims", 1)))
+
+
+@translates(*_PLAIN, note="Constant axes.")
+def reduce(node: Call) -> Value:
+    x = node.input(0)
+    operand = node.cast(x, "uint8") if x.dtype == "bool" else x
+    return node.cast(_reduce(node, _PLAIN[node.label], operand), x.dtype)
+
+
+@translates("ReduceL1", note="Constant axes.")
+def reduce_l1(node: Call) -> Value:
+    return _reduce(node, "sum", node.apply("abs", node.input(0)))
+
+
+@translates("ReduceSumSquare", note="Constant axes.")
+def reduce_squares(node: Call) -> Value:
+    return _reduce(node, "sum", _square(node, node.input(0)))
+
+
+@translates("ReduceL2", note="Constant axes.")
+def reduce_l2(node: Call) -> Value:
+    total = reduce_squares(node)
+    return node.apply("sqrt", total if is_float(total.dtype) else node.cast(total, "float64"), dtype=total.dtype)
+
+
+def _square(node: Call, x: Value) -> Value:
+    return node.apply("pow", x, parameters=[2])
+
+
+@translates("ArgMax", "ArgMin")
+def arg_reduce(node: Call) -> Value:
+    x = node.input(0)
+    axis = node.axis(len(x.shape), 0)
+    shape = x.shape[:axis] + (1,) * bool(node.integer("keepdims", 1)) + x.shape[axis + 1 :]
+    operator = ArgReduce("max" if node.label == "ArgMax" else "min", axis, bool(node.integer("select_last_index", 0)))
+    return node.emit(operator, [x], shape, Result("int64"))
+
+
+@translates("Softmax", "LogSoftmax")
+def softmax(node: Call) -> Value:
+    x, log = node.input(0), node.label == "LogSoftmax"
+    axis = node.axis(len(x.shape), -1 if node.opset >= 13 else 1)
+    # Before opset 13, the axis and all that follow it count as one.
+    flat = node.opset < 13 and math.prod(x.shape[axis + 1 :]) > 1
+    rows = node.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:]))) if flat else x
+    return node.reshape(node.emit(Softmax(axis, log=log), [rows], rows.shape), x.shape)
+
+
+@translates("BatchNormalization", note="Not in training mode.")
+def batch_normalization(node: Call) -> Value:
+    if node.integer("training_mode", 0) or any(node.wanted[1:]):
+        raise Unsupported("training mode is not supported; export the model in evaluation mode")
+    x = node.input(0)
+    require(len(x.shape) >= 2, "its input has no axis of channels")
+    spatial = node.integer("spatial", 1)
+    shape = (x.shape[1],) + (1,) * (len(x.shape) - 2) if spatial else x.shape[1:]
+    scale, bias, mean, variance = (node.reshape(node.cast(value, x.dtype), shape) for value in node.all_inputs()[1:])
+    factor = node.apply("div", scale, node.apply("sqrt", node.apply("add", variance, node.real("epsilon", 1e-5))))
+    return node.apply("add", node.apply("mul", x, factor), node.apply("sub", bias, node.apply("mul", mean, factor)))
+
+
+def _normalize(node: Call, x: Value, axes: Sequence[int]) -> Value:
+    return node.emit(Normalize(tuple(axes), node.real("epsilon", 1e-5)), [x], x.shape)
+
+
+def _affine(node: Call, x: Value, scale: Value, bias: Value | None) -> Value:
+    y = node.apply("mul", x, node.cast(scale, x.dtype))
+    y = node.apply("add", y, bias) if bias else y
+    require(y.shape == x.shape, f"its scale and bias do not broadcast to {list(x.shape)}")
+    return y
+
+
+@translates("InstanceNormalization")
+def instance_normalization(node: Call) -> Value:
+    x = node.input(0, range(3, 6))
+    if len(x.shape) == 3:  # often a group normalisation in disguise, with few channels and long rows
+        y = _normalize(node, x, [2])
+    else:
+        y = node.channels_first(_normalize(node, node.channels_last(x), range(1, len(x.shape) - 1)))
+    return _affine(node, y, node.along(node.input(1), 1, x), node.along(node.input(2), 1, x))
+
+
+@translates("GroupNormalization")
+def group_normalization(node: Call) -> Value:
+    x, groups = node.input(0, range(2, 6)), node.integer("num_groups")
+    require(groups > 0 and x.shape[1] % groups == 0, f"{x.shape[1]} channels do not divide into {groups} groups")
+    y = _normalize(node, node.reshape(x, (x.shape[0], groups, x.size // x.shape[0] // groups)), [2])
+    if node.opset >= 21:  # a scale for each channel; before, for each group
+        y = node.reshape(y, x.shape)
+    return node.reshape(_affine(node, y, node.along(node.input(1), 1, y), node.along(node.input(2), 1, y)), x.shape)
+
+
+def _inverse_root_mean_square(node: Call, x: Value, axes: Sequence[int]) -> Value:
+    return node.apply(
+        "rsqrt", node.apply("add", node.reduce("mean", _square(node, x), axes), node.real("epsilon", 1e-5))
+    )
+
+
+@translates("LayerNormalization")
+def layer_normalization(node: Call) -> list[Value]:
+    x = node.input(0)
+    axes = range(node.axis(len(x.shape), -1), len(x.shape))
+    results = [_affine(node, _normalize(node, x, axes), node.input(1), node.optional(2))]
+    if any(node.wanted[1:]):
+        mean = node.reduce("mean", x, axes)
+        statistics = mean, _inverse_root_mean_square(node, node.apply("sub", x, mean), axes)
+        results += [node.cast(value, "float32") for value in statistics]
+    return results
+
+
+@translates("RMSNormalization")
+def rms_normalization(node: Call) -> Value:
+    x = node.input(0)
+    factor = _inverse_root_mean_square(node, x, range(node.axis(len(x.shape), -1), len(x.shape)))
+    return _affine(node, node.apply("mul", x, factor), node.input(1), None)
+
+
+@translates("LpNormalization")
+def lp_normalization(node: Call) -> Value:
+    x, order = node.input(0), node.integer("p", 2)
+    require(order in (1, 2), "p must be 1 or 2")
+    total = node.reduce("sum", node.apply("abs", x) if order == 1 else _square(node, x), [node.axis(len(x.shape), -1)])
+    length = total if order == 1 else node.apply("sqrt", total)
+    return node.apply("where", node.apply("equal", length, 0, dtype="bool"), 0, node.apply("div", x, length))

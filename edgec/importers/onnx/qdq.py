@@ -1,0 +1,97 @@
+"""Quantising and dequantising, in a way that turns a QDQ group into one integer operator.
+
+`dequantize` notes which integers a float value came from. A translation that finds such integers behind its inputs
+offers an `IntegerForm` of its result, and `quantize` takes that offer. The float nodes are then dead, and dropped.
+
+    x8 -> DequantizeLinear -> Conv -> Relu -> QuantizeLinear -> y8      becomes      x8 -> Convolution(clamp) -> y8
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgec.importers.onnx.emitter import Emitter, IntegerForm, Result
+from edgec.ops.activation import NO_CLAMP
+from edgec.ops.movement import Reshape
+from edgec.ops.operator import Quantization, Value
+from edgec.ops.quantized.convert import Dequantize, Quantize
+
+BYTES = ("int8", "uint8")
+
+
+def quantization_of(scale: NDArray[Any], zero_point: NDArray[Any], axis: int = 0) -> Quantization:
+    scales, zero_points = np.broadcast_arrays(scale.reshape(-1), zero_point.reshape(-1))
+    if np.all(scales == scales[0]) and np.all(zero_points == zero_points[0]):
+        scales, zero_points, axis = scales[:1], zero_points[:1], 0
+    return Quantization(scales.astype(np.float32), zero_points.astype(np.int32), axis)
+
+
+def _key(dtype: str, quantization: Quantization | None) -> tuple[Any, ...]:
+    if quantization is None:
+        return (dtype,)
+    return dtype, quantization.scale.tobytes(), quantization.zero_point.tobytes(), quantization.axis
+
+
+def has_form(x: Value, result: Result) -> bool:
+    return _key(x.dtype, x.quantization) == _key(result.dtype, result.quantization)
+
+
+def with_quantization(out: Emitter, x: Value, quantization: Quantization) -> Value:
+    """The same bytes under a scale. In ONNX it is the reader that says what a tensor's integers mean."""
+    result = Result(x.dtype, quantization)
+    return x if has_form(x, result) else out.emit(Reshape(), [x], x.shape, result)
+
+
+def integers_behind(out: Emitter, x: Value, axis: int | None = None) -> Value | None:
+    """The 8-bit tensor that x was dequantised from, if it has one scale, or one for each index of `axis`."""
+    source = out.draft.dequantized_from.get(x)
+    if source is None or source.quantization is None or source.dtype not in BYTES:
+        return None
+    return source if not source.per_axis or source.quantization.axis == axis else None
+
+
+def dequantize(out: Emitter, x: Value) -> Value:
+    result = out.emit(Dequantize(), [x], x.shape, Result("float32"))
+    out.draft.dequantized_from[result] = x
+    return result
+
+
+def offer(out: Emitter, x: Value, build: Callable[[Result], Value]) -> Value:
+    """Notes that `build` computes x in integers, and returns x."""
+    out.draft.integer_forms[x] = IntegerForm(build)
+    return x
+
+
+def clip(out: Emitter, x: Value, low: float, high: float) -> Value:
+    """A clip, which an integer form of x takes over as its clamp."""
+    result = out.apply("clip", x, parameters=(low, high))
+    if (form := out.draft.integer_forms.get(x)) and low <= high:
+        least, most = (min(max(bound, low), high) for bound in form.clamp)
+        out.draft.integer_forms[result] = replace(form, clamp=(least, most))
+    return result
+
+
+def quantize(out: Emitter, x: Value, result: Result) -> Value:
+    key = (x, result.clamp, *_key(result.dtype, result.quantization))
+    if key not in out.draft.shared:
+        out.draft.shared[key] = _quantize(out, x, result)
+    return out.draft.shared[key]
+
+
+def _quantize(out: Emitter, x: Value, result: Result) -> Value:
+    assert result.quantization is not None
+    if result.clamp != NO_CLAMP:
+        x = clip(out, x, *result.clamp)
+    if (source := out.draft.dequantized_from.get(x)) and has_form(source, result):
+        return source
+    scale = result.quantization.scale
+    if (form := out.draft.integer_forms.get(x)) and scale.size == 1:
+        # On the grid of the result, a bound means the same however an operator rounds it.
+        low, high = (float(np.rint(np.float32(bound) / scale[0])) * float(scale[0]) for bound in form.clamp)
+        return form.build(replace(result, clamp=(low, high)))
+    return out.emit(Quantize("even"), [x], x.shape, result)

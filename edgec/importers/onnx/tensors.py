@@ -1,0 +1,137 @@
+"""Reads the tensors that a model stores, inside its file or beside it."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import SparseTensorProto, TensorProto
+
+from edgec.errors import ModelError
+from edgec.importers.limits import MAX_FILE_BYTES, check_tensor
+from edgec.importers.onnx.refusals import Unsupported, require
+from edgec.ir.dtypes import size_of
+
+# ONNX's code for a type: edgec's name, and the field that holds its elements when they are not raw bytes.
+_TYPES: dict[int, tuple[str, str]] = {
+    TensorProto.FLOAT: ("float32", "float_data"),
+    TensorProto.DOUBLE: ("float64", "double_data"),
+    TensorProto.FLOAT16: ("float16", "int32_data"),
+    TensorProto.BOOL: ("bool", "int32_data"),
+    TensorProto.INT8: ("int8", "int32_data"),
+    TensorProto.UINT8: ("uint8", "int32_data"),
+    TensorProto.INT16: ("int16", "int32_data"),
+    TensorProto.UINT16: ("uint16", "int32_data"),
+    TensorProto.INT32: ("int32", "int32_data"),
+    TensorProto.UINT32: ("uint32", "uint64_data"),
+    TensorProto.INT64: ("int64", "int64_data"),
+    TensorProto.UINT64: ("uint64", "uint64_data"),
+}
+_CURE = "Keep the data in the model's folder, as the exporter wrote it."
+
+
+def element_type(code: int) -> str:
+    if code not in _TYPES:
+        require(code and code in TensorProto.DataType.values(), f"{code} is not an ONNX element type")
+        raise Unsupported(f"the type {TensorProto.DataType.Name(code).lower()} is not supported")
+    return _TYPES[code][0]
+
+
+def computed_type(dtype: str) -> str:
+    """Inside a model, float16 is computed as float32: not every core has arithmetic for it."""
+    return "float32" if dtype == "float16" else dtype
+
+
+def text(field: str | bytes) -> str:
+    """Protobuf hands over a string that is not UTF-8 as bytes."""
+    return field if isinstance(field, str) else field.decode(errors="backslashreplace")
+
+
+class TensorReader:
+    def __init__(self, model: Path) -> None:
+        self._model = model
+        self._bytes_beyond_file = 0
+
+    def read(self, proto: TensorProto | SparseTensorProto) -> NDArray[Any]:
+        if isinstance(proto, SparseTensorProto):
+            return self._sparse(proto)
+        name, shape, dtype = text(proto.name), tuple(proto.dims), element_type(proto.data_type)
+        check_tensor(name, shape, dtype)
+        count = math.prod(shape)
+        stored = {"float16": "uint16", "bool": "uint8"}.get(dtype, dtype)
+        if proto.data_location == TensorProto.EXTERNAL:
+            raw = self._external(proto, count * size_of(dtype))
+        elif proto.HasField("raw_data"):
+            raw = proto.raw_data
+        else:
+            raw = np.array(getattr(proto, _TYPES[proto.data_type][1])).astype(stored).tobytes()
+        needed = count * size_of(dtype)
+        require(len(raw) == needed, f"tensor {name!r}, {dtype}{list(shape)}, needs {needed} bytes but has {len(raw)}")
+        array = np.frombuffer(raw, stored) != 0 if dtype == "bool" else np.frombuffer(raw, dtype)
+        return array.reshape(shape).astype(computed_type(dtype), copy=False)
+
+    def _sparse(self, proto: SparseTensorProto) -> NDArray[Any]:
+        name, shape = text(proto.values.name), tuple(proto.dims)
+        values, indices = self.read(proto.values), self.read(proto.indices)
+        check_tensor(name, shape, values.dtype.name)
+        self._count(math.prod(shape) * values.itemsize)
+        dense = np.zeros(shape, values.dtype)
+        view = dense if indices.ndim == 2 else dense.reshape(-1)
+        fits = (
+            values.ndim == 1
+            and indices.dtype == np.int64
+            and indices.shape in (values.shape, (values.size, len(shape)))
+        )
+        require(
+            fits and view.ndim and np.all((indices >= 0) & (indices < view.shape)),
+            f"sparse tensor {name!r} has bad indices",
+        )
+        view[tuple(indices.reshape(values.size, view.ndim).T)] = values
+        return dense
+
+    def _external(self, proto: TensorProto, needed: int) -> bytes:
+        name = text(proto.name)
+        fields = {text(entry.key): text(entry.value) for entry in proto.external_data}
+        location = fields.get("location", "")
+        numbers = fields.get("offset", "0"), fields.get("length", str(needed))
+        well_formed = location and "\0" not in location and all(n.isdecimal() and len(n) < 20 for n in numbers)
+        require(well_formed, f"tensor {name!r} does not say properly where its external data lies")
+        offset, length = map(int, numbers)
+        require(length in (0, needed), f"tensor {name!r} needs {needed} bytes but has {length}")
+        about = f"tensor {name!r} keeps its data in {location!r}"
+        try:
+            path = self._inside_folder(location)
+            if path is None:
+                raise ModelError(f"{about}, which lies outside the model's folder, so edgec does not read it. {_CURE}")
+            if not path.is_file():
+                raise ModelError(f"{about}, which is missing. {_CURE}")
+            if (size := path.stat().st_size) < offset + needed:
+                raise ModelError(
+                    f"{about}, up to byte {offset + needed}, but that file has {size} bytes. "
+                    "It is cut off, or a Git LFS pointer: download it again."
+                )
+            self._count(needed)
+            with path.open("rb") as file:
+                file.seek(offset)
+                return file.read(needed)
+        except (OSError, RuntimeError) as error:  # pathlib reports a loop of links as a RuntimeError
+            raise ModelError(f"{about}, which cannot be read: {error}. {_CURE}") from None
+
+    def _inside_folder(self, location: str) -> Path | None:
+        written = PureWindowsPath(location)  # which takes both kinds of slash
+        if written.anchor or ".." in written.parts:
+            return None
+        folder = self._model.parent.resolve()
+        path = folder.joinpath(*written.parts).resolve()
+        # In a download cache, the model and its data are both links into one folder of blobs.
+        return path if path.is_relative_to(folder) or path.parent == self._model.resolve().parent else None
+
+    def _count(self, nbytes: int) -> None:
+        self._bytes_beyond_file += nbytes
+        if self._bytes_beyond_file > MAX_FILE_BYTES:
+            raise ModelError(
+                f"its stored tensors are over the limit of {MAX_FILE_BYTES >> 30} GiB. Quantise or split the model."
+            )
