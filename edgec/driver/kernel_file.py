@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
+from types import FunctionType
 
 from edgec.driver.kernels import Kernels, unscheduled
 from edgec.driver.user_code import run_file, users_code
@@ -34,7 +36,7 @@ def _named(path: Path, name: str, namespace: Mapping[str, object], found: Kernel
         hint = f" Did you mean {close[0]}?" if close else ""
         raise UsageError(f"{path} has nothing named {name!r}.{hint} Its kernels are: {', '.join(found) or 'none'}.")
     value = namespace[name]
-    if callable(value) and not isinstance(value, PrimFunc | Schedule):
+    if isinstance(value, FunctionType | partial):
         with users_code(path):
             value = value()
     if not isinstance(value, PrimFunc | Schedule):

@@ -11,10 +11,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from edgec.errors import UsageError
-from edgec.ir.expr import Buffer, Expr, Load
-from edgec.ir.stmt import Block, PrimFunc, Region, Stmt
-from edgec.ir.visit import buffers_written, map_children, map_expressions, rewrite
+from edgec.ir.expr import Buffer
+from edgec.ir.stmt import PrimFunc
+from edgec.ir.visit import buffers_written
 from edgec.schedule.schedule import Schedule
+from edgec.schedule.tree import replace_buffer
 
 Kernels: TypeAlias = dict[str, PrimFunc | Schedule]
 Buildable: TypeAlias = PrimFunc | Schedule | Sequence[PrimFunc | Schedule] | Mapping[str, PrimFunc | Schedule]
@@ -56,16 +57,17 @@ def bind_constants(program: PrimFunc, constants: Mapping[str, ArrayLike]) -> Pri
     if not data:
         return program
     written = buffers_written(program.body)
-    bound: dict[Buffer, Buffer] = {}
+    params, body = [], program.body
     for param in program.params:
+        params.append(param)
         if param.name in data:
             if param in written:
                 raise UsageError(f"{program.name} writes {param.name}, so it cannot be constant. Leave it out.")
             # Without -128, two products fit in 16 bits, which cores without sdot rely on.
             symmetric = param.dtype == "int8" and data[param.name].min(initial=0) > -128
-            bound[param] = replace(param, scope="constant", bounds=param.bounds or ((-127, 127) if symmetric else None))
-    params = tuple(bound.get(param, param) for param in program.params)
-    return PrimFunc(program.name, params, _reading(program.body, bound), {**program.constants, **data})
+            params[-1] = replace(param, scope="constant", bounds=param.bounds or ((-127, 127) if symmetric else None))
+            body = replace_buffer(body, param, params[-1])
+    return PrimFunc(program.name, tuple(params), body, {**program.constants, **data})
 
 
 def _checked_constant(param: Buffer, given: ArrayLike) -> NDArray[Any]:
@@ -80,18 +82,3 @@ def _checked_constant(param: Buffer, given: ArrayLike) -> NDArray[Any]:
             f"the constant {param.name} holds {array.min()} to {array.max()}, outside its bounds {param.bounds}."
         )
     return array.astype(param.dtype, copy=False)
-
-
-def _reading(body: Stmt, buffers: Mapping[Buffer, Buffer]) -> Stmt:
-    """The statement that reads each new buffer in place of the old."""
-
-    def load(node: Expr) -> Expr:
-        return Load(buffers[node.buffer], node.args) if isinstance(node, Load) and node.buffer in buffers else node
-
-    def regions(stmt: Stmt) -> Stmt:
-        stmt = map_children(stmt, regions)
-        if isinstance(stmt, Block) and stmt.reads:
-            return replace(stmt, reads=tuple(Region(buffers.get(r.buffer, r.buffer), r.ranges) for r in stmt.reads))
-        return stmt
-
-    return regions(map_expressions(body, lambda expr: rewrite(expr, load)))
