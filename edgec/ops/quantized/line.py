@@ -21,6 +21,7 @@ from edgec.ops.quantized.scaling import Storage
 from edgec.ops.quantized.staircase import Staircase
 
 _MOST_SHIFT = 8  # of sqshrn from 16 bits
+_USUAL_SHIFTS = (6, 3, 1)  # a shift is an immediate, so layers share code only if they agree on it
 _MOST_DROP = 12  # keeps every term of the search within int64
 _UNBOUND = 1 << 61
 _TURNS = np.array([sign * n for n in range(4096) for sign in (1, -1)][1:], np.int64)  # wraps of the product
@@ -48,15 +49,21 @@ def find_line(stairs: Staircase, slope: NDArray[np.float64], *, precise: bool) -
     extreme = np.max(ends, where=steps > 0, initial=255.0) + 2
     steepest = np.max(slope, where=steps > 0, initial=2.0**-32)
     spare = math.ceil(-math.log2(steepest * 1.001)) - 1  # the bits by which the multiplier can grow
-    shift = min(_MOST_SHIFT, 14 - math.floor(math.log2(extreme)), spare)
-    drop = min(spare - shift, _MOST_DROP) if precise else 0
-    if shift < 0 or (precise and not drop) or span.max() > INT32_MAX:
+    most = min(_MOST_SHIFT, 14 - math.floor(math.log2(extreme)), spare)
+    if most < 0 or span.max() > INT32_MAX:
         return None
+    if precise:
+        forms = [(min(spare - most, _MOST_DROP), most)] if spare > most else []
+    else:
+        usual = next((shift for shift in _USUAL_SHIFTS if shift <= most), most)
+        forms = [(0, shift) for shift in dict.fromkeys([usual, most])]
     # With one step or none the slope is free, and a steeper one needs a smaller offset.
     flat = 1 / (span + 1)
     slope = np.where(steps > 1, slope, np.where(steps == 1, np.maximum(slope, flat), flat))
-    found = _search(stairs, slope, drop, shift, reach=48 if precise else 8)
-    return found and Line(stairs.storage, *found, drop, shift)
+    for drop, shift in forms:
+        if found := _search(stairs, slope, drop, shift, reach=48 if precise else 8):
+            return Line(stairs.storage, *found, drop, shift)
+    return None
 
 
 def _search(
