@@ -46,7 +46,7 @@ class TimingSettings:
     cpus: tuple[int, ...] = ()  # to pin to; by default, the cores of the board's target
     min_seconds: float = 0.1  # of all the samples together
     samples: int = 7
-    time_limit: float = 20
+    time_limit: float | None = None  # by default 20 s, or an hour in an emulator
     max_celsius: float = 80
     cool_seconds: float = 300  # the longest wait for a hot board
     sensor: str | None = None  # a file that holds thousandths of a degree
@@ -76,7 +76,7 @@ def load_board(spec: str | os.PathLike[str]) -> Board:
     """Takes a profile's name, the path of a board file, or `ssh://user@host:port`."""
     text = os.fspath(spec)
     if "://" in text:
-        return _parse_url(text)
+        return Board(text, None, ssh=parse_address(text))
     if text in board_names():
         return _read(data_folder("boards") / f"{text}.toml")
     path = Path(os.path.expanduser(text))
@@ -107,7 +107,7 @@ def format_board(board: Board) -> str:
     return "\n".join(text) + "\n"
 
 
-def _parse_url(url: str) -> Board:
+def parse_address(url: str) -> SshSettings:
     form = "Write it as ssh://user@host:port; the user and the port may be left out."
     try:
         parts = urlsplit(url)
@@ -120,7 +120,7 @@ def _parse_url(url: str) -> Board:
         raise UsageError(f"cannot read the board's address {url!r}. {form}")
     # `hostname` is in lower case, and an alias may not be.
     host = re.sub(r":\d*$", "", parts.netloc.rpartition("@")[2]).strip("[]")
-    return Board(url, None, ssh=SshSettings(host, port, unquote(parts.username) if parts.username else None))
+    return SshSettings(host, port, unquote(parts.username) if parts.username else None)
 
 
 def _did_you_mean(word: str, known: Iterable[str]) -> str:

@@ -20,6 +20,7 @@ from edgec.ir.dtypes import size_of
 from edgec.target import Target
 
 Arrays = Sequence[NDArray[Any]]
+EMULATED_TIME_LIMIT = 3600
 _FOREIGN_STACK_BYTES = 1 << 20  # how deep a user's own object goes is not known
 
 
@@ -37,11 +38,16 @@ class Device(ABC):
     def features(self) -> frozenset[str]:
         return self.target.features
 
+    @property
+    def core_name(self) -> str:
+        """The core to compile for, when code needs more than this device has."""
+        return self.target.name
+
     def load(self, binary: Binary, entry: str | None = None) -> Session:
         if missing := sorted(binary.features - self.features):
             raise DeviceError(
                 f"{binary.name} was compiled for {binary.target} and needs {', '.join(missing)}, which {self.name} "
-                f"lacks. Compile it for {self.target.name}."
+                f"lacks. Compile it for {self.core_name}."
             )
         return Session(self, binary, _find_entry(binary, entry))
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from edgec.devices.device import Device
+from typing import Self
+
+from edgec.devices.board import Board
+from edgec.devices.device import EMULATED_TIME_LIMIT, Device
 from edgec.devices.invocation import Invocation, Outcome
 from edgec.devices.machine import Machine
 from edgec.devices.measurement import Cost
@@ -14,11 +17,18 @@ class Emulator(Device):
     emulated = True
     estimates = True
 
-    def __init__(self, target: Target | str, *, name: str | None = None, cores: int = 4, time_limit: float = 3600):
+    def __init__(
+        self, target: Target | str, *, name: str | None = None, cores: int = 4, time_limit: float = EMULATED_TIME_LIMIT
+    ) -> None:
         self.target = load_target(target) if isinstance(target, str) else target
         self.name = name or f"the emulated {self.target.name}"
         self.cores = cores
         self.time_limit = time_limit
+
+    @classmethod
+    def of(cls, board: Board, target: Target) -> Self:
+        time_limit = board.timing.time_limit or EMULATED_TIME_LIMIT
+        return cls(target, name=board.name, cores=board.cores or 4, time_limit=time_limit)
 
     def execute(self, invocation: Invocation) -> Outcome:
         return Machine(self.target, invocation, self.time_limit).run()

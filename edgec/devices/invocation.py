@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from edgec.devices.loader import Image, align_up
+from edgec.devices.faults import CodeFault
+from edgec.devices.loader import SEGMENT_ALIGNMENT, Image, align_up
 
 Fence = Literal["end", "start"]
 DIRT = 0xA7  # fills what the caller need not initialise; as a float, a tiny negative number
@@ -37,15 +39,32 @@ class Invocation:
     fence: Fence = "end"
     task_order: tuple[int, ...] = ()  # a permutation of the threads; devices with real threads use only its length
 
+    def collect(self, read: Callable[[int, int], bytes], regions: list[range], starts: list[int]) -> tuple[bytes, ...]:
+        """Reads the results back, and checks that the rest of each argument's region is still dirt."""
+        results = []
+        for argument, region, start in zip(self.arguments, regions, starts, strict=True):
+            for first, last in ((region.start, start), (start + argument.size, region.stop)):
+                if last > first and (touched := read(first, last - first).lstrip(bytes([DIRT]))):
+                    raise CodeFault(f"{self.symbol} wrote {self.describe_access(last - len(touched), starts)}.")
+            if argument.access == "result":
+                results.append(read(start, argument.size) if argument.size else b"")
+        return tuple(results)
+
     def describe_access(self, address: int, starts: list[int]) -> str:
         """Places a bad address for the user, given where the device put each argument."""
-        for argument, start in zip(self.arguments, starts, strict=False):
-            if start <= address < start + argument.size:
-                return f"byte {address - start} of {argument.name}, which it may only read"
-            if 0 < start - address <= 1 << 16:
-                return f"{start - address} bytes before the start of {argument.name}"
-            if 0 <= address - start - argument.size < 1 << 16:
-                return f"byte {address - start} of {argument.name}, which has only {argument.size}"
+        distance, argument, start = min(
+            (
+                (max(start - address, address - start - item.size + 1), item, start)
+                for item, start in zip(self.arguments, starts, strict=True)
+            ),
+            key=lambda row: row[0],
+        )
+        if distance <= 0:
+            return f"byte {address - start} of {argument.name}, which it may only read"
+        if distance <= SEGMENT_ALIGNMENT and address < start:
+            return f"{distance} bytes before the start of {argument.name}"
+        if distance <= SEGMENT_ALIGNMENT:
+            return f"byte {address - start} of {argument.name}, which has only {argument.size}"
         return f"address {address:#x}, which is in none of its buffers"
 
     def illegal_instruction(self, address: int, core: str) -> str:

@@ -9,6 +9,7 @@ from typing import Literal
 
 import unicorn
 from unicorn import arm64_const as arm
+from unicorn.unicorn_py3.unicorn import Uc, UcError
 
 from edgec.devices import i8mm
 from edgec.devices.faults import CodeFault
@@ -43,7 +44,7 @@ class Machine:
         self._free = _BUFFERS
         self._fault: CodeFault | None = None
         self._stopped = False
-        self.cpu = unicorn.Uc(unicorn.UC_ARCH_ARM64, unicorn.UC_MODE_ARM)
+        self.cpu = Uc(unicorn.UC_ARCH_ARM64, unicorn.UC_MODE_ARM)
         # Of unicorn's models, only MAX has anything beyond Armv8.0.
         self.cpu.ctl_set_cpu_model(arm.UC_CPU_ARM64_A72 if target.features <= {"neon"} else arm.UC_CPU_ARM64_MAX)
         self.cpu.reg_write(arm.UC_ARM64_REG_CPACR_EL1, 3 << 20)
@@ -94,7 +95,9 @@ class Machine:
                     time.sleep(0.001)
         if not finished:
             raise CodeFault(invocation.hang(self._time_limit), "hang")
-        return Outcome(call.result(), self._results())
+        status = call.result()
+        results = invocation.collect(lambda at, size: bytes(self.cpu.mem_read(at, size)), self._regions, self._starts)
+        return Outcome(status, results)
 
     def _place(self, address: int, content: bytes, protection: int) -> None:
         if content:
@@ -131,7 +134,7 @@ class Machine:
         try:
             if not self._stopped:
                 self.cpu.emu_start(address, 0)
-        except unicorn.UcError as error:
+        except UcError as error:
             self._fault = self._fault or CodeFault(f"{self._invocation.symbol} crashed: {error}.")
         if self._fault:
             raise self._fault
@@ -157,21 +160,7 @@ class Machine:
         self.cpu.context_restore(caller)
         return int(self.cpu.reg_read(arm.UC_ARM64_REG_LR))
 
-    def _results(self) -> tuple[bytes, ...]:
-        results = []
-        for argument, region, start in zip(self._invocation.arguments, self._regions, self._starts, strict=True):
-            if argument.access == "read":
-                continue
-            for first, last in ((region.start, start), (start + argument.size, region.stop)):
-                margin = self.cpu.mem_read(first, last - first) if last > first else b""
-                if touched := margin.lstrip(bytes([DIRT])):
-                    where = self._invocation.describe_access(last - len(touched), self._starts)
-                    raise CodeFault(f"{self._invocation.symbol} wrote {where}.")
-            if argument.access == "result":
-                results.append(bytes(self.cpu.mem_read(start, argument.size)) if argument.size else b"")
-        return tuple(results)
-
-    def _on_exception(self, cpu: unicorn.Uc, number: int, _: object) -> None:
+    def _on_exception(self, cpu: Uc, number: int, _: object) -> None:
         address = cpu.reg_read(arm.UC_ARM64_REG_PC)
         if number == _UNDEFINED_INSTRUCTION:
             self._fault = CodeFault(self._invocation.illegal_instruction(address, self._target.name), "illegal")
@@ -180,7 +169,7 @@ class Machine:
             self._fault = CodeFault(f"{self._invocation.symbol} crashed: it trapped at {place}.")
         cpu.emu_stop()
 
-    def _on_bad_access(self, cpu: unicorn.Uc, kind: int, address: int, *_: object) -> bool:
+    def _on_bad_access(self, cpu: Uc, kind: int, address: int, *_: object) -> bool:
         invocation = self._invocation
         function = invocation.image.function_at(cpu.reg_read(arm.UC_ARM64_REG_PC))
         if kind in (unicorn.UC_MEM_FETCH_UNMAPPED, unicorn.UC_MEM_FETCH_PROT):

@@ -22,6 +22,10 @@ class Estimate:
     def value(self) -> float:
         return self.cycles + self.cache_cycles
 
+    @property
+    def core_cycles(self) -> float:
+        return self.value
+
     def __add__(self, other: Estimate) -> Estimate:
         return Estimate(*(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))
 
@@ -40,6 +44,10 @@ class Timing:
     @property
     def value(self) -> float:
         return self.seconds
+
+    @property
+    def core_cycles(self) -> float | None:
+        return self.cycles or (self.seconds * self.clock_hz if self.clock_hz else None)
 
 
 Cost = Estimate | Timing

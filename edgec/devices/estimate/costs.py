@@ -35,7 +35,7 @@ class CoreModel:
         self.costs = _table(target, "costs")
         groups: dict[str, list[str]] = pipeline["pipes"]
         self.pipes = sorted({pipe for group in groups.values() for pipe in group})
-        self._groups = {pipe: (index,) for index, pipe in enumerate(self.pipes)}
+        self._groups: dict[str, tuple[int, ...]] = {pipe: (index,) for index, pipe in enumerate(self.pipes)}
         self._groups |= {name: tuple(map(self.pipes.index, group)) for name, group in groups.items()}
         self._operations: dict[int, Operation] = {}
 
@@ -49,11 +49,11 @@ class CoreModel:
     def _price(self, word: int) -> Operation:
         instruction = decode(word)
         cost = self._row(instruction.kind, instruction.wide)
-        uses, hold, further = cost["uses"].split(), cost.get("hold", 1), instruction.count - 1
+        uses, hold, further = cost["uses"].split(), cost.get("hold", 1), instruction.listed - 1
         if self.in_order:
             hold += further * hold * cost.get("each", 1)
         else:
-            uses *= instruction.count
+            uses *= instruction.listed
             if instruction.writeback is not None and not cost.get("adds_address"):
                 uses.append("I")
         pipes = tuple(self._groups[name] for name in uses)

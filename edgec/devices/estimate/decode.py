@@ -18,7 +18,7 @@ class Instruction(NamedTuple):
     reads: tuple[int, ...] = ()
     accumulator: int | None = None  # read as well as written
     wide: bool = False  # works on 128 bits
-    count: int = 1  # the registers in its list, each of which costs the same again
+    listed: int = 1  # the registers in its list, each of which costs the same again
     writeback: int | None = None  # an address register that it advances
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import llvmlite.binding as llvm
 import numpy as np
 import unicorn
-from unicorn.unicorn_py3.unicorn import uclib
+from unicorn.unicorn_py3.unicorn import Uc, UcError, uclib
 
 from edgec.errors import DeviceError
 from edgec.target import Target
@@ -55,7 +55,7 @@ def _hooks() -> Any:
 class Tracer:
     """Hands `consume` the blocks that run in `code`, in batches."""
 
-    def __init__(self, cpu: unicorn.Uc, code: range, target: Target) -> None:
+    def __init__(self, cpu: Uc, code: range, target: Target) -> None:
         self.consume: Callable[[Runs], None] | None = None
         self._cpu = cpu
         self._error: BaseException | None = None
@@ -91,4 +91,4 @@ class Tracer:
         handle, data = ctypes.c_size_t(), ctypes.c_void_p(ctypes.addressof(self._trace))
         bounds = ctypes.c_uint64(first), ctypes.c_uint64(last)
         if status := uclib.uc_hook_add(self._cpu._uch, ctypes.byref(handle), kind, function, data, *bounds):
-            raise DeviceError(f"the emulator cannot trace the code: {unicorn.UcError(status)}.")
+            raise DeviceError(f"the emulator cannot trace the code: {UcError(status)}.")

@@ -1,0 +1,123 @@
+"""`edgec bench`."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from edgec.cli import options
+from edgec.cli.console import print_json, print_table, printable, progress
+
+if TYPE_CHECKING:
+    from edgec.devices.device import Device
+    from edgec.devices.measurement import Cost, Measurement
+    from edgec.ir.binary import Entry, Layer
+
+JSON_VERSION = 1
+
+
+@click.command("bench")
+@options.source
+@options.target
+@options.board
+@click.option(
+    "-i", "--input", "inputs", metavar="FILE", multiple=True, help="An input, as for `edgec run`. Random by default."
+)
+@options.shapes
+@options.operators
+@options.records
+@options.threads
+@options.fp16
+@options.cache
+@options.as_json
+def command(inputs: tuple[str, ...], as_json: bool, **build: Any) -> None:
+    """Time each layer of SOURCE on a board, or estimate its cycles without one.
+
+    \b
+    Examples:
+      edgec bench kws.tflite --board ssh://pi@pi5.local
+      edgec bench kws.tflite --target cortex-a53 --json
+    """
+    options.require_one(build["target"], build["board"])
+    from edgec.devices.connect import open_device
+    from edgec.driver.arrays import match_inputs, read_inputs
+    from edgec.driver.compiler import compile
+    from edgec.package.signature import inputs_of
+
+    given = read_inputs(inputs) if inputs else None
+    entries = []
+    with open_device(build.pop("board"), build.pop("target")) as device, progress() as advance:
+        binary = compile(**build, target=device.target.name, progress=advance).binary
+        for entry in binary.entries:
+            advance("Estimating" if device.estimates else "Timing", 0, 0)
+            arrays = None if given is None else match_inputs(inputs_of(entry), given)
+            entries.append(_describe(device, entry, device.measure(binary, arrays, entry.name, layers=True)))
+    if as_json:
+        facts = {"board": device.name, "target": device.target.name, "emulated": device.emulated}
+        unit = "estimated cycles" if device.estimates else "seconds"
+        print_json({"version": JSON_VERSION, **facts, "estimated": device.estimates, "unit": unit, "entries": entries})
+        return
+    for described in entries:
+        _print_entry(device, described)
+
+
+def _describe(device: Device, entry: Entry, measurement: Measurement) -> dict[str, Any]:
+    whole = sum(cost.value for cost in measurement.layers) or 1
+    # A board times the layers of a model one by one, on one core.
+    layer_threads = entry.threads if device.estimates or len(entry.layers) == 1 else 1
+    layers = [
+        {
+            "name": layer.name,
+            "operators": list(layer.operators),
+            "instruction": layer.instruction,
+            "tuned": layer.tuned,
+            "share_of_total": cost.value / whole,
+            **_figures(device, [layer], cost, layer_threads),
+        }
+        for layer, cost in zip(entry.layers, measurement.layers, strict=True)
+    ]
+    total = _figures(device, list(entry.layers), measurement.total, entry.threads)
+    return {"name": entry.name, "threads": entry.threads, "total": total, "layers": layers}
+
+
+def _figures(device: Device, layers: list[Layer], cost: Cost, threads: int) -> dict[str, Any]:
+    peaks = device.target.peak_macs
+    cycles = cost.core_cycles if device.estimates or not device.emulated else None
+    multiplying = [layer for layer in layers if layer.macs]
+    share = None
+    if cycles and multiplying and all(layer.operand_dtype in peaks for layer in multiplying):
+        fewest = sum(layer.macs / peaks[layer.operand_dtype] for layer in multiplying)
+        share = fewest / cycles / min(threads, device.cores)
+    return {"value": cost.value, **asdict(cost), "macs": sum(layer.macs for layer in layers), "share_of_peak": share}
+
+
+def _print_entry(device: Device, entry: dict[str, Any]) -> None:
+    def percent(share: float | None) -> str:
+        return "-" if share is None else f"{share:.1%}"
+
+    def cells(row: dict[str, Any]) -> list[str]:
+        if device.estimates:
+            cost = [f"{row['cycles']:,.0f}", f"{row['cache_cycles']:,.0f}"]
+        else:
+            cost = [f"{row['seconds'] * 1e6:,.2f}", percent(row["spread"])]
+        return [*cost, percent(row.get("share_of_total", 1)), percent(row["share_of_peak"])]
+
+    threads = f", {entry['threads']} threads" if entry["threads"] > 1 else ""
+    click.echo(printable(f"{entry['name']} for {device.target.name} on {device.name}{threads}"))
+    rows = [
+        [index, "+".join(row["operators"]) or row["name"], *cells(row), row["instruction"] + " (tuned)" * row["tuned"]]
+        for index, row in enumerate(entry["layers"])
+    ]
+    cost = ["Estimated cycles", "Cache misses add"]
+    if not device.estimates:
+        cost = ["Emulated microseconds" if device.emulated else "Microseconds", "Spread"]
+    heading = ["Layer", "Operators", *cost, "Of total", "Of peak", "Runs on"]
+    print_table(heading, [*rows, ["Total", "", *cells(entry["total"]), ""]], right=(2, 3, 4, 5))
+    if device.estimates:
+        click.echo("These are estimates from a model of the core, not timings.")
+    elif device.emulated:
+        click.echo("This board is emulated: its times say nothing of a real board's speed.")
+    if repeats := sum(row.get("repeats", 0) for row in entry["layers"]) or entry["total"].get("repeats"):
+        click.echo(f"Trials repeated because the board throttled or its clock moved: {repeats}.")

@@ -1,0 +1,1 @@
+"""A board that has an SSH server and nothing else."""
