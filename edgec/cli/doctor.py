@@ -15,6 +15,7 @@ import click
 
 from edgec.cli import options
 from edgec.cli.console import print_json, print_table
+from edgec.devices.programs import cache_folder, runner_is_available
 from edgec.version import VERSION
 
 _REINSTALL = "reinstall edgec with pip"
@@ -55,7 +56,8 @@ def _findings() -> Iterator[Finding]:
     for package in _PACKAGES:
         yield _attempt(package, partial(metadata.version, package), _REINSTALL)
     yield _attempt("compiler", _compile_and_check, _REINSTALL)
-    yield _attempt("runner", _runner, "for SSH boards: install edgec from a wheel, or pip install ziglang", False)
+    has_runner = runner_is_available()
+    yield Finding("runner", has_runner, False, "ready for boards" if has_runner else "for boards: pip install ziglang")
     yield _attempt("cache", _cache, "builds will be slower: set EDGEC_CACHE_DIR to a writable folder", False)
     for tool, use, package in _TOOLS:
         path = shutil.which(tool)
@@ -81,15 +83,7 @@ def _compile_and_check() -> str:
     return "built a kernel with LLVM and checked it in the emulator"
 
 
-def _runner() -> str:
-    from edgec.devices.runner_build import runner_executable
-
-    return f"{len(runner_executable()):,} bytes, ready to send to a board"
-
-
 def _cache() -> str:
-    from edgec.driver.cache import cache_folder
-
     folder = cache_folder()
     folder.mkdir(parents=True, exist_ok=True)
     tempfile.TemporaryFile(dir=folder).close()

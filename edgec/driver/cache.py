@@ -15,16 +15,12 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 
+from edgec.devices.programs import cache_folder
 from edgec.resources import data_folder
 
 LIMIT_BYTES = 1 << 30  # beyond this, the entries that were used least recently go
 _DEPENDENCIES = ("islpy", "llvmlite", "numpy", "onnx", "unicorn")
 Files = dict[str, bytes]
-
-
-def cache_folder() -> Path:
-    user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(os.environ.get("EDGEC_CACHE_DIR") or Path(user_cache) / "edgec")
 
 
 def file_digest(path: Path) -> str:
