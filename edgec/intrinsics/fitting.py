@@ -93,6 +93,21 @@ def fit(intrinsic: Intrinsic, nest: Stmt) -> Fit:
     raise ScheduleError(f"{refusal}: {reason}")
 
 
+def check_strides(intrinsic: Intrinsic, found: Fit) -> None:
+    """An instruction's operand may be any permutation in registers, but in memory it must be contiguous."""
+    pattern = intrinsic.pattern
+    loop_of = dict(zip(pattern.variables, found.loops, strict=True))
+    actual = (Load(found.store.buffer, found.store.indices), *found.inputs)
+    for want, got in zip((pattern.output, *pattern.inputs), actual, strict=True):
+        for load in (load for load in loads(got) if load.buffer.scope != "register"):
+            for loop in (loop_of[var] for var in want.indices[-1].variables):
+                if (step := flat_index(load).terms.get(loop.var)) != 1:
+                    raise ScheduleError(
+                        f"cannot use intrinsic {intrinsic.name}: {load.buffer.name} must be contiguous along loop "
+                        f"{loop.var.name}, but its stride is {step or 'not constant'}; stage it with reindex"
+                    )
+
+
 @dataclass(frozen=True)
 class Tile:
     """Where a routine finds an operand: its first element's offset, and a stride for each axis but the last."""

@@ -1,4 +1,7 @@
-"""The built-in intrinsics. Each adds to its output; `i` and `j` count outputs, and `k` is summed over."""
+"""The built-in intrinsics. Each adds to its output; `i` and `j` count outputs; `h` and `k` are summed over.
+
+An operand's elements lie in the order of the loops, so packing it in that order gives the layout that is needed.
+"""
 
 from __future__ import annotations
 
@@ -13,11 +16,13 @@ from edgec.ir.stmt import Block, Loop, PrimFunc, Stmt, Store
 from edgec.ir.stmt import Iterator as BlockIterator
 
 _NEON = "llvm.aarch64.neon."
-_DOT, _MATRIX, _HALF = (frozenset({"neon", feature}) for feature in ("dotprod", "i8mm", "fullfp16"))
+_BASE = frozenset({"neon"})
+_DOT, _MATRIX, _HALF = (_BASE | {feature} for feature in ("dotprod", "i8mm", "fullfp16"))
 # Two int8 products fit 16 bits unless both are (-128)**2.
 _SYMMETRIC = (-127, 127)
 
-i, j, k = Var("i"), Var("j"), Var("k")
+i, j, h, k = map(Var, "ijhk")
+_SUMMED = (h, k)
 
 
 def _semantics(
@@ -36,10 +41,10 @@ def _semantics(
         return Load(Buffer(name, tuple(bounds(at, ranges)[1] + 1 for at in indices), dtype, bounds=limit), indices)
 
     left, right = access("A", dtypes[0], a), access("B", dtypes[1], b, b_bounds)
-    total = access("C", dtypes[2], [var for var in extents if var is not k])
+    total = access("C", dtypes[2], [var for var in extents if var not in _SUMMED])
     added = term(left, right) if term else cast(left, total.dtype) * cast(right, total.dtype)
     loops = {var: Var(f"{var.name}0") for var in extents}
-    iterators = (BlockIterator(v, 0, n, "reduce" if v is k else "spatial", loops[v]) for v, n in extents.items())
+    iterators = (BlockIterator(v, 0, n, "reduce" if v in _SUMMED else "spatial", loops[v]) for v, n in extents.items())
     body: Stmt = Block("C", tuple(iterators), Store(total.buffer, total.indices, total + added))
     for var in reversed(list(extents)):
         body = Loop(loops[var], Const(0), Const(extents[var]), body)
@@ -82,12 +87,6 @@ def _pairs_by_vector(machine: Machine, c: Lanes, a: Lanes, b: Lanes) -> Lanes:
     return result
 
 
-def _pairs_along_depth(machine: Machine, c: Lanes, a: Lanes, b: Lanes) -> Lanes:
-    products = _paired_products(machine, (a[:8], b[:8]), (a[8:], b[8:]))
-    result: Lanes = machine.apply("add", c, machine.instruction(f"{_NEON}saddlp.v4i32.v8i16", "int32", 4, products))
-    return result
-
-
 def _fused_multiply_add(machine: Machine, c: Lanes, a: Lanes, b: Lanes) -> Lanes:
     result: Lanes = machine.apply("fma", b, a.repeated(len(b) // len(a)), c)
     return result
@@ -105,38 +104,38 @@ def _count(machine: Machine, c: Lanes, a: Lanes, b: Lanes) -> Lanes:
 
 
 def built_in() -> Iterator[Intrinsic]:
-    dot = {i: 4, k: 4}
-    for name, a, b, features in (
-        ("sdot", "int8", "int8", _DOT),
-        ("udot", "uint8", "uint8", _DOT),
-        ("usdot", "uint8", "int8", _MATRIX),
+    dot, bytes_to_int = {i: 4, k: 4}, ("int8", "int8", "int32")
+    for name, dtypes, features in (
+        ("sdot", bytes_to_int, _DOT),
+        ("udot", ("uint8", "uint8", "int32"), _DOT),
+        ("udot_u32", ("uint8", "uint8", "uint32"), _DOT),
+        ("usdot", ("uint8", "int8", "int32"), _MATRIX),
     ):
-        for total in ("int32", "uint32") if name == "udot" else ("int32",):
-            suffix, emit = "_u32" * (total == "uint32"), partial(_dot, name, name == "usdot")
-            yield Intrinsic(f"{name}_lane{suffix}", _semantics(dot, (a, b, total), [k], [i, k]), features, emit)
-            yield Intrinsic(f"{name}{suffix}", _semantics(dot, (a, b, total), [i, k], [i, k]), features, emit)
-    bytes_to_int = ("int8", "int8", "int32")
-    matrix = _semantics({i: 2, j: 2, k: 8}, bytes_to_int, [i, k], [j, k])
-    yield Intrinsic("smmla", matrix, _MATRIX, partial(_dot, "smmla", True))
+        mnemonic, _, suffix = name.partition("_")
+        emit, by_lane = partial(_dot, mnemonic, mnemonic == "usdot"), f"{mnemonic}_lane_{suffix}".rstrip("_")
+        yield Intrinsic(by_lane, _semantics(dot, dtypes, [k], [i, k]), features, emit, ("dot",))
+        yield Intrinsic(name, _semantics(dot, dtypes, [i, k], [i, k]), features, emit, ("dot",))
+    matrix = _semantics({j: 2, i: 2, k: 8}, bytes_to_int, [j, k], [i, k])
+    yield Intrinsic("smmla", matrix, _MATRIX, partial(_dot, "smmla", True), ("dot",))
 
-    by_lane = _semantics(dot, bytes_to_int, [k], [k // 2, i, k % 2], _SYMMETRIC)
-    yield Intrinsic("smull_sadalp_lane", by_lane, emit=_pairs_by_lane)
-    place = [k // 2, i, k % 2]
-    yield Intrinsic("smull_sadalp", _semantics(dot, bytes_to_int, place, place, _SYMMETRIC), emit=_pairs_along_depth)
-    by_vector = _semantics({i: 8, k: 2}, bytes_to_int, [k, i], [k, i], _SYMMETRIC)
-    yield Intrinsic("smull_saddw", by_vector, emit=_pairs_by_vector)
+    pair = ("long_multiply", "long_multiply")
+    by_pairs = _semantics({h: 2, i: 4, k: 2}, bytes_to_int, [h, k], [h, i, k], _SYMMETRIC)
+    yield Intrinsic("smull_sadalp_lane", by_pairs, _BASE, _pairs_by_lane, (*pair, "pairwise_accumulate"))
+    by_vector = _semantics({k: 2, i: 8}, bytes_to_int, [k, i], [k, i], _SYMMETRIC)
+    yield Intrinsic("smull_saddw", by_vector, _BASE, _pairs_by_vector, (*pair, "widen", "widen"))
 
     narrow = {"int8": "s8", "uint8": "u8", "int16": "s16"}
     for a, b in ((a, b) for a in narrow for b in narrow):
         suffix = "" if a == b == "int8" else f"_{narrow[a]}_{narrow[b]}"
-        yield Intrinsic(f"smlal_lane{suffix}", _semantics({i: 4}, (a, b, "int32"), [0], [i]), emit=_widening)
-        yield Intrinsic(f"smlal{suffix}", _semantics({i: 4}, (a, b, "int32"), [i], [i]), emit=_widening)
+        for form, index in (("smlal_lane", 0), ("smlal", i)):
+            semantics = _semantics({i: 4}, (a, b, "int32"), [index], [i])
+            yield Intrinsic(f"{form}{suffix}", semantics, _BASE, _widening, ("long_multiply",), widens=True)
 
-    for dtype, suffix, features in (("float32", "", frozenset({"neon"})), ("float16", "_f16", _HALF)):
-        lanes, dtypes = {i: 16 // size_of(dtype)}, (dtype, dtype, dtype)
-        yield Intrinsic(f"fmla_lane{suffix}", _semantics(lanes, dtypes, [0], [i]), features, _fused_multiply_add)
-        yield Intrinsic(f"fmla{suffix}", _semantics(lanes, dtypes, [i], [i]), features, _fused_multiply_add)
+    for dtype, suffix, features in (("float32", "", _BASE), ("float16", "_f16", _HALF)):
+        for form, index in (("fmla_lane", 0), ("fmla", i)):
+            semantics = _semantics({i: 16 // size_of(dtype)}, (dtype, dtype, dtype), [index], [i])
+            yield Intrinsic(f"{form}{suffix}", semantics, features, _fused_multiply_add, ("float_multiply_add",))
 
-    bits = ("uint8", "uint8", "int32")
-    yield Intrinsic("cnt_lane", _semantics(dot, bits, [k], [i, k], term=_common_bits), emit=_count)
-    yield Intrinsic("cnt", _semantics(dot, bits, [i, k], [i, k], term=_common_bits), emit=_count)
+    bits, counting = ("uint8", "uint8", "int32"), ("logic", "vector", "vector", "pairwise_accumulate")
+    yield Intrinsic("cnt_lane", _semantics(dot, bits, [k], [i, k], term=_common_bits), _BASE, _count, counting)
+    yield Intrinsic("cnt", _semantics(dot, bits, [i, k], [i, k], term=_common_bits), _BASE, _count, counting)

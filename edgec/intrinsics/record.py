@@ -80,6 +80,8 @@ class Intrinsic:
     semantics: PrimFunc | None
     features: frozenset[str] = frozenset({"neon"})
     emit: Callable[..., Lanes] | None = None
+    issues: tuple[str, ...] = ()  # its instructions, by their classes in a core's table of costs
+    widens: bool = False  # whether 8-bit operands are widened first, once for each register
     routine: Routine | None = None
 
     @cached_property

@@ -1,0 +1,197 @@
+"""Chooses the intrinsic for a contraction, the loops that it covers, and the register tile around it."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+
+from edgec.autoschedule.throughput import issue_cycles, latency
+from edgec.intrinsics.record import Intrinsic
+from edgec.ir.dtypes import size_of
+from edgec.ir.expr import Call, Expr
+from edgec.ir.visit import loads, subexpressions
+from edgec.schedule.handles import LoopHandle
+from edgec.schedule.matching import Match, Nest, Signature, matches, stride, usable_intrinsics
+from edgec.target import Target
+
+# An intrinsic's first input is shared by its lanes, or has lanes of its own. The second is laid out for it.
+ROWS: Signature = (True, True, False)
+COLUMNS: Signature = (True, False, True)
+CHANNELS: Signature = (True, True, True)
+DEPTH: Signature = (False, True, True)
+VECTOR_BYTES = 16
+
+
+def is_constant(operand: Expr) -> bool:
+    return all(load.buffer.scope == "constant" for load in loads(operand))
+
+
+@dataclass(frozen=True)
+class Shape:
+    """An intrinsic's extent in each group of loops."""
+
+    rows: int
+    lanes: int
+    depth: int
+    shares_input: bool
+
+    @staticmethod
+    def of(match: Match) -> Shape:
+        extents = match.intrinsic.pattern.extents
+        size = {group: math.prod(extents[p] for p in positions) for group, positions in match.wanted().items()}
+        return Shape(size.get(ROWS, 1), size.get(COLUMNS) or size[CHANNELS], size.get(DEPTH, 1), COLUMNS in size)
+
+
+@dataclass(frozen=True)
+class Tile:
+    rows: int
+    lanes: int
+    depth: int  # covered by one load of each row
+    cycles: float  # for the whole product of these rows and lanes
+
+
+@dataclass(frozen=True)
+class Mapping:
+    match: Match
+    lane: LoopHandle
+    cycles: float
+
+    @property
+    def shape(self) -> Shape:
+        return Shape.of(self.match)
+
+
+def depth_loops(nest: Nest, match: Match) -> list[LoopHandle]:
+    """The reducing loops that the instruction sums over: one, or several that the first input has side by side."""
+    group, shared = match.groups[DEPTH], match.inputs[0]
+    chain = [max(group, key=lambda loop: (stride(shared, loop) == 1, nest.extents[loop], group.index(loop)))]
+    for loop in reversed(group[: group.index(chain[0])]):
+        length = math.prod(nest.extents[each] for each in chain)
+        if length % Shape.of(match).depth == 0 and length * size_of(shared.dtype) % 8 == 0:
+            break
+        if stride(shared, chain[-1]) != 1 or stride(shared, loop) != length:
+            break
+        chain.insert(0, loop)
+    return chain
+
+
+def row_loops(nest: Nest, match: Match) -> list[LoopHandle]:
+    """The loops that the tile's rows come from: the innermost that shares weights, and those that run on from it."""
+    group, chain = match.groups.get(ROWS, []), list[LoopHandle]()
+    conditional = nest.block.predicate.variables.union(*(c.variables for c in conditions_of(match.inputs[0])))
+    for loop in reversed(group):
+        if chain:
+            length = math.prod(nest.extents[each] for each in chain)
+            steps = [(stride(each, chain[-1]), stride(each, loop)) for each in (nest.output, match.inputs[0])]
+            if {loop.var, chain[0].var} & conditional or any(
+                not inner or outer != inner * length for inner, outer in steps
+            ):
+                break
+        chain.insert(0, loop)
+    return chain
+
+
+def conditions_of(operand: Expr) -> list[Expr]:
+    return [node.args[0] for node in subexpressions(operand) if isinstance(node, Call) and node.op == "select"]
+
+
+def _parts(total: int, size: int) -> list[tuple[int, int]]:
+    """The sizes of the whole tiles and of the last one, with how many there are of each."""
+    return [(part, count) for part, count in ((size, total // size), (total % size, 1)) if part and count]
+
+
+@cache
+def _step_cycles(target: Target, intrinsic: Intrinsic, shape: Shape, rows: int, vectors: int, depth: int) -> float:
+    """For `depth` terms of a tile of `rows` by `vectors` accumulators."""
+    steps, (shared, packed) = -(-depth // shape.depth), (size_of(load.dtype) for load in intrinsic.pattern.inputs)
+    counts = Counter[str]({"alu": 3})
+    for kind in intrinsic.issues:
+        counts[kind] += steps * rows * vectors
+    packed_bytes = steps * vectors * shape.lanes * shape.depth * packed
+    counts["load_vector"] += -(-packed_bytes // VECTOR_BYTES)
+    counts["load_vector" if depth * shared > 8 else "load_vector/2"] += rows * shape.rows
+    if intrinsic.widens:
+        counts["widen"] += (-(-packed_bytes // 8) if packed == 1 else 0) + (rows * -(-depth // 8) if shared == 1 else 0)
+    elif len(intrinsic.issues) > 1 or shape.rows > 1:  # no by-lane form
+        counts["duplicate"] += rows * steps * intrinsic.pattern.extents[0] // shape.rows
+    # Among tiles that keep the pipes equally busy, the one with fewer loads is kinder to the caches.
+    spare = 0.05 * (counts["load_vector"] + counts["load_vector/2"]) + 0.5
+    return max(issue_cycles(target, counts), steps * latency(target, intrinsic.issues[-1])) + spare
+
+
+def tiles(target: Target, match: Match, rows: int, lanes: int, depth: int, repeats: int) -> list[Tile]:
+    """The register tiles that fit, best first, for `repeats` runs of `depth` terms."""
+    shape, intrinsic, found = Shape.of(match), match.intrinsic, []
+    element, whole = size_of(match.inputs[0].dtype), -(-depth // shape.depth) * shape.depth
+    most_depth = VECTOR_BYTES // max(element, 2 if intrinsic.widens else 1)
+    depths = {min(most_depth, whole), min(max(most_depth // 2, shape.depth), whole)}
+    temporaries = 2 if len(intrinsic.issues) == 1 else 6
+    for vectors in (1, 2, 3, 4, 6, 8, 16):
+        if ((vectors - 1) * shape.lanes >= lanes and vectors not in (1, 2, 4, 8)) or vectors // 2 * shape.lanes >= lanes:
+            continue
+        for height in range(1, min(-(-rows // shape.rows), 12) + 1):
+            if height * vectors + height * shape.rows + temporaries > target.vector_registers:
+                continue
+            for step in sorted(depths):
+                cycles = 0.0
+                for tile_rows, down in _parts(rows, height * shape.rows):
+                    for tile_lanes, across in _parts(lanes, vectors * shape.lanes):
+                        size = -(-tile_rows // shape.rows), -(-tile_lanes // shape.lanes)
+                        inner = sum(
+                            n * _step_cycles(target, intrinsic, shape, *size, d) for d, n in _parts(depth, step)
+                        )
+                        # Results are narrowed and stored sixteen lanes at a time.
+                        finish = 8 + tile_rows * (-(-tile_lanes // 8) * 3 + -(-tile_lanes // 16))
+                        cycles += down * across * (repeats * inner + finish) + 4 * size[0] * size[1]
+                found.append(Tile(height * shape.rows, vectors * shape.lanes, step, cycles))
+    return sorted(found, key=lambda tile: tile.cycles)
+
+
+def tiles_for(target: Target, nest: Nest, match: Match, lane: LoopHandle) -> list[Tile]:
+    rows = math.prod(nest.extents[loop] for loop in row_loops(nest, match))
+    depth = math.prod(nest.extents[loop] for loop in depth_loops(nest, match))
+    terms = math.prod(nest.extents[loop] for loop in nest.reducing)
+    return tiles(target, match, rows, nest.extents[lane], depth, terms // depth)
+
+
+def _gather_cycles(operand: Expr, along: LoopHandle, elements: float) -> float:
+    """What it costs to line up so many elements of an operand that is not contiguous along a loop."""
+    return 0 if is_constant(operand) or stride(operand, along) == 1 else elements * size_of(operand.dtype) / 8
+
+
+def _cycles(target: Target, nest: Nest, match: Match, lane: LoopHandle) -> float:
+    shape, (shared, packed) = Shape.of(match), match.inputs
+    outputs = math.prod(nest.extents[loop] for loop in nest.spatial)
+    terms = math.prod(nest.extents[loop] for loop in nest.reducing)
+    scatter = 0 if stride(nest.output, lane) == 1 else outputs / 2
+    if shape.shares_input:
+        tile = tiles_for(target, nest, match, lane)[0]
+        rows = math.prod(nest.extents[loop] for loop in row_loops(nest, match))
+        packing = math.prod(extent for loop, extent in nest.extents.items() if loop.var in packed.variables)
+        ready = is_constant(packed) or (shape.depth == 1 and stride(packed, lane) == 1 and not conditions_of(packed))
+        gathers = _gather_cycles(shared, depth_loops(nest, match)[-1], outputs * terms / tile.lanes) * (shape.depth > 1)
+        own = tile.cycles * outputs / (rows * nest.extents[lane])
+        return own + scatter + gathers + (0 if ready else packing * size_of(packed.dtype) / 4)
+    first = nest.extents[match.groups[DEPTH][0]]
+    padded = terms if shape.depth == 2 else terms // first * -(-first // shape.depth) * shape.depth
+    calls = outputs / nest.extents[lane] * -(-nest.extents[lane] // shape.lanes) * padded / shape.depth
+    counts = Counter[str](match.intrinsic.issues) + Counter({"widen": 0.3 * match.intrinsic.widens})  # type: ignore[dict-item]
+    gathers = sum(_gather_cycles(operand, lane, outputs * terms) for operand in match.inputs)
+    reloads = 0 if is_constant(packed) or not is_constant(shared) else outputs
+    return calls * 1.4 * issue_cycles(target, counts) + scatter + gathers + reloads + outputs / 2
+
+
+def mappings(target: Target, nest: Nest) -> list[Mapping]:
+    """Every way to put the block on a built-in intrinsic, best first."""
+
+    def candidates() -> Iterator[Mapping]:
+        for intrinsic in usable_intrinsics(target):
+            for match in matches(nest, intrinsic) if intrinsic.emit else ():
+                if match.is_complete and DEPTH in match.groups:
+                    for lane in match.groups[COLUMNS if Shape.of(match).shares_input else CHANNELS]:
+                        yield Mapping(match, lane, _cycles(target, nest, match, lane))
+
+    return sorted(candidates(), key=lambda mapping: mapping.cycles)

@@ -1,0 +1,100 @@
+"""Schedules a program by applying rules to each of its blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+from edgec.autoschedule.contraction import schedule_contraction
+from edgec.autoschedule.decisions import Decider
+from edgec.autoschedule.inlining import constant_blocks, inline_stages, is_reduction
+from edgec.autoschedule.vectors import schedule_elementwise, schedule_reduction
+from edgec.errors import ScheduleError
+from edgec.ir.stmt import Block, Loop, PrimFunc
+from edgec.schedule.base import Choose
+from edgec.schedule.handles import BlockHandle
+from edgec.schedule.matching import obstacle, usable_intrinsics
+from edgec.schedule.schedule import Schedule
+from edgec.schedule.tensorize import nest_of
+from edgec.schedule.tree import find
+from edgec.target import Target
+
+Rule: TypeAlias = Callable[[Schedule, BlockHandle, Target, Choose], bool]
+_BuiltInRule: TypeAlias = Callable[[Schedule, BlockHandle, Decider], bool]
+
+
+def auto_schedule(
+    program: PrimFunc, target: Target, threads: int = 1, choose: Choose | None = None, rules: Sequence[Rule] = ()
+) -> Schedule:
+    """`choose` takes each decision; without it they come from the core's description.
+
+    A rule returns whether it has dealt with the block. `rules` are tried before the built-in ones.
+    """
+    sch, decider = Schedule(program), Decider(target, threads, choose)
+    inline_stages(sch, decider)
+    done: set[str] = set()
+    while block := _next_block(sch, done):
+        own = replace(decider, prefix=f"{len(done)}." if done else "")
+        done.add(block.name)
+        for rule in (
+            *map(_adapted, rules),
+            _use_registered,
+            schedule_contraction,
+            schedule_reduction,
+            schedule_elementwise,
+        ):
+            trial = sch.copy()
+            try:
+                if not rule(trial, block, own):
+                    continue
+            except ScheduleError:
+                continue
+            if (
+                rule is schedule_reduction
+                and len(trial.get_blocks()) > len(sch.get_blocks())
+                and _is_untouched(trial, block)
+            ):
+                done.remove(block.name)  # what rfactor leaves of it is a new problem
+                done.add(f"{block.name} before rfactor")
+            sch = trial
+            break
+    return sch
+
+
+def _adapted(rule: Rule) -> _BuiltInRule:
+    def apply(sch: Schedule, block: BlockHandle, decider: Decider) -> bool:
+        def choose(name: str, candidates: Sequence[object], default: int) -> int:
+            return decider.choose(decider.prefix + name, candidates, default) if decider.choose else default
+
+        return rule(sch, block, decider.target, choose)
+
+    return apply
+
+
+def _use_registered(sch: Schedule, block: BlockHandle, decider: Decider) -> bool:
+    """An intrinsic that the user has described is taken wherever it fits."""
+    for intrinsic in usable_intrinsics(decider.target):
+        if intrinsic.routine and obstacle(nest_of(sch, block), [intrinsic]) is None:
+            if not decider.pick(f"use_{intrinsic.name}", True, [False, True]):
+                continue
+            sch.auto_tensorize(block, intrinsic.name)
+            return True
+    return False
+
+
+def _is_untouched(sch: Schedule, block: BlockHandle) -> bool:
+    """Whether neither the author nor a rule has vectorized, unrolled or tensorized the block."""
+    path = find(sch.program.body, lambda stmt: isinstance(stmt, Block) and stmt.name == block.name) or ()
+    return not any(
+        (isinstance(stmt, Loop) and stmt.kind in ("vectorized", "unrolled"))
+        or (isinstance(stmt, Block) and "intrinsic" in stmt.annotations)
+        for stmt in path
+    )
+
+
+def _next_block(sch: Schedule, done: set[str]) -> BlockHandle | None:
+    """Reductions come first, as they take their epilogues with them."""
+    settled = done | constant_blocks(sch)
+    waiting = [block for block in sch.get_blocks() if block.name not in settled and _is_untouched(sch, block)]
+    return min(waiting, key=lambda block: not is_reduction(sch.get(block)), default=None)

@@ -1,0 +1,250 @@
+"""Primitives that prepare a block's operands for an intrinsic: staging in loop order, and padding."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from edgec.analysis.facts import Facts, slack
+from edgec.analysis.sites import Context, Path
+from edgec.analysis.updates import as_update
+from edgec.errors import ScheduleError
+from edgec.ir.dtypes import BITS, is_integer
+from edgec.ir.expr import TRUE, Buffer, Call, Const, Expr, Load, Var, call, conjoin, conjuncts
+from edgec.ir.linear import Linear, Ranges, bounds
+from edgec.ir.simplify import simplify
+from edgec.ir.stmt import Block, Iterator, Loop, Stmt, Store, allocate, seq
+from edgec.ir.visit import buffers_written, loads, map_expressions, rewrite, subexpressions, substitute, with_args
+from edgec.schedule.base import ScheduleBase, primitive
+from edgec.schedule.caching import storage_scope_named
+from edgec.schedule.handles import BlockHandle, BlockLike, BufferLike, LoopHandle
+from edgec.schedule.tree import Names, block_at, loop_at, nest, rebuild, scope_start, splice
+
+
+def _on_loops(path: Path, action: str) -> tuple[Block, Store, dict[Var, Expr]]:
+    """The block with an iterator for each loop that it follows; its store; and each iterator's loop variable."""
+    block, context = block_at(path), Context.around(path)
+    if not isinstance(block.body, Store) or any(it.binding.reads_memory for it in block.iterators):
+        raise ScheduleError(f"cannot {action}: the block must be one store, with bindings that do not depend on data.")
+    if block.init is not None:
+        raise ScheduleError(f"cannot {action}: the block has an init. Use decompose_reduction first.")
+    spatial = frozenset[Var]().union(*(it.binding.variables for it in block.iterators if it.kind == "spatial"))
+    used = block.predicate.variables.union(*(it.binding.variables for it in block.iterators))
+    is_sum = any(it.kind == "reduce" for it in block.iterators)
+    iterators = tuple(
+        Iterator(Var(f"v{var.name}"), low, high + 1, "reduce" if is_sum and var not in spatial else "spatial", var)
+        for var in context.variables
+        if var in used
+        for low, high in [context.ranges[var]]
+    )
+    own = {it.binding: it.var for it in iterators if isinstance(it.binding, Var)}
+    ranges = {it.var: (it.start, it.stop - 1) for it in iterators}
+    values = {it.var: substitute(it.binding, own) for it in block.iterators}
+    store = map_expressions(block.body, lambda expr: simplify(substitute(expr, values), ranges))
+    assert isinstance(store, Store)
+    rebound = replace(block, iterators=iterators, body=store, reads=None, writes=None)
+    return rebound, store, {it.var: it.binding for it in iterators}
+
+
+def operands_of(value: Expr, buffer: Buffer) -> list[Expr]:
+    """The largest parts of a value that each hold one load of the buffer, no other load, and no wider type."""
+    found = loads(value)
+    if not any(load.buffer is buffer for load in found):
+        return []
+    is_narrow = BITS[value.dtype] <= BITS[buffer.dtype] and value.dtype != "bool"
+    if (isinstance(value, Load) and value.buffer is buffer) or (len(found) == 1 and is_narrow):
+        return [value]
+    return list(dict.fromkeys(part for arg in value.args for part in operands_of(arg, buffer)))
+
+
+def _needs_of(load: Load, ranges: Ranges, known: Sequence[Expr]) -> list[Expr]:
+    """What must hold, beyond `known`, for the load to lie in its buffer."""
+    facts = Facts(ranges, known)
+    limits = [
+        limit
+        for index, extent in zip(load.indices, load.buffer.shape, strict=True)
+        for limit in (call("le", 0, index), call("lt", index, extent))
+    ]
+    return [simplify(limit, ranges) for limit in limits if not facts.proves(limit)]
+
+
+def _within_bounds(value: Expr, ranges: Ranges, known: Sequence[Expr]) -> Expr:
+    """The same value wherever its loads are inside their buffers, and one that reads nothing elsewhere."""
+    if not value.reads_memory:
+        return value
+    if isinstance(value, Load):
+        if any(index.reads_memory for index in value.indices):
+            raise ScheduleError(
+                f"an index into {value.buffer.name} depends on data, so it cannot be read past a guard."
+            )
+        needs = _needs_of(value, ranges, known)
+        return call("select", conjoin(needs), value, 0) if needs else value
+    if isinstance(value, Call) and value.op == "select" and not value.args[0].reads_memory:
+        condition, then, otherwise = value.args
+        inside = [*known, *conjuncts(condition)]
+        if isinstance(then, Load) and isinstance(otherwise, Const) and not any(i.reads_memory for i in then.indices):
+            # One select over one load is the form that costs nothing at run time.
+            return call("select", conjoin([*conjuncts(condition), *_needs_of(then, ranges, inside)]), then, otherwise)
+        return call("select", condition, _within_bounds(then, ranges, inside), _within_bounds(otherwise, ranges, known))
+    return with_args(value, tuple(_within_bounds(arg, ranges, known) for arg in value.args))
+
+
+def _annihilating_factors(term: Expr) -> list[Expr]:
+    """The innermost parts of an integer term that make it 0 when they are."""
+    if isinstance(term, Call) and term.op in ("mul", "and", "cast", "popcount") and is_integer(term.args[0].dtype):
+        return [factor for arg in term.args for factor in _annihilating_factors(arg)]
+    return [term] if term.reads_memory else []
+
+
+class StagingPrimitives(ScheduleBase):
+    @primitive
+    def reindex(
+        self,
+        block: BlockLike,
+        buffer: BufferLike,
+        loop: LoopHandle | None = None,
+        storage_scope: str = "global",
+        occurrence: int = 0,
+    ) -> BlockHandle:
+        """Copy an operand to a new buffer with an axis for each loop that it follows. Returns the block that copies.
+
+        for j_0 in range(2):                ->  for j_0, k, j_1 in T.grid(2, 8, 4):         # reindex(C, "B")
+            for k in range(8):                      B_reindex[j_0, k, j_1] = B[k, j_0 * 4 + j_1]
+                for j_1 in range(4):            for j_0, k, j_1 in T.grid(2, 8, 4):
+                    C[..] += B[k, j_0 * 4 + j_1]    C[..] += B_reindex[j_0, k, j_1]
+
+        The block then reads it front to back. Elements are repeated where windows overlap, and a padding select
+        around the load goes with it. With `loop`, the copy is made in each of its iterations and covers the loops
+        inside. The copy of a constant is made by the compiler. `occurrence` picks among several reads of the buffer.
+        """
+        path, source = self.block_path(block), self.find_buffer(block, buffer, "read")
+        action = f"reindex {source.name} in block {block_at(path).name}"
+        node, store, loop_of = _on_loops(path, action)
+        found = operands_of(store.value, source)
+        if not 0 <= occurrence < len(found):
+            raise ScheduleError(f"cannot {action}: its value has {len(found)} reads of it, counted from 0.")
+        operand, place = found[occurrence], self._place(path, loop, action)
+        if not set(buffers_written(path[place])).isdisjoint(load.buffer for load in loads(operand)):
+            raise ScheduleError(f"cannot {action}: those loops also write it. Stage it at a loop further in.")
+        context, value = Context.around(path), substitute(operand, loop_of)
+        inner = [stmt for stmt in path[place:] if isinstance(stmt, Loop)]
+        axes = [each for each in inner if each.var in value.variables]
+        if any(not each.extent or each.start is not Const(0) for each in axes):
+            raise ScheduleError(f"cannot {action}: the loops that it follows must run from 0 to a constant.")
+        others = {each.var for each in inner} - {each.var for each in axes}
+        outer = Context.around(path[: place + 1]).conditions
+        tests = [test for test in (*context.conditions, *conjuncts(node.predicate)) if test not in outer]
+        kept = [test for test in tests if others.isdisjoint(test.variables) and not test.reads_memory]
+        if len(kept) < len(tests) or _is_under_select(store.value, operand) or any(not each.extent for each in inner):
+            value = _within_bounds(value, context.ranges, [*outer, *kept])
+
+        name = Names(self.program).stage(f"{source.name}_reindex")
+        shape = tuple(each.extent or 0 for each in axes)
+        limits = bounds(operand, {}) if source.bounds and is_integer(operand.dtype) else None
+        staged = Buffer(name, shape, operand.dtype, storage_scope_named(storage_scope), limits)
+        copy = _copy(staged, axes, value, kept, context)
+        iterator_of = {var: iterator for iterator, var in loop_of.items()}
+        read = Load(staged, tuple(iterator_of[each.var] for each in axes))
+        body = replace(store, value=rewrite(store.value, lambda part: read if part is operand else part))
+        reader = rebuild(path[place:], replace(node, body=body))
+        if loop is None and place > 0 and scope_start(path) == 0:
+            program = splice(self.program, path[: place + 1], seq([copy, reader]))
+            self.update(replace(program, body=allocate([staged], program.body)), same_order=True)
+        else:
+            self.update(
+                splice(self.program, path[: place + 1], allocate([staged], seq([copy, reader]))), same_order=True
+            )
+        return BlockHandle(name)
+
+    def _place(self, path: Path, loop: LoopHandle | None, action: str) -> int:
+        """Where in the path the statement is before which the copy goes."""
+        own = [place for place in range(scope_start(path), len(path)) if isinstance(path[place], Loop)]
+        if loop is None:
+            return own[0] if own else len(path) - 1
+        target = self.loop_path(loop)[-1]
+        if target not in [path[place] for place in own]:
+            raise ScheduleError(f"cannot {action}: {loop.name} is not one of the block's loops.")
+        return next((place for place in own if place > path.index(target)), len(path) - 1)
+
+    @primitive
+    def pad_reduction(self, block: BlockLike, loop: LoopHandle) -> None:
+        """Replace the guards on an integer sum's reducing loops, from `loop` inwards, by a factor of 0.
+
+        for k_1 in range(4):            ->  for k_1 in range(4):                # pad_reduction(C, k_1)
+            if k_0 * 4 + k_1 < 7:               if k_0 * 4 < 7:
+                C[i] += A[k] * B[i, k]              C[i] += (A[k] if k < 7 else 0) * (B[i, k] if k < 7 else 0)
+
+        Whole instructions then cover the sum. The zeros go into a constant factor where there is one, which
+        `reindex` then packs. The other factors read on, as far as their buffers go.
+        """
+        path = self.block_path(block)
+        action = f"pad the sum in block {block_at(path).name}"
+        node, store, loop_of = _on_loops(path, action)
+        first = loop_at(self.loop_path(loop))
+        if first not in path:
+            raise ScheduleError(f"cannot {action}: {loop.name} is not one of the block's loops.")
+        inner = {stmt.var for stmt in path[path.index(first) :] if isinstance(stmt, Loop)}
+        context, written = Context.around(path), substitute(Load(store.buffer, store.indices), loop_of)
+        summed = inner - written.variables
+        padded = [test for test in conjuncts(node.predicate) if not summed.isdisjoint(test.variables)]
+        if not padded:
+            return
+        update = as_update(store, node)
+        if not (update and update.combiner == "add" and is_integer(store.buffer.dtype)):
+            raise ScheduleError(f"cannot {action}: it is not a sum of integers. Use pad_einsum.")
+        kept = [test for test in conjuncts(node.predicate) if test not in padded]
+        facts = Facts(context.ranges, [*context.conditions, *kept])
+        ranges = {var: context.ranges[var] for var in inner}
+        remaining = [_somewhere(test, ranges, context.ranges) for test in padded]
+        if any(test.reads_memory for test in padded) or not all(
+            map(facts.proves, _needs_of(written, context.ranges, []))
+        ):
+            raise ScheduleError(f"cannot {action}: its guards also protect the element that it writes.")
+        term = substitute(update.term, loop_of)
+        factors = _annihilating_factors(term)
+        zeroed: dict[Expr, list[Expr]] = {}
+        for test in padded:
+            zeroed.setdefault(min(factors, key=partial(_preference, test), default=term), []).append(test)
+        term = rewrite(term, lambda part: call("select", conjoin(zeroed[part]), part, 0) if part in zeroed else part)
+        term = _within_bounds(term, context.ranges, [*context.conditions, *kept])
+        element = Load(store.buffer, store.indices)
+        body = replace(
+            store, value=element + substitute(term, {var: it for it, var in loop_of.items() if isinstance(var, Var)})
+        )
+        self.update(splice(self.program, path, replace(node, body=body, predicate=conjoin([*kept, *remaining]))))
+
+
+def _somewhere(test: Expr, inner: Ranges, ranges: Ranges) -> Expr:
+    """A condition on the other loops that holds if the test does for any value of the inner ones."""
+    form = slack(test)
+    if form is None:
+        return TRUE
+    varying = Linear({atom: c for atom, c in form.terms.items() if not atom.variables.isdisjoint(inner)})
+    return simplify(call("le", -varying.bounds(ranges)[1], form.plus(varying, -1).expr()), ranges)
+
+
+def _is_under_select(value: Expr, operand: Expr) -> bool:
+    selects = [node for node in subexpressions(value) if isinstance(node, Call) and node.op == "select"]
+    return any(operand in subexpressions(*select.args[1:]) for select in selects)
+
+
+def _preference(test: Expr, factor: Expr) -> tuple[bool, bool]:
+    """Zeros go to a factor that already follows the test's loops, and best to a constant, which is packed."""
+    return not test.variables <= factor.variables, any(load.buffer.scope != "constant" for load in loads(factor))
+
+
+def _copy(staged: Buffer, axes: Sequence[Loop], value: Expr, guards: Sequence[Expr], context: Context) -> Stmt:
+    fresh: dict[Var, Expr] = {each.var: Var(each.var.name) for each in axes}
+    used = value.variables
+    iterators = {
+        var: Iterator(
+            Var(f"v{var.name}"), context.ranges[var][0], context.ranges[var][1] + 1, "spatial", fresh.get(var, var)
+        )
+        for var in context.variables
+        if var in used
+    }
+    values: dict[Var, Expr] = {var: it.var for var, it in iterators.items()}
+    store = Store(staged, tuple(values[each.var] for each in axes), substitute(value, values))
+    block = Block(staged.name, tuple(iterators.values()), store, predicate=substitute(conjoin(guards), fresh))
+    return nest([(var, 0, each.stop) for each in axes if isinstance(var := fresh[each.var], Var)], block)

@@ -1,0 +1,155 @@
+"""Primitives that put an intrinsic in the place of a loop nest."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from edgec.errors import ScheduleError
+from edgec.intrinsics.fitting import check_strides, fit, routine_tiles
+from edgec.intrinsics.registry import all_intrinsics, find_intrinsic
+from edgec.ir.expr import Expr, Load
+from edgec.ir.flatten import flatten
+from edgec.ir.visit import loads
+from edgec.schedule.base import primitive
+from edgec.schedule.blockizing import BlockPrimitives
+from edgec.schedule.handles import BlockHandle, BlockLike, LoopHandle
+from edgec.schedule.matching import Match, Nest, Signature, matches, obstacle, stride, usable_intrinsics
+from edgec.schedule.ordering import OrderPrimitives
+from edgec.schedule.reductions import ReductionPrimitives
+from edgec.schedule.staging import StagingPrimitives, operands_of
+from edgec.schedule.tree import block_at, splice
+from edgec.target import load_target
+
+
+class TensorizePrimitives(OrderPrimitives, ReductionPrimitives, BlockPrimitives, StagingPrimitives):
+    @primitive
+    def tensorize(self, block_or_loop: BlockLike | LoopHandle, tensor_intrin: str) -> BlockHandle:
+        """Run a loop nest, or the inside of a block, on an intrinsic. Returns the block that names it.
+
+        for i in range(4):          ->  with T.block("C_o"):                    # tensorize(i, "sdot_lane")
+            for k in range(4):              T.block_attr({"intrinsic": "sdot_lane"})
+                C[i] += A[k] * B[i, k]      for i, k in T.grid(4, 4): ...
+
+        The loops must have the intrinsic's extents and order, and operands in memory must be contiguous along the
+        intrinsic's last axis. Guards may stay: they mask an instruction's lanes, and a tile that they cut runs the
+        scalar body in place of a user's function. An opaque intrinsic is trusted to compute what the nest does.
+        """
+        if not isinstance(tensor_intrin, str):
+            raise ScheduleError(f"tensorize takes the name of an intrinsic, not {tensor_intrin!r}.")
+        intrinsic = find_intrinsic(tensor_intrin)
+        handle = self.blockize(block_or_loop) if isinstance(block_or_loop, LoopHandle) else block_or_loop
+        path = self.block_path(handle)
+        block = block_at(path)
+        body = flatten(block.body, {it.var: (it.start, it.stop - 1) for it in block.iterators})
+        if intrinsic.routine:
+            routine_tiles(intrinsic, body)
+        else:
+            check_strides(intrinsic, fit(intrinsic, body))
+        marked = replace(block, annotations={**block.annotations, "intrinsic": intrinsic.name})
+        self.update(splice(self.program, path, marked), same_order=True)
+        return BlockHandle(block.name)
+
+    def why_not_tensorized(self, block: BlockLike, target: str) -> str | None:
+        """Why no intrinsic of a core fits the block; None if one does."""
+        nest = nest_of(self, block)
+        reason = obstacle(nest, usable_intrinsics(load_target(target)))
+        if reason is None:
+            return None
+        described = [intrinsic for intrinsic in all_intrinsics() if intrinsic.semantics is not None]
+        if fitting := next((each for each in described if obstacle(nest, [each]) is None), None):
+            lacking = ", ".join(sorted(fitting.features - load_target(target).features))
+            reason = f"{fitting.name} fits, but needs {lacking}, which {target} lacks"
+        return f"block {self.get(block).name} cannot be tensorized: {reason}."
+
+    def auto_tensorize(self, block: BlockLike, tensor_intrin: str) -> BlockHandle:
+        """Tile a block to an intrinsic's shape, stage the operands that are not laid out for it, and tensorize.
+
+        for i, j, k in T.grid(8, 6, 7):     ->  B_reindex[j_0, k_0, j_1, k_1] = ...      # "sdot_lane"
+            C[i, j] += A[i, k] * B[k, j]        C[i, j] = 0
+                                                for i, j_0, k_0 in T.grid(8, 2, 2):
+                                                    sdot_lane(j_1, k_1)
+
+        It applies ordinary primitives, and returns the tensorized block.
+        """
+        intrinsic, nest = find_intrinsic(tensor_intrin), nest_of(self, block)
+        if intrinsic.semantics is None:
+            raise ScheduleError(f"intrinsic {intrinsic.name} is opaque, so it cannot be matched. Tile, then tensorize.")
+        if (reason := obstacle(nest, [intrinsic])) or nest is None:
+            raise ScheduleError(f"block {self.get(block).name} cannot be tensorized: {reason}.")
+        match = next(match for match in matches(nest, intrinsic) if match.is_complete)
+        trial = self.copy()
+        result = _tile_and_tensorize(trial, block, nest, match)
+        vars(self).update(vars(trial))
+        return result
+
+
+def nest_of(sch: TensorizePrimitives, block: BlockLike) -> Nest | None:
+    return Nest.at(sch.block_path(block))
+
+
+def _tile_and_tensorize(sch: TensorizePrimitives, block: BlockLike, nest: Nest, match: Match) -> BlockHandle:
+    outer, chosen = list(nest.extents), dict[Signature, LoopHandle]()
+    if nest.block.init is not None:
+        sch.decompose_reduction(block, outer[0])
+    for group in match.wanted():
+        operands = [each for each, has in zip((nest.output, *match.inputs), group, strict=True) if has]
+        loop = max(reversed(match.groups[group]), key=partial(_contiguous_in, operands))
+        size = math.prod(match.intrinsic.pattern.extents[position] for position in match.wanted()[group])
+        outer[outer.index(loop)], chosen[group] = sch.split(loop, [None, size])
+    inner = intrinsic_loops(sch, match, chosen)
+    sch.reorder(*outer, *inner)
+    for position in (None, *range(len(match.inputs))):
+        if position is not None:
+            _stage_unless_fitting(sch, block, match, position, inner)
+        with suppress(ScheduleError):
+            return sch.tensorize(inner[0], match.intrinsic.name)
+    return sch.tensorize(inner[0], match.intrinsic.name)
+
+
+def _stage_unless_fitting(
+    sch: TensorizePrimitives, block: BlockLike, match: Match, position: int, inner: Sequence[LoopHandle]
+) -> None:
+    operand, pattern = current_inputs(sch, block, match)[position], match.intrinsic.pattern
+    last = pattern.inputs[position].indices[-1].variables
+    along = [loop for loop, var in zip(inner, pattern.variables, strict=True) if var in last]
+    steps = [stride(operand, loop) for loop in inner]
+    if not isinstance(operand, Load) or None in steps or any(stride(operand, loop) != 1 for loop in along):
+        stage(sch, block, operand)
+
+
+def intrinsic_loops(sch: TensorizePrimitives, match: Match, tiles: Mapping[Signature, LoopHandle]) -> list[LoopHandle]:
+    """Splits one tile loop for each group into the intrinsic's own loops, and lists those in its order."""
+    extents, loops = match.intrinsic.pattern.extents, {}
+    for group, positions in match.wanted().items():
+        parts = [tiles[group]] if len(positions) == 1 else sch.split(tiles[group], [extents[p] for p in positions])
+        loops.update(zip(positions, parts, strict=True))
+    return [loops[position] for position in sorted(loops)]
+
+
+def current_inputs(sch: TensorizePrimitives, block: BlockLike, match: Match) -> tuple[Expr, ...]:
+    """The inputs of an earlier match, in terms of the loops as they are now."""
+    nest = nest_of(sch, block)
+    assert nest is not None
+    found = [now.inputs for now in matches(nest, match.intrinsic)]
+    before = [load.buffer for load in loads(*match.inputs)]
+    agreement = [sum(a.buffer is b for a, b in zip(loads(*now), before, strict=False)) for now in found]
+    return found[agreement.index(max(agreement))]
+
+
+def stage(
+    sch: TensorizePrimitives, block: BlockLike, operand: Expr, loop: LoopHandle | None = None, scope: str = "global"
+) -> BlockHandle:
+    """`reindex`, for an operand given as an expression of the loops."""
+    nest, source = nest_of(sch, block), loads(operand)[-1]
+    assert nest is not None
+    parts = operands_of(nest.store.value, source.buffer)
+    occurrence = next(index for index, part in enumerate(parts) if source in loads(part))
+    return sch.reindex(block, source.buffer.name, loop, scope, occurrence)
+
+
+def _contiguous_in(operands: Sequence[Expr], loop: LoopHandle) -> list[bool]:
+    return [stride(operand, loop) == 1 for operand in operands]
