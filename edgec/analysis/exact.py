@@ -42,7 +42,7 @@ class _Program:
         return self._times[site]
 
     def ordered_pairs(self, first: Use, second: Use, depth: int) -> Map:
-        """Iterations of `first` to the later ones of `second` that touch the same element under the same outer loops."""
+        """Iterations of `first` to later ones of `second` that touch the same element under the same outer loops."""
         depth = max(depth, first[0].context.allocations.get(first[1].buffer, 0))
         source, sink = (self.nest(site).elements(access, depth) for site, access in (first, second))
         same = source.apply_range(sink.reverse())
@@ -114,7 +114,9 @@ def carried_dependence(found: Sequence[Site], depth: int, buffers: Sequence[Buff
     return None
 
 
-def exposed_read(found: Sequence[Site], buffer: Buffer, depth: int, certain: bool) -> Touch | None:
+def exposed_read(
+    found: Sequence[Site], buffer: Buffer, depth: int, certain: bool, reads: Sequence[Use] | None = None
+) -> Touch | None:
     """A read that no write precedes within one iteration of the first `depth` loops.
 
     Where data decide what is touched, `certain` reports only reads that are surely exposed; otherwise any that may be.
@@ -127,7 +129,7 @@ def exposed_read(found: Sequence[Site], buffer: Buffer, depth: int, certain: boo
         return nest.is_exact and nest.is_affine(use[1].indices) and nest.decides(use[1].conditions)
 
     writes = [use for use in uses if use[1].writes and (certain or is_exact(use))]
-    for site, access in uses:
+    for site, access in uses if reads is None else reads:
         if access.writes or (certain and not is_exact((site, access))):
             continue
         nest = program.nest(site)
@@ -170,3 +172,7 @@ def iteration_where(context: Context, conditions: Iterable[Expr]) -> dict[Var, i
     """The first iteration at which the conditions may hold."""
     points = Nest(context).where(conditions)
     return None if points.is_empty() else assignment(context.variables, first_point(points))
+
+
+def is_affine(context: Context, conditions: Iterable[Expr]) -> bool:
+    return Nest(context).decides(conditions)

@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from edgec.errors import ScheduleError
 from edgec.ir.stmt import Block, Loop
-from edgec.schedule.base import Sampled, ScheduleBase, primitive
-from edgec.schedule.handles import BlockLike, LoopHandle
+from edgec.ir.visit import buffers_read
+from edgec.schedule.base import ScheduleBase, integer, primitive
+from edgec.schedule.handles import BlockLike, BufferLike, LoopHandle
 from edgec.schedule.tree import splice
 
 Note = int | float | str | bool
@@ -22,7 +23,10 @@ class AnnotationPrimitives(ScheduleBase):
         """
         if not isinstance(ann_val, int | float | str):
             raise ScheduleError(f"an annotation's value is a number, a bool or text, not {ann_val!r}.")
-        self._set_note(block_or_loop, ann_key, int(ann_val) if type(ann_val) is Sampled else ann_val)
+        if str(ann_key).startswith("prefetch."):
+            raise ScheduleError(f"the annotation {ann_key!r} is set by prefetch.")
+        plain = next(kind for kind in (bool, int, float, str) if isinstance(ann_val, kind))
+        self._set_note(block_or_loop, ann_key, plain(ann_val))
 
     @primitive
     def unannotate(self, block_or_loop: BlockLike | LoopHandle, ann_key: str) -> None:
@@ -31,6 +35,21 @@ class AnnotationPrimitives(ScheduleBase):
         for i in T.serial(8, annotations={"hot": 1}): ...       ->      for i in range(8): ...
         """
         self._set_note(block_or_loop, ann_key, None)
+
+    @primitive
+    def prefetch(self, block: BlockLike, buffer: BufferLike, loop: LoopHandle, distance: int = 1) -> None:
+        """At the top of each iteration of a loop, ask the cache for what it reads `distance` iterations later.
+
+        for i in range(64):         ->      for i in T.serial(64, annotations={"prefetch.0": 2}):
+            B[i] = A[i, 0]                      B[i] = A[i, 0]
+
+        The note names the buffer by its place among those that the loop reads, so add it after moving blocks.
+        """
+        source, node = self.find_buffer(block, buffer, "read"), self.get(loop)
+        if node not in self.block_path(block) or source not in buffers_read(node.body):
+            raise ScheduleError(f"cannot prefetch {source.name} at loop {loop.name}, which is not around a read of it.")
+        key = f"prefetch.{buffers_read(node.body).index(source)}"
+        self._set_note(loop, key, integer(distance, "the distance of prefetch", 1, 1 << 16))
 
     def _set_note(self, target: BlockLike | LoopHandle, key: str, value: Note | None) -> None:
         if not isinstance(key, str):

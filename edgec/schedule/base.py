@@ -36,6 +36,10 @@ class Sampled(int):
     """An integer that a sampling primitive chose. A trace refers to the choice, so it follows when that changes."""
 
 
+class SampledText(str):
+    """The same, for text."""
+
+
 def primitive(method: Callable[Concatenate[_S, _P], _R]) -> Callable[Concatenate[_S, _P], _R]:
     """Records a method in the trace, unless another primitive called it. If it raises, the schedule is unchanged."""
     name, signature = method.__name__.lstrip("_"), inspect.signature(method)
@@ -48,7 +52,10 @@ def primitive(method: Callable[Concatenate[_S, _P], _R]) -> Callable[Concatenate
             result = method(self, *args, **kwargs)
             if self._nesting == 1:
                 _, *given = signature.bind(self, *args, **kwargs).arguments.items()
-                self._steps.append(Step(name, {key: self._encode(key, value, before) for key, value in given}))
+                arguments = {key: self._encode(key, value, before) for key, value in given}
+                if "decision" in signature.parameters:
+                    arguments["decision"] = self._decision
+                self._steps.append(Step(name, arguments))
             return result
         except BaseException:
             self.program = before
@@ -99,6 +106,7 @@ class ScheduleBase:
         self._steps: list[Step] = []
         self._samples: list[object] = []
         self._passes: dict[str, Pass] = {}
+        self._decision: Any = None  # of the latest sampling primitive
         self._nesting = 0
 
     @property

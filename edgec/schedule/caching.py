@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from edgec.analysis.coverage import filled_box
 from edgec.analysis.dependences import is_self_contained
 from edgec.analysis.regions import Extremes, box
 from edgec.analysis.sites import Context, Path, Use, sites, uses_by_buffer
@@ -39,7 +40,7 @@ def copy_block(name: str, source: Buffer, destination: Buffer) -> Block:
     """Copies one element. Its iterators are yet to be bound."""
     variables = tuple(Var(f"vax{axis}") for axis in range(len(source.shape)))
     iterators = tuple(
-        Iterator(var, 0, size, "spatial", Const(0)) for var, size in zip(variables, source.shape, strict=True)
+        Iterator(var, 0, size, "spatial", Const(0)) for var, size in zip(variables, destination.shape, strict=True)
     )
     return Block(name, iterators, Store(destination, variables, Load(source, variables)))
 
@@ -138,26 +139,10 @@ class CachePrimitives(ScheduleBase):
 
 
 def _fills_box(uses: Sequence[Use], outer: Context) -> bool:
-    """The quick proof that a box is written whole, each element before it is read: plain loops, the first use a write."""
-    site, access = uses[0]
-    context, starts = site.context, site.context.starts or ()
-    own = {level.var: level for level in context.levels[len(outer.levels) :]}
-    if not access.writes or any(other.indices != access.indices for _, other in uses):
-        return False
-    if any(test not in starts for test in context.conditions[len(outer.conditions) :]):
-        return False
-    if not all(
-        isinstance(level.start, Const) and isinstance(level.stop, Const) and level.start.value < level.stop.value
-        for level in own.values()
-    ):
-        return False
-    indices = [index for index in access.indices if not isinstance(index, Const)]
-    if len(set(indices)) < len(indices) or not all(index in own for index in indices):
-        return False
-    return all(
-        isinstance(var := test.args[0], Var) and var in own and var not in indices and own[var].start is test.args[1]
-        for test in starts
-    )
+    """The quick proof that a box is written whole, each element before it is read."""
+    site, first = uses[0]
+    is_uniform = all(access.indices == first.indices for _, access in uses)
+    return first.writes and is_uniform and filled_box(site, len(outer.levels)) is not None
 
 
 def _mirrored_copy(block: Block, uses: Sequence[Use], context: Context) -> Stmt | None:

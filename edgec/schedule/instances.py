@@ -13,7 +13,7 @@ from edgec.errors import ScheduleError
 from edgec.ir.expr import TRUE, ZERO, Const, Expr, Var, call, conjuncts
 from edgec.ir.linear import Linear, linearize
 from edgec.ir.simplify import simplify
-from edgec.ir.stmt import Block, Iterator, Stmt
+from edgec.ir.stmt import Block, Iterator, Loop, Stmt
 from edgec.ir.visit import substitute
 from edgec.schedule.tree import NOTHING, block_at, nest, rebind, tidy_condition
 
@@ -28,6 +28,14 @@ def instance_context(path: Path) -> Context:
     """The loops and conditions under which a block's body runs."""
     block = block_at(path)
     return Context.around(path).enter(block, block.body)
+
+
+def own_nest(path: Path) -> Path:
+    """The path to the outermost of the loops that hold nothing but the last statement."""
+    length = len(path)
+    while length > 1 and isinstance(path[length - 2], Loop):
+        length -= 1
+    return path[:length]
 
 
 @dataclass(frozen=True)
@@ -64,7 +72,7 @@ def instances(path: Path, outer: Context, action: str) -> Instances:
     for it in free:
         whole = whole.enter(nest([(it.var, it.start, it.stop)], block), block)
     key = [*outer.variables, *(it.binding for it in free)]
-    if is_one_to_one(context, key) and same_values(context, key, whole, whole.variables) and _any_order(block):
+    if is_one_to_one(context, key) and same_values(context, key, whole, whole.variables) and commutes(block):
         return Instances(tuple(free), ())
     raise ScheduleError(
         f"cannot {action}: the loops of block {block.name} do not simply run through its iterators. "
@@ -90,7 +98,7 @@ def _invert(free: Sequence[Iterator], own: Sequence[Level], context: Context) ->
     return inverse
 
 
-def _any_order(block: Block) -> bool:
+def commutes(block: Block) -> bool:
     """Whether the instances commute, apart from running the init first."""
     found = sites(block.body, Context.around((block, block.body)))
     spatial = {it.var for it in block.iterators if it.kind == "spatial"}

@@ -10,11 +10,11 @@ from typing import Literal
 
 from edgec.analysis.sites import Context, Path, sites, span
 from edgec.errors import ScheduleError
-from edgec.ir.expr import ZERO, Const, Expr, Var, call, conjoin
+from edgec.ir.expr import FALSE, ZERO, Const, Expr, Var, call, conjoin
 from edgec.ir.linear import Linear
 from edgec.ir.simplify import simplify
-from edgec.ir.stmt import Loop, Stmt, seq
-from edgec.ir.visit import buffers_written, loads, substitute
+from edgec.ir.stmt import Block, Loop, Stmt, seq
+from edgec.ir.visit import buffers_written, loads, map_children, substitute
 from edgec.schedule.base import ScheduleBase, integer, primitive
 from edgec.schedule.handles import BlockLike, LoopHandle
 from edgec.schedule.perfect import perfect_nest
@@ -56,6 +56,18 @@ def _checked_factors(factors: Sequence[int | None]) -> list[int | None]:
 def _offset(variables: Sequence[Var], sizes: Sequence[int]) -> Expr:
     """The number whose digits the variables are. `sizes` leaves out the first."""
     return Linear({var: math.prod(sizes[place:]) for place, var in enumerate(variables)}).expr()
+
+
+def _piece(loop: Stmt, context: Context) -> Stmt:
+    """Tidies a part of a loop, and drops the inits that cannot run in it."""
+
+    def visit(stmt: Stmt, around: Context) -> Stmt:
+        if not isinstance(stmt, Block):
+            return map_children(stmt, lambda child: visit(child, around.enter(stmt, child)))
+        starts = around.enter(stmt, stmt.init).starts if stmt.init else None
+        return replace(stmt, init=None) if starts and simplify(conjoin(starts), around.ranges) is FALSE else stmt
+
+    return visit(rebind(loop, {}, context), context)
 
 
 class LoopPrimitives(ScheduleBase):
@@ -100,7 +112,7 @@ class LoopPrimitives(ScheduleBase):
             count = call("max", length, 0) // tile
             if extent is None or extent % tile:
                 remainder = replace(node, start=node.start + count * tile, annotations={})
-                rest = [rebind(duplicate(remainder, Names(self.program), "_tail"), {}, context)]
+                rest = [_piece(duplicate(remainder, Names(self.program), "_tail"), context)]
         else:
             if extent is None or extent < tile:
                 raise ScheduleError(
@@ -230,7 +242,7 @@ class LoopPrimitives(ScheduleBase):
             later = sum(factor or 0 for factor in given[place + 1 :])
             stop = call("max", start, node.stop - later) if size is None else call("min", start + size, node.stop)
             part = replace(node, start=start, stop=node.stop if place == len(given) - 1 else stop)
-            parts.append(rebind(duplicate(part, names, f"_part{place}") if place else part, {}, context))
+            parts.append(_piece(duplicate(part, names, f"_part{place}") if place else part, context))
             start = simplify(call("max", stop, node.start), context.ranges)
         self.update(splice(self.program, path, seq(parts)), same_order=True)
         return [LoopHandle(loop_at((part,)).var) for part in parts]

@@ -11,16 +11,31 @@ from edgec.analysis.sites import Context
 from edgec.errors import ScheduleError
 from edgec.ir.stmt import Loop, LoopKind
 from edgec.ir.visit import statements
-from edgec.schedule.base import ScheduleBase, primitive
+from edgec.schedule.base import primitive
 from edgec.schedule.handles import LoopHandle
-from edgec.schedule.loops import require_steady_bounds
+from edgec.schedule.loops import LoopPrimitives, require_steady_bounds
 from edgec.schedule.perfect import perfect_nest, permute
 from edgec.schedule.tree import loop_at, splice
 
 _SKEWS_TRIED = (1, 2, 3, 4)
 
 
-class OrderPrimitives(ScheduleBase):
+class OrderPrimitives(LoopPrimitives):
+    @primitive
+    def tile(self, loops: Sequence[LoopHandle], sizes: Sequence[int]) -> list[LoopHandle]:
+        """Split each loop by a size, and move the inner halves inside. Returns the outer loops, then the inner ones.
+
+        for i in range(8):          ->  for i_0, j_0 in T.grid(2, 4):   # tile([i, j], [4, 2])
+            for j in range(8):              for i_1, j_1 in T.grid(4, 2):
+                B[i, j] = 0                     B[i_0 * 4 + i_1, j_0 * 2 + j_1] = 0
+        """
+        if not (isinstance(loops, list | tuple) and isinstance(sizes, list | tuple) and 0 < len(loops) == len(sizes)):
+            raise ScheduleError("tile takes a list of loops and a list with one size for each.")
+        halves = [self.split(loop, [None, size]) for loop, size in zip(loops, sizes, strict=True)]
+        order = [pair[side] for side in (0, 1) for pair in halves]
+        self.reorder(*order)
+        return order
+
     @primitive
     def reorder(self, *loops: LoopHandle) -> None:
         """Put loops of one nest in the given order. Loops between them stay where they are.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import cast
 
 from edgec.analysis.dependences import is_one_to_one, is_self_contained
 from edgec.analysis.facts import Facts
@@ -15,9 +16,9 @@ from edgec.ir.simplify import simplify
 from edgec.ir.stmt import Block, Loop, Stmt, Store, allocate
 from edgec.ir.visit import buffers_read, buffers_written, substitute_in
 from edgec.schedule import hazards
-from edgec.schedule.base import ScheduleBase, operands, primitive
+from edgec.schedule.base import operands, primitive
 from edgec.schedule.handles import BlockLike, LoopHandle
-from edgec.schedule.inlining import axes_of, elementwise_read, unit_values
+from edgec.schedule.inlining import InlinePrimitives, axes_of, elementwise_read, unit_values
 from edgec.schedule.instances import Instances, cover, instance_context, instances, mirror
 from edgec.schedule.tree import (
     NOTHING,
@@ -86,9 +87,9 @@ def _needed(block: Block, outputs: Sequence[Buffer], target: Path, action: str) 
     return {var: hull(wanted[var], context.ranges) for var in wanted if all(var in led for led in leaders)}
 
 
-class PlacementPrimitives(ScheduleBase):
+class PlacementPrimitives(InlinePrimitives):
     @primitive
-    def compute_at(self, block: BlockLike, loop: LoopHandle, preserve_unit_loops: bool = True) -> None:
+    def compute_at(self, block: BlockLike, loop: LoopHandle | str, preserve_unit_loops: bool = True) -> None:
         """Move a producer under a loop of its consumers, where each iteration computes just what they read.
 
         for i in range(10):         ->  for i_0 in range(2):
@@ -97,8 +98,13 @@ class PlacementPrimitives(ScheduleBase):
             for i_1 in range(4):            for i_1 in range(4):
                 C[i] = B[i] + B[i + 2]          C[i] = B[i] + B[i + 2]
 
-        The buffer is then allocated in the loop, and takes only the room that one iteration needs.
+        The buffer is then allocated in the loop, and takes only the room that one iteration needs. `loop` may
+        also be "root", which leaves the block alone, or "inline": `sample_compute_location` returns these too.
         """
+        if isinstance(loop, str) and loop in ("root", "inline"):
+            self.block_path(block)
+            return self.compute_inline(block) if loop == "inline" else None
+        loop = cast(LoopHandle, loop)
         path, target, root = self.block_path(block), self.loop_path(loop), self.program.body
         node = block_at(path)
         action = f"compute block {node.name} at loop {loop.name}"

@@ -4,23 +4,29 @@ from __future__ import annotations
 
 from edgec.schedule.annotations import AnnotationPrimitives
 from edgec.schedule.blockizing import BlockPrimitives
-from edgec.schedule.caching import CachePrimitives
-from edgec.schedule.inlining import InlinePrimitives
-from edgec.schedule.loops import LoopPrimitives
+from edgec.schedule.layout import LayoutPrimitives
+from edgec.schedule.nests import NestPrimitives
 from edgec.schedule.ordering import OrderPrimitives
-from edgec.schedule.placement import PlacementPrimitives
+from edgec.schedule.padding import PaddingPrimitives
+from edgec.schedule.passes import PassPrimitives
 from edgec.schedule.reductions import ReductionPrimitives
+from edgec.schedule.rolling import RollingPrimitives
+from edgec.schedule.sampling import SamplingPrimitives
+from edgec.schedule.tensorize import TensorizePrimitives
 
 
 class Schedule(
-    LoopPrimitives,
+    TensorizePrimitives,
     OrderPrimitives,
-    InlinePrimitives,
-    CachePrimitives,
-    PlacementPrimitives,
+    NestPrimitives,
+    SamplingPrimitives,
+    RollingPrimitives,
+    LayoutPrimitives,
+    PaddingPrimitives,
     ReductionPrimitives,
     BlockPrimitives,
     AnnotationPrimitives,
+    PassPrimitives,
 ):
     """Rewrites a program step by step without changing its results, apart from the rounding of declared float sums.
 

@@ -1,0 +1,84 @@
+"""Runs a user's own rewrite of the program as a step of a schedule."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgec.analysis.validate import validate
+from edgec.errors import ProgramError, ScheduleError
+from edgec.ir.dtypes import is_float, limits
+from edgec.ir.expr import Buffer
+from edgec.ir.interpreter import interpret
+from edgec.ir.stmt import PrimFunc
+from edgec.schedule.base import Pass, ScheduleBase, primitive
+
+_TOLERANCE = {"float16": 3e-2, "float32": 1e-4, "float64": 1e-9}  # of a result's largest magnitude
+
+
+class PassPrimitives(ScheduleBase):
+    def apply_pass(self, function: Pass, name: str | None = None, check: bool = True) -> None:
+        """Replace the program by `function(program)`.
+
+        B[i] = A[i] * 2         ->      B[i] = A[i] + A[i]
+
+        The result must be valid and keep the parameters. That it computes the same cannot be proved, so with `check`
+        both programs are interpreted on one random input and compared. The trace holds only the pass's name.
+        """
+        if not callable(function):
+            raise ScheduleError(f"apply_pass takes a function from a program to a program, not {function!r}.")
+        label = stem = str(name or getattr(function, "__name__", "pass"))
+        while self._passes.setdefault(label, function) is not function:
+            label = f"{stem}_{len(self._passes)}"
+        self._apply_pass(label, bool(check))
+
+    @primitive
+    def _apply_pass(self, name: str, check: bool) -> None:
+        if name not in self._passes:
+            raise ScheduleError(
+                f"the pass {name!r} is not at hand. Give it to replay, as passes={{{name!r}: function}}."
+            )
+        result = self._passes[name](self.program)
+        if not isinstance(result, PrimFunc):
+            raise ScheduleError(f"the pass {name} returned {type(result).__name__}, and must return a program.")
+        if result.params != self.program.params or set(result.constants) != set(self.program.constants):
+            raise ScheduleError(f"the pass {name} changed the parameters. Use dataclasses.replace(program, body=...).")
+        try:
+            validate(result)
+            changed = _first_difference(self.program, result) if check else None
+        except ProgramError as error:
+            raise ScheduleError(f"the pass {name} made an invalid program: {error}") from None
+        if changed:
+            raise ScheduleError(
+                f"the pass {name} changed {changed} on a random input. If it is meant to, pass check=False."
+            )
+        self.update(result, same_order=True)
+
+
+def _random_array(buffer: Buffer, rng: np.random.Generator, small: bool) -> NDArray[Any]:
+    if is_float(buffer.dtype):
+        return rng.uniform(-1, 1, buffer.shape).astype(buffer.dtype)
+    low, high = buffer.bounds or limits(buffer.dtype)
+    high = min(high, max(low, 1 if small else 255))
+    low = max(low, min(high, 0 if small else -255))
+    return rng.integers(low, high + 1, buffer.shape).astype(buffer.dtype)
+
+
+def _first_difference(old: PrimFunc, new: PrimFunc) -> str | None:
+    rng = np.random.default_rng(0)
+    for small in (False, True):  # integers that serve as indices must be small
+        arrays = {buffer.name: _random_array(buffer, rng, small) for buffer in old.params if buffer.scope != "constant"}
+        try:
+            expected = interpret(old, arrays)
+        except ProgramError:
+            continue
+        actual = arrays | interpret(new, arrays)
+        for name, wanted in (arrays | expected).items():
+            slack = _TOLERANCE.get(wanted.dtype.name, 0) * np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
+            same = np.isclose(actual[name], wanted, 0, slack, equal_nan=True) if slack else actual[name] == wanted
+            if not (same := same | ((wanted != wanted) & (actual[name] != actual[name]))).all():
+                return f"{name}{np.argwhere(~same)[0].tolist()}" if wanted.ndim else name
+        return None
+    raise ScheduleError("the pass cannot be checked, as random inputs index outside the buffers. Pass check=False.")
