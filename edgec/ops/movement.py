@@ -171,7 +171,7 @@ class Gather(Operator):
         end = self.axis + len(indices.shape) - self.batch_dims
 
         def element(*at: Scalar) -> Scalar:
-            index = data_index(
+            index = _data_index(
                 indices[at[: self.batch_dims] + at[self.axis : end]], data.shape[self.axis], self.wrap_negative
             )
             return data[(*at[: self.axis], index, *at[end:])]
@@ -179,7 +179,41 @@ class Gather(Operator):
         return [te.compute(outputs[0].shape, element, name="gather")]
 
 
-def data_index(stored: Scalar, extent: int, wrap_negative: bool) -> Scalar:
+@dataclass(frozen=True)
+class GatherElements(Operator):
+    """Inputs: data, indices. Each index replaces its own position along `axis`; a negative one counts from the end."""
+
+    axis: int
+    pattern: ClassVar = "injective"
+
+    def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[Tensor]:
+        data, indices, axis = inputs[0].tensor, inputs[1].tensor, self.axis
+
+        def element(*at: Scalar) -> Scalar:
+            return data[(*at[:axis], _data_index(indices[at], data.shape[axis]), *at[axis + 1 :])]
+
+        return [te.compute(outputs[0].shape, element, name="gather")]
+
+
+@dataclass(frozen=True)
+class GatherND(Operator):
+    """Inputs: data, indices. The indices' last axis holds a position in the data's axes that follow the batch."""
+
+    batch_dims: int
+    pattern: ClassVar = "injective"
+
+    def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[Tensor]:
+        data, indices = inputs[0].tensor, inputs[1].tensor
+        end, extents = len(indices.shape) - 1, data.shape[self.batch_dims :][: indices.shape[-1]]
+
+        def element(*at: Scalar) -> Scalar:
+            position = [_data_index(indices[(*at[:end], n)], extent) for n, extent in enumerate(extents)]
+            return data[(*at[: self.batch_dims], *position, *at[end:])]
+
+        return [te.compute(outputs[0].shape, element, name="gather")]
+
+
+def _data_index(stored: Scalar, extent: int, wrap_negative: bool = True) -> Scalar:
     """An element of an index tensor as an index. It saturates, so that 2**32 stays out of range."""
     index = te.sat_cast(stored, "int32")
     return te.if_then_else(index < 0, index + extent, index) if wrap_negative else index

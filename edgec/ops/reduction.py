@@ -81,3 +81,15 @@ class ArgReduce(Operator):
 
         keep = len(output.shape) == len(x.shape)
         return [reduce_over(position, x.__getitem__, x.shape, [self.axis], f"arg{self.kind}", keep)]
+
+
+@dataclass(frozen=True)
+class CumulativeSum(Operator):
+    """Along the first axis. The output has one more element there: it starts with the empty sum."""
+
+    def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[Tensor]:
+        x, shape = inputs[0].tensor, outputs[0].shape
+        sums = te.placeholder(shape, x.dtype, "sums")
+        first = te.compute((1, *shape[1:]), lambda *at: te.const(0, x.dtype), name="first")
+        later = te.compute(shape, lambda t, *at: sums[(t - 1, *at)] + x[(t - 1, *at)], name="later")
+        return [te.scan(first, later, sums)]

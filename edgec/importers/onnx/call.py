@@ -86,7 +86,7 @@ class Call(Emitter):
         """A string attribute. The first option is the default."""
         value = str(self.attribute(name, str, options[0])) or options[0]
         if value not in options:
-            raise Unsupported(f"{name} is {value!r}, which is none of {', '.join(options)}")
+            raise Unsupported(f"its {name} is {value!r}, and must be {' or '.join(map(repr, options))}")
         return value
 
     def axis(self, rank: int, default: int | None = None) -> int:

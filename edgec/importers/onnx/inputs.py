@@ -29,10 +29,10 @@ def model_inputs(declared: Sequence[ValueInfoProto], shapes: Mapping[str, Sequen
             raise UsageError(f"--shape names {name!r}, which is not an input of the model. {hint}")
         _bind(name, dimensions[name], shape, sizes)
         dimensions[name] = list(shape)
-    for known in filter(None, dimensions.values()):
-        for axis in _batch_axes(known):
-            symbol = str(known[axis])
-            known[axis] = sizes.setdefault(symbol, 1) if symbol else 1
+    for ranked in filter(None, dimensions.values()):
+        for axis in _batch_axes(ranked):
+            symbol = str(ranked[axis])
+            ranked[axis] = sizes.setdefault(symbol, 1) if symbol else 1
     values, still_open = [], {}
     for name, known in dimensions.items():
         settled = (

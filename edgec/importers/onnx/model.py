@@ -70,8 +70,8 @@ class _Translator:
         check_node_count(len(proto.node))
         scope = _Scope(ChainMap(self._stored(proto)), _default_opset(self._model.opset_import, OLDEST_OPSET))
         inputs = model_inputs([info for info in proto.input if text(info.name) not in scope.names], shapes)
-        for value in inputs:
-            scope.names[value.name] = Emitter(self._draft, "Cast", value.name).cast(value, computed_type(value.dtype))
+        for given in inputs:
+            scope.names[given.name] = Emitter(self._draft, "Cast", given.name).cast(given, computed_type(given.dtype))
         results = self._run(proto.node, [text(info.name) for info in proto.output], scope)
         if self._reasons:
             raise UnsupportedOperators(self._reasons, dict(self._counts))
@@ -206,7 +206,8 @@ def _attribute_protos(node: NodeProto, scope: _Scope) -> dict[str, AttributeProt
 
 
 def _without_inputs(node: NodeProto, omitted: set[str]) -> NodeProto:
-    copy = NodeProto.FromString(node.SerializeToString())
+    copy = NodeProto()
+    copy.CopyFrom(node)
     for position, name in enumerate(node.input):
         if name in omitted:
             copy.input[position] = ""

@@ -3,6 +3,7 @@
 from edgec.importers.onnx.operators import (
     arithmetic,
     constants,
+    indexing,
     integer_products,
     movement,
     pooling,
@@ -17,6 +18,7 @@ from edgec.importers.onnx.operators import (
 __all__ = [
     "arithmetic",
     "constants",
+    "indexing",
     "integer_products",
     "movement",
     "pooling",

@@ -15,7 +15,7 @@ from edgec.importers.onnx.call import Call, positive_axes
 from edgec.importers.onnx.emitter import Result, broadcast_shape
 from edgec.importers.onnx.refusals import require
 from edgec.importers.onnx.table import translates
-from edgec.ops.movement import Concat, DepthToSpace, Gather, Pad, PadMode, SpaceToDepth, Tile
+from edgec.ops.movement import Concat, DepthToSpace, Pad, PadMode, SpaceToDepth, Tile
 from edgec.ops.operator import Value
 
 
@@ -144,21 +144,6 @@ def _pad(node: Call, x: Value, fill: float) -> Value:
         return node.move(Tile(), [replace(node.literal(fill, x.dtype), quantization=x.quantization)], shape)
     x = node.slice(x, kept)
     return x if tuple(shape) == x.shape else node.move(Pad(tuple(before), mode, fill), [x], shape)
-
-
-@translates("Gather", note="An index outside its axis makes the run return an error.", moves=True)
-def gather(node: Call) -> Value:
-    x, indices = node.all_inputs()
-    axis = node.axis(len(x.shape), 0)
-    extent, shape = x.shape[axis], x.shape[:axis] + indices.shape + x.shape[axis + 1 :]
-    if indices.data is None or not indices.size:
-        return node.move(Gather(axis, wrap_negative=True), [x, indices], shape)
-    require(-extent <= indices.data.min() <= indices.data.max() < extent, f"an index lies outside an axis of {extent}")
-    known = indices.data.astype(np.int64) % extent
-    first, steps = int(known.flat[0]), np.unique(np.diff(known.reshape(-1))).tolist() or [1]
-    if len(steps) == 1 and steps[0]:
-        return node.reshape(node.slice(x, {axis: range(first, first + steps[0] * known.size, steps[0])}), shape)
-    return node.move(Gather(axis), [x, node.literal(known, "int32")], shape)
 
 
 @translates("Expand", note="Constant shape.", moves=True, takes_empty=True)

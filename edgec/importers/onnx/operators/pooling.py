@@ -38,6 +38,10 @@ def average_pool(node: Call) -> Value:
         x = node.channels_last(source)
         kernel, windows = _windows(node, x)
         counted = bool(node.integer("count_include_pad", 0))
+        if counted and max(windows.dilations) > 1 and windows != sliding(node.given(ceil_mode=0), x, kernel):
+            raise Unsupported(
+                "with dilations, ceil_mode and count_include_pad together, runtimes disagree on its result"
+            )
         operator = AveragePool(
             kernel, windows.strides, windows.dilations, windows.padding, result.clamp, counted, "even"
         )

@@ -12,7 +12,7 @@ from edgec.importers.onnx.table import translates
 from edgec.ir.dtypes import is_float
 from edgec.ops.normalization import Normalize, Softmax
 from edgec.ops.operator import Value
-from edgec.ops.reduction import ArgReduce
+from edgec.ops.reduction import ArgReduce, CumulativeSum
 
 _PLAIN = {"ReduceSum": "sum", "ReduceMean": "mean", "ReduceMax": "max", "ReduceMin": "min", "ReduceProd": "prod"}
 
@@ -49,6 +49,18 @@ def reduce_l2(node: Call) -> Value:
 
 def _square(node: Call, x: Value) -> Value:
     return node.apply("pow", x, parameters=[2])
+
+
+@translates("CumSum", note="Constant axis.")
+def cumulative_sum(node: Call) -> Value:
+    x = node.input(0)
+    (axis,) = positive_axes([node.scalar(1, "axis")], len(x.shape))
+    order = [axis, *(other for other in range(len(x.shape)) if other != axis)]
+    count, step = x.shape[axis], -1 if node.integer("reverse", 0) else 1
+    terms = node.slice(node.transpose(x, order), {0: range(count)[::step]})
+    sums = node.emit(CumulativeSum(), [terms], (count + 1, *terms.shape[1:]))
+    kept = range(count) if node.integer("exclusive", 0) else range(1, count + 1)
+    return node.transpose(node.slice(sums, {0: kept[::step]}), [order.index(each) for each in range(len(order))])
 
 
 @translates("ArgMax", "ArgMin")

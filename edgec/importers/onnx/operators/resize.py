@@ -81,7 +81,8 @@ def _axes(node: Call, x: Value) -> list[_Axis]:
             sizes = [int(scales[0] * extent + 0.5) for extent in old]
     else:  # in float32, as runtimes do: 10 times the float nearest to 0.7 is then 7, not 6
         sizes = [
-            int(min(np.float32(scale) * np.float32(extent), 2.0**62)) for scale, extent in zip(scales, old, strict=True)
+            int(np.minimum(np.float32(scale) * np.float32(extent), 2.0**62))
+            for scale, extent in zip(scales, old, strict=True)
         ]
     roi = [0.0] * len(old) + [1.0] * len(old)
     if _transform(node) == "tf_crop_and_resize":
