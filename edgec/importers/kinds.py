@@ -42,7 +42,8 @@ def kind_of(path: Path) -> Literal["tflite", "onnx"]:
         raise ModelError("the file is empty. Export or download the model again.")
     if status.st_size > MAX_FILE_BYTES:
         raise ModelError(
-            f"the file has {status.st_size:,} bytes, and the limit is {MAX_FILE_BYTES >> 30} GiB. Quantise or split the model."
+            f"the file has {status.st_size:,} bytes, and the limit is {MAX_FILE_BYTES >> 30} GiB. "
+            "Quantise or split the model."
         )
     with path.open("rb") as file:
         head = file.read(_HEAD_BYTES)

@@ -227,7 +227,7 @@ class _IntegerProduct:
     def _input_excess(self) -> Term:
         """w_zero * sum(x), as a contraction with one channel for each group."""
         geometry, groups = self.geometry, self.geometry.groups
-        shape = [size if axis in geometry.reduced_axes else 1 for axis, size in enumerate(self.w.shape)]
+        shape = list(self.w.shape)
         shape[geometry.channel_axis] = groups
         shared = self.w_zero.size == 1
         ones = _weights(np.full(shape, self.w_zero[0] if shared else 1))

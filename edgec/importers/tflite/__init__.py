@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from edgec.graph.model import Graph
-from edgec.importers.tflite import arithmetic, layers, movement, resize, state
+from edgec.importers.tflite import arithmetic, layers, lstm, movement, resize, state
 from edgec.importers.tflite.flatbuffer import read_subgraphs
 from edgec.importers.tflite.site import CONVERTERS
 from edgec.importers.tflite.walk import Shapes, convert_model
 
-__all__ = ["arithmetic", "layers", "load_tflite", "movement", "resize", "state", "supported_operators"]
+__all__ = ["arithmetic", "layers", "load_tflite", "lstm", "movement", "resize", "state", "supported_operators"]
 
 
 def load_tflite(content: bytes, shapes: Shapes | None = None) -> Graph:

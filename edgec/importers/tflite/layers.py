@@ -54,7 +54,7 @@ def _rounding(x: Value) -> Rounding:
     return "legacy" if x.dtype == "uint8" else "double"
 
 
-def _weighted(
+def add_weighted(
     site: Site,
     operator: Convolution | TransposedConvolution | MatMul,
     operands: tuple[Value, Value, Value | None],
@@ -118,7 +118,7 @@ def _convolve(site: Site, x: Value, w: Value, asymmetric: bool) -> Value:
     _check_padded(x, padding)
     operator = Convolution(strides, dilations, padding, groups, site.clamp(), _rounding(x))
     output = site.output((x.shape[0], *positions, w.shape[0]))
-    return _weighted(site, operator, (x, w, site.optional(2)), 0, output, asymmetric)
+    return add_weighted(site, operator, (x, w, site.optional(2)), 0, output, asymmetric)
 
 
 @converts("CONV_2D", REAL)
@@ -144,7 +144,7 @@ def _transpose_conv(site: Site) -> Value:
     check_tensor(w.name, (w.shape[0], w.shape[1] + strides[0], w.shape[2] + strides[1], w.shape[3]), "int64")
     check_tensor(x.name, (x.shape[0], shape[1] + 2 * strides[0], shape[2] + 2 * strides[1], shape[3]), x.dtype)
     operator = TransposedConvolution(strides, (1, 1), padding, 1, site.clamp(), _rounding(x))
-    return _weighted(site, operator, (x, w, site.optional(3)), 0, site.output((x.shape[0], *shape[1:])), True)
+    return add_weighted(site, operator, (x, w, site.optional(3)), 0, site.output((x.shape[0], *shape[1:])), True)
 
 
 @converts("FULLY_CONNECTED", REAL)
@@ -159,7 +159,7 @@ def _fully_connected(site: Site) -> Value:
     rows = x.size // depth
     operator = MatMul(False, True, site.clamp(), "away")
     operands = site.reshaped(x, (rows, depth)), w, site.optional(2)
-    result = _weighted(
+    result = add_weighted(
         site, operator, operands, 0, site.output((rows, units)), site.option("AsymmetricQuantizeInputs", False)
     )
     return site.finish(result, (*x.shape[:-1], units)) if keep and len(x.shape) != 2 else result
@@ -182,7 +182,7 @@ def _batch_matmul(site: Site) -> Value:
     output = site.output((*site.broadcast(a.shape[:-2], b.shape[:-2]), rows, columns))
     operator = MatMul(transpose_a, transpose_b, rounding="legacy")
     asymmetric = site.option("AsymmetricQuantizeInputs", False)
-    return _weighted(site, operator, (a, b, None), len(b.shape) - 1 - transpose_b, output, asymmetric)
+    return add_weighted(site, operator, (a, b, None), len(b.shape) - 1 - transpose_b, output, asymmetric)
 
 
 def _pool(kind: type[MaxPool | AveragePool], site: Site) -> Value:
