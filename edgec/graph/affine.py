@@ -41,7 +41,7 @@ def _fold(producer: Node, node: Node) -> Node | None:
     if not is_float(result.dtype) or (result.shape, result.dtype) != (output.shape, output.dtype):
         return None
     if step.function == "clip" and step.parameters[0] <= step.parameters[1]:
-        low, high = np.clip(operator.clamp, *step.parameters).tolist()
+        low, high = (min(max(end, step.parameters[0]), step.parameters[1]) for end in operator.clamp)
         return replace(producer, operator=replace(operator, clamp=(low, high)))
     line = _as_line(node, step.function)
     x, weights, *rest = producer.inputs

@@ -34,6 +34,7 @@ class _Pruner(Rewriter):
         super().__init__(graph)
         self.ranges = channel_ranges(graph)
         self.layers = {node: layer for node in graph.nodes if (layer := WeightedSum.of(node))}
+        self.passed = {node: self._passed_on(node) for node in graph.nodes}
         self.dense_needs: dict[Node, NDArray[np.bool_]] = {}  # of input channels
         self.needs: dict[Value, NDArray[np.bool_]] = {}
         self._need_whole(*graph.results)
@@ -41,17 +42,15 @@ class _Pruner(Rewriter):
             self._propagate_needs(node)
         self.kept = self._choose_channels()
 
-    def _is_dense(self, node: Node | None) -> bool:
+    def _is_dense(self, node: Node) -> bool:
         return node in self.layers and not self.layers[node].is_depthwise and not node.outputs[0].per_axis
 
-    def _passed_on(self, node: Node | None) -> list[Value]:
-        """The inputs whose channels are those of the output."""
-        if node is None or self._is_dense(node):
-            return []
+    def _passed_on(self, node: Node) -> dict[Value, None]:
+        """The inputs whose channels are those of the output, as an ordered set."""
         if node in self.layers:
-            return [] if node.outputs[0].per_axis else [node.inputs[0]]
+            return {} if self._is_dense(node) or node.outputs[0].per_axis else {node.inputs[0]: None}
         is_whole = [value for value in node.inputs if value.shape and channels(value) == channels(node.outputs[0])]
-        return is_whole if is_channelwise(node) else []
+        return dict.fromkeys(is_whole) if is_channelwise(node) else {}
 
     def _need(self, value: Value, mask: NDArray[np.bool_]) -> None:
         self.needs[value] = self.needs[value] | mask if value in self.needs else mask
@@ -67,7 +66,7 @@ class _Pruner(Rewriter):
             mask = is_weighted[self.needs[node.outputs[0]]].any(axis=0) & ~self._foldable(layer)
             self.dense_needs[node] = mask
             return self._need(x, mask)
-        passed = self._passed_on(node)
+        passed = self.passed[node]
         for value in node.inputs:
             if value in passed:
                 self._need(value, self.needs[node.outputs[0]])
@@ -80,7 +79,7 @@ class _Pruner(Rewriter):
     def _foldable(self, layer: WeightedSum) -> NDArray[np.bool_]:
         """The input channels that add the same to every position. Where taps meet padding, that has to be nothing."""
         given = self._input_range(layer)
-        is_padded = not all(mask.all() for mask in layer.borders())
+        is_padded = not all(mask.all() for mask in layer.borders)
         return given.is_constant & (given.low == layer.input_zero) if is_padded else given.is_constant
 
     def _choose_channels(self) -> dict[Value, NDArray[np.intp]]:
@@ -88,12 +87,12 @@ class _Pruner(Rewriter):
         neighbours: defaultdict[Value, list[Value]] = defaultdict(list)
         free: set[Value] = set()
         for node in self.graph.nodes:
-            output, passed = node.outputs[0], self._passed_on(node)
+            output, passed = node.outputs[0], self.passed[node]
             for value in passed:
                 if value.data is None:
                     neighbours[value].append(output)
                     neighbours[output].append(value)
-            readers_adapt = all(self._is_dense(r) or output in self._passed_on(r) for r in self.readers[output])
+            readers_adapt = all(r and (self._is_dense(r) or output in self.passed[r]) for r in self.readers[output])
             if (passed or self._is_dense(node)) and readers_adapt:
                 free.add(output)
         kept: dict[Value, NDArray[np.intp]] = {}
@@ -119,7 +118,7 @@ class _Pruner(Rewriter):
             assert isinstance(operator, Convolution)
             operator, inputs[1:] = replace(operator, groups=len(kept)), layer.operands(layer.weights, layer.bias, kept)
         elif kept is not None:
-            passed = self._passed_on(node)
+            passed = self.passed[node]
             inputs = [
                 _cut(old, kept) if old.data is not None and old in passed else self.current(old) for old in node.inputs
             ]

@@ -71,16 +71,16 @@ class Custom(Operator):
         given = iter(inputs)
         operands = [next(given) if present else None for present in self.present]
         node = CustomNode(
-            inputs=tuple(operand and operand.tensor for operand in operands),
+            inputs=tuple(operand.tensor if operand else None for operand in operands),
             attributes=dict(self.attributes),
-            input_quantization=tuple(operand and operand.value.quantization for operand in operands),
+            input_quantization=tuple(operand.value.quantization if operand else None for operand in operands),
             output_quantization=tuple(value.quantization for value in outputs),
         )
         try:
             result = self.definition(node)
         except Exception as error:  # the user's code may raise anything
             raise ModelError(f"the definition of {self.name} failed: {type(error).__name__}: {error}") from error
-        tensors = list(result) if isinstance(result, tuple | list) else [result]
+        tensors: list[Any] = list(result) if isinstance(result, tuple | list) else [result]
         if len(tensors) != len(outputs) or not all(isinstance(tensor, Tensor) for tensor in tensors):
             raise ModelError(
                 f"the definition of {self.name} returned {result!r}. "

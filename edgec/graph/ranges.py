@@ -45,7 +45,7 @@ class Range:
 
     @property
     def is_constant(self) -> NDArray[np.bool_]:
-        return (self.low == self.high) & (np.abs(self.low) <= _LARGEST)
+        return np.asarray((self.low == self.high) & (np.abs(self.low) <= _LARGEST))
 
 
 def channels(value: Value) -> int:
@@ -101,8 +101,8 @@ def _sums(layer: WeightedSum, given: Range | None) -> Range:
     parts = np.maximum(weights, 0), np.minimum(weights, 0)
     rising, falling = (part * ends[:, None] if layer.is_depthwise else part @ ends for part in parts)
     # Padding adds nothing to a sum, so each kind of border has its own interval.
-    terms = (rising + falling[..., ::-1]).reshape(len(weights), *(mask.shape[1] for mask in layer.borders()), 2)
-    for mask in layer.borders():
+    terms = (rising + falling[..., ::-1]).reshape(len(weights), *(mask.shape[1] for mask in layer.borders), 2)
+    for mask in layer.borders:
         terms = np.tensordot(terms, mask.astype(np.float64), axes=(1, 1))
     terms = terms.reshape(len(weights), 2, -1)
     return Range(terms[:, 0].min(axis=1) + layer.bias, terms[:, 1].max(axis=1) + layer.bias)

@@ -115,13 +115,9 @@ def _listed(items: Sequence[Item], order: Order) -> tuple[Item, ...]:
 
 
 def _reduced_axes(operator: Operator) -> tuple[int, ...]:
-    return (
-        operator.axes
-        if isinstance(operator, Reduce | QuantizedSum)
-        else (operator.axis,)
-        if isinstance(operator, ArgReduce)
-        else ()
-    )
+    if isinstance(operator, Reduce | QuantizedSum):
+        return operator.axes
+    return (operator.axis,) if isinstance(operator, ArgReduce) else ()
 
 
 def _reordered(operator: Operator, order: Order) -> Operator | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -68,8 +69,9 @@ class WeightedSum:
 
     def centred(self) -> NDArray[np.float64]:
         """The weights less their zero point. Sums of products of bytes are exact in this type."""
-        return self.weights.astype(np.float64) - self.weight_zeros
+        return np.asarray(np.subtract(self.weights, self.weight_zeros, dtype=np.float64))
 
+    @cached_property
     def borders(self) -> list[NDArray[np.bool_]]:
         """For each spatial axis, [kind of position, tap]: whether the tap falls inside the input."""
         if isinstance(self.operator, MatMul):

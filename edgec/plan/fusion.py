@@ -24,6 +24,11 @@ class Group:
     nodes: list[Node] = field(default_factory=list)
 
     @property
+    def inputs(self) -> list[Value]:
+        inside = {value for node in self.nodes for value in node.outputs}
+        return list(dict.fromkeys(value for node in self.nodes for value in node.inputs if value not in inside))
+
+    @property
     def outputs(self) -> tuple[Value, ...]:
         return self.nodes[-1].outputs
 
@@ -55,7 +60,8 @@ def fuse(graph: Graph, target: Target) -> list[Group]:
 
 def _epilogues(graph: Graph, readers: Readers) -> set[Node]:
     """The elementwise nodes that an anchor before them could take, which is where they cost least."""
-    found, open_ends = set(), set()
+    found: set[Node] = set()
+    open_ends: set[Value] = set()
     for node in graph.nodes:
         if node.is_elementwise and any(v in open_ends and v.shape == node.outputs[0].shape for v in node.inputs):
             found.add(node)
@@ -65,7 +71,10 @@ def _epilogues(graph: Graph, readers: Readers) -> set[Node]:
 
 
 def _joins(node: Node, group: Group, epilogues: set[Node]) -> bool:
-    if len(node.outputs) > 1 or len(group.nodes) >= _MOST_NODES or needs_no_kernel(group.nodes[-1]):
+    root = group.nodes[-1]
+    if isinstance(root.operator, Concat | Pad):  # a choice between sources would break up the vectors
+        return False
+    if len(node.outputs) > 1 or len(group.nodes) >= _MOST_NODES or needs_no_kernel(root):
         return False
     (value,) = node.outputs
     users = [user for user in group.nodes if value in user.inputs]
@@ -75,7 +84,7 @@ def _joins(node: Node, group: Group, epilogues: set[Node]) -> bool:
     match "elementwise" if node.is_elementwise else node.operator.pattern:
         case "anchor":
             return only_elementwise and all(member.outputs[0].shape == value.shape for member in group.nodes)
-        case "injective":  # a choice between sources would break up the consumer's vectors
+        case "injective":
             is_plain = not needs_no_kernel(node) and not isinstance(node.operator, Concat | Pad)
             return is_plain and not group.anchors and len(users) == 1
         case "elementwise":
@@ -85,7 +94,7 @@ def _joins(node: Node, group: Group, epilogues: set[Node]) -> bool:
 
 def _reads_each_element_once(user: Node, value: Value) -> bool:
     """Whether a producer can move into this reader without being computed again."""
-    if len(user.outputs) > 1 or isinstance(user.operator, Concat | Pad):
+    if len(user.outputs) > 1:
         return False
     if user.operator.pattern in ("elementwise", "injective"):
         return user.outputs[0].size <= value.size

@@ -10,6 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from edgec.analysis.validate import validate
+from edgec.errors import ModelError, ProgramError
+from edgec.graph.custom import Custom
 from edgec.graph.model import Graph, Node, State
 from edgec.graph.program import define_program
 from edgec.ir.calls import Address
@@ -20,6 +23,7 @@ from edgec.ops.movement import Reshape
 from edgec.ops.operator import Value
 from edgec.plan.flattening import merge_axes
 from edgec.plan.fusion import Group, fuse
+from edgec.plan.ordering import execution_order
 from edgec.plan.storage import Place, Storage, concatenated_parts, view_offset
 from edgec.plan.workspace import aligned
 from edgec.target import Target
@@ -59,7 +63,7 @@ class Partition:
 
 
 def partition(graph: Graph, target: Target) -> Partition:
-    return _Partitioner(graph).run(fuse(graph, target))
+    return _Partitioner(graph).run(execution_order(fuse(graph, target), graph.results))
 
 
 class _Partitioner:
@@ -155,8 +159,9 @@ class _Partitioner:
     def _step(self, nodes: Sequence[Node], places: dict[Value, Place]) -> Step:
         merged, originals = merge_axes(nodes)
         outputs = [value for value in merged[-1].outputs if value.size]
-        program, values = define_program(merged, outputs)
-        name, operators = outputs[0].name, tuple(node.label for node in nodes)
+        program, values = _checked_program(merged, outputs)
+        labels = [node.label for node in nodes if not node.is_relabelling or node is nodes[-1]]
+        name, operators = outputs[0].name, tuple(dict.fromkeys(labels))  # one operator of a file may be several nodes
         key = structural_key(program)
         index = self.workload_of_key.setdefault(key, len(self.workloads))
         if index == len(self.workloads):
@@ -170,6 +175,18 @@ class _Partitioner:
         }
         arguments = tuple(places[originals.get(value, value)] for value in values)
         return Step(index, name, operators, arguments, len(outputs), constants)
+
+
+def _checked_program(nodes: Sequence[Node], outputs: Sequence[Value]) -> tuple[PrimFunc, tuple[Value, ...]]:
+    """A user's operator gets the checks that a user's kernel does. It is always alone in its group."""
+    if not isinstance(nodes[0].operator, Custom):
+        return define_program(nodes, outputs)
+    try:
+        program, values = define_program(nodes, outputs)
+        validate(program)
+    except ProgramError as error:
+        raise ModelError(f"the definition of {nodes[0].label} is not valid: {error}") from None
+    return program, values
 
 
 def _operand_dtype(nodes: Sequence[Node]) -> str:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from edgec.ir.binary import ALIGNMENT
 
 _REMEMBERED = 4  # freed buffers that may still be in the cache
+_MOST_RIVALS = 128  # packing takes time in proportion to this
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ def pack(buffers: Sequence[Lifetime]) -> list[int]:
 
     The workspace is made small first. Within that size, each buffer then moves onto the memory that was freed last.
     """
+    buffers, private, base = _set_apart(buffers)
     packing = _Packing(buffers)
     indices = range(len(buffers))
     by_size = sorted(indices, key=lambda index: -buffers[index].nbytes)
@@ -41,14 +43,32 @@ def pack(buffers: Sequence[Lifetime]) -> list[int]:
     attempts = [packing.from_both_ends(by_time), packing.lowest_first(by_size, {})]
     offsets = min(attempts, key=lambda attempt: extent(buffers, attempt))
     packing.move_to_warm_memory(by_time, offsets)
-    return offsets
+    return [private.get(index, base + offset) for index, offset in enumerate(offsets)]
 
 
 def pack_around(fixed: Sequence[Lifetime], offsets: Sequence[int], added: Sequence[Lifetime]) -> list[int]:
-    """Offsets for further buffers, among those that have their places."""
-    packing = _Packing([*fixed, *added])
+    """Offsets for more buffers among those that `pack` placed. Buffers of one step may be left out of `fixed`."""
+    fixed, _, base = _set_apart(fixed)
+    placed = {index: offset - base for index, offset in enumerate(offsets)}
     order = range(len(fixed), len(fixed) + len(added))
-    return packing.lowest_first(order, dict(enumerate(offsets)))[len(fixed) :]
+    return [base + offset for offset in _Packing([*fixed, *added]).lowest_first(order, placed)[len(fixed) :]]
+
+
+def _set_apart(buffers: Sequence[Lifetime]) -> tuple[list[Lifetime], dict[int, int], int]:
+    """Where too many buffers are in use at once, gives the longest-lived ones memory that no other shares.
+
+    Returns the buffers with those emptied, the offsets of those, and the offset at which shared memory starts.
+    """
+    shared, private, base = list(buffers), {}, 0
+    live: list[int] = []
+    for index in sorted(range(len(buffers)), key=lambda index: buffers[index].first):
+        if buffers[index].last > buffers[index].first:
+            live = [other for other in (*live, index) if buffers[other].last >= buffers[index].first]
+        if len(live) > _MOST_RIVALS:
+            live.remove(longest := max(live, key=lambda other: buffers[other].last))
+            shared[longest], private[longest] = replace(buffers[longest], nbytes=0), base
+            base += aligned(buffers[longest].nbytes)
+    return shared, private, base
 
 
 class _Packing:

@@ -20,7 +20,7 @@ def activations(net, dtype):
 
 def operands(net, x, shape, dead=(), unread=()):
     """Dead channels have no weights, or a bias that the clamp always wins against."""
-    weights, bias = net.rng.normal(size=shape) / np.sqrt(np.prod(shape[1:])), net.rng.normal(size=shape[0])
+    weights, bias = net.rng.normal(size=shape) / np.sqrt(np.prod(shape[1:])), net.rng.random(shape[0])
     weights[..., list(unread)] = 0
     for channel in dead:
         if net.rng.integers(2):

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from edgec.graph.evaluate import evaluate
 from edgec.graph.optimize import optimize
 from edgec.ops.convolution import TransposedConvolution
 from edgec.ops.matmul import MatMul
@@ -9,7 +10,8 @@ from edgec.ops.normalization import Softmax
 from edgec.ops.pooling import AveragePool, MaxPool
 from edgec.ops.quantized.convert import Dequantize, Quantize
 from edgec.ops.quantized.table import LookupTable
-from tests.support.graphs import Net, assert_equivalent, constant, kinds, quantization
+from tests.support.graphs import Net, assert_equivalent, constant, kinds, quantization, random_inputs
+from tests.support.plans import compiled
 
 
 def assert_optimized_to(graph, expected):
@@ -129,4 +131,6 @@ def test_fp16_covers_the_layers_and_leaves_the_edges_and_the_softmax():
     half = optimize(graph, fp16=True)
     types = [(node.label, node.outputs[0].dtype) for node in half.nodes if node.label != "cast"]
     assert [label for label, dtype in types if dtype == "float16"] == ["Convolution", "MatMul", "add", "mul"]
-    assert_equivalent(graph, half, tolerance=1e-2)
+    inputs = random_inputs(graph, net.rng)
+    for got, want in zip(compiled(graph, fp16=True).run(inputs), evaluate(graph, inputs), strict=True):
+        np.testing.assert_allclose(got, want, rtol=0, atol=1e-2 * np.abs(want).max(), strict=True)

@@ -5,7 +5,7 @@ from edgec.graph.evaluate import evaluate, initial_state
 from edgec.graph.model import State
 from edgec.graph.optimize import optimize
 from tests.support.graphs import Net, constant, quantization, random_inputs
-from tests.support.plans import PlannedModel
+from tests.support.plans import PlannedModel, compiled
 
 
 def check(graph, planned_graph=None, **options):
@@ -55,6 +55,16 @@ def random_graph(seed):
 def test_a_plan_computes_what_its_graph_does(seed):
     graph = random_graph(seed)
     check(graph, optimize(graph) if seed % 2 else graph, scratch_bytes=40 * (seed % 3))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_library_computes_what_its_graph_does(seed):
+    graph = random_graph(seed)
+    session, state, rng = compiled(graph), initial_state(graph), np.random.default_rng(1)
+    for _ in range(3):
+        inputs = random_inputs(graph, rng)
+        for got, want in zip(session.run(inputs), evaluate(graph, inputs, state), strict=True):
+            np.testing.assert_array_equal(got, want, strict=True)
 
 
 def test_reshapes_of_ports_are_views():

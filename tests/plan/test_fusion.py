@@ -84,3 +84,11 @@ def test_a_large_expansion_joins_its_depthwise_convolution(monkeypatch, size, is
     wide = net.relu(pointwise(net, net.input((1, size, size, 4)), 32))
     y = net.convolve(wide, net.weights(32, 3, 3, 1), stride=2, padding=1)
     assert len(planned(net, y, *[wide][:is_output]).layers) == kernels
+
+
+def test_a_branch_runs_to_its_end_before_the_next_starts():
+    net = Net()
+    x = net.input((1, 4, 4, 4))
+    wide = [pointwise(net, x, 32) for _ in range(3)]
+    model = planned(net, *(pointwise(net, each) for each in wide))
+    assert model.entry.workspace_bytes == wide[0].nbytes

@@ -50,3 +50,12 @@ def test_a_buffer_takes_the_memory_that_was_freed_last():
 
 def test_no_buffers_need_no_workspace():
     assert extent([], pack([])) == 0
+
+
+def test_hundreds_of_buffers_in_use_at_once_stay_apart():
+    tensors = [Lifetime(64 + index, index, 300 + index % 7) for index in range(300)]
+    scratch = [Lifetime(500, index, index) for index in range(0, 300, 9)]
+    offsets = pack(tensors + scratch)
+    assert_apart(tensors + scratch, offsets)
+    assert_apart(tensors + scratch, offsets[:300] + pack_around(tensors, offsets[:300], scratch))
+    assert extent(tensors + scratch, offsets) <= 1.05 * peak(tensors + scratch)

@@ -1,15 +1,24 @@
-"""Runs a planned entry as the library would, with the interpreter in the place of each kernel."""
+"""Runs a graph's plan: as AArch64 code, or with the interpreter in the place of each kernel."""
 
 from itertools import combinations
 from types import SimpleNamespace
 
 import numpy as np
 
+from edgec.devices.emulator import Emulator
+from edgec.driver.options import Options
+from edgec.driver.pipeline import compile_graph
 from edgec.ir.interpreter import interpret
 from edgec.ir.stmt import PrimFunc
 from edgec.plan.entry import plan_entry
 from edgec.plan.workloads import partition
 from edgec.target import load_target
+
+
+def compiled(graph, target="cortex-a76", **options):
+    """The graph's own code, loaded into the emulator."""
+    binary = compile_graph(graph, Options("net", load_target(target), **options)).binary
+    return Emulator(target).load(binary)
 
 
 class PlannedModel:
