@@ -50,10 +50,11 @@ def memory_plan(allocations: Sequence[Allocation], layers: int, workspace_bytes:
     frame = _Frame(layers, workspace_bytes, 340)
     boxes = []
     for number, part in enumerate(allocations):
-        left, top = frame.x(part.first), frame.y(part.offset + part.nbytes)
-        width, height = frame.x(part.last + 1) - left, frame.y(part.offset) - top
+        left, bottom = frame.x(part.first), frame.y(part.offset)
+        top = min(frame.y(part.offset + part.nbytes), bottom - 4)  # the smallest must still show
+        width, height = frame.x(part.last + 1) - left, bottom - top
         about = f"{part.name}\n{part.nbytes:,} bytes at {part.offset:,}, layers {part.first} to {part.last}"
-        size = {"width": width, "height": max(height, 1)}
+        size = {"width": width, "height": height}
         boxes.append(tag("rect", tag("title", about), x=left, y=top, **size, class_=f"color{number % _COLORS}"))
         if height > 14 and width > 8 * len(label := f"{part.nbytes:,}"):
             boxes.append(tag("text", label, x=left + width / 2, y=top + height / 2 + 4, class_="inside"))
