@@ -328,5 +328,6 @@ def indices(name: str, shape: tuple[int, ...], key: Any) -> tuple[Expr, ...]:
     """What stands between the brackets of `name[...]`."""
     items = tuple(key) if isinstance(key, tuple | list) else (key,)
     if len(items) != len(shape):
-        raise ProgramError(f"{name} has shape {shape}, so it takes {len(shape)} indices, not {len(items)}.")
+        needed = "1 index" if len(shape) == 1 else f"{len(shape)} indices"
+        raise ProgramError(f"{name} has shape {shape}, so it takes {needed}, not {len(items)}.")
     return tuple(map(index, items))

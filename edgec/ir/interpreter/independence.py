@@ -101,7 +101,8 @@ class LoopPlans:
         step = forms[0].terms.get(var, 0)
         if not step:
             return False
-        fixed_parts, fine_ends, coarse_step = [], [], 0
+        fine_ends: list[int] = []
+        fixed_parts, coarse_step = [], 0
         for form in forms:
             (low, high), (least, most) = form.bounds(self._ranges), limits(INDEX)
             if form.terms.get(var) != step or low < least or high > most:

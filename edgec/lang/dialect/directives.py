@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
+import numpy as np
+
 from edgec.errors import ProgramError
 from edgec.ir import expr as ir
 from edgec.ir.dtypes import INDEX, limits
@@ -199,7 +201,7 @@ def scope() -> Suite:
 def _axis(kind: Literal["spatial", "reduce"], domain: Domain, binding: Scalar) -> Axis:
     ends = domain if isinstance(domain, tuple) else (0, domain)
     low, high = limits(INDEX)
-    if len(ends) != 2 or not all(isinstance(end, int) and low <= end <= high for end in ends):
+    if len(ends) != 2 or not all(isinstance(end, int | np.integer) and low <= end <= high for end in ends):
         raise ProgramError("an iterator's domain must be an extent or (start, stop), known at compile time.")
     return Axis(kind, (int(ends[0]), int(ends[1])), index(binding))
 

@@ -104,11 +104,10 @@ def definition_of(function: FunctionType) -> tuple[Source, ast.FunctionDef]:
 def _definition_at(source: Source, name: str, line: int) -> ast.FunctionDef | None:
     with suppress(ProgramError):
         for node in ast.walk(source.parse()):
-            if isinstance(node, ast.FunctionDef) and (node.name, [*node.decorator_list, node][0].lineno) == (
-                name,
-                line,
-            ):
-                return node
+            if isinstance(node, ast.FunctionDef) and node.name == name:
+                first = node.decorator_list[0] if node.decorator_list else node
+                if first.lineno == line:
+                    return node
     return None
 
 
