@@ -5,12 +5,14 @@ from __future__ import annotations
 import difflib
 import errno
 import importlib
+import io
+import sys
 import warnings
 from typing import Any
 
 import click
 
-from edgec.cli.console import warn
+from edgec.cli.console import printable, warn
 from edgec.errors import CompileError, DeviceError, EdgecError
 from edgec.version import VERSION
 
@@ -32,7 +34,7 @@ class Failure(click.ClickException):
     """Exits 2 for a mistake in the input, and 1 when the compiler or a device failed."""
 
     def __init__(self, message: str, status: int) -> None:
-        super().__init__(message)
+        super().__init__("\n".join(map(printable, message.split("\n"))))
         self.exit_code = status  # type: ignore[misc]
 
 
@@ -54,6 +56,8 @@ class Subcommands(click.Group):
             formatter.write_dl(list(COMMANDS.items()))
 
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a tensor's name may be beyond the locale's encoding
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             with warnings.catch_warnings():
                 warnings.showwarning = lambda message, *_, **__: warn(str(message))
@@ -61,9 +65,13 @@ class Subcommands(click.Group):
         except EdgecError as error:
             raise Failure(str(error), 1 if isinstance(error, CompileError | DeviceError) else 2) from None
         except OSError as error:
-            if error.errno == errno.EPIPE or error.filename is None:
+            if error.errno == errno.EPIPE:  # click ends quietly
                 raise
-            raise Failure(f"{error.filename}: {error.strerror}", 2) from None
+            if error.filename is None:
+                raise Failure(f"{error.strerror or error}.", 1) from None
+            raise Failure(f"{error.filename}: {error.strerror}.", 2) from None
+        except MemoryError:
+            raise Failure("out of memory. Give the model smaller inputs, or use a larger machine.", 1) from None
 
 
 @click.group(cls=Subcommands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

@@ -60,7 +60,8 @@ def command(
     if as_json:
         print_json(json.loads((output / f"{library.name}.json").read_bytes()))
         return
-    written = dict.fromkeys(path.relative_to(output).parts[0] for path in paths)
+    parts = (path.relative_to(output).parts for path in paths)
+    written = dict.fromkeys(first + "/" * bool(rest) for first, *rest in parts)
     click.echo(f"Wrote {', '.join(written)} in {printable(str(output))}")
     _print_summary(library, has_records=build["records"] is not None)
     if verdict:

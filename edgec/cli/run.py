@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -64,7 +65,9 @@ def command(inputs: tuple[str, ...], output: Path, **build: Any) -> None:
     from edgec.package.export import check_folder
     from edgec.package.signature import inputs_of, outputs_of, shape_text
 
-    check_folder(output.parent)
+    output = output.expanduser()
+    if not os.path.exists(output):
+        check_folder(output.parent)
     given = read_inputs(inputs)
     with open_device(build.pop("board"), build.pop("target")) as device, progress() as advance:
         binary = compile(**build, target=device.target.name, progress=advance).binary

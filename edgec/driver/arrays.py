@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import io
 import os
 import tokenize
 import zipfile
@@ -104,19 +105,25 @@ def write_outputs(path: Path, ports: Sequence[Port], arrays: Sequence[NDArray[An
         while key in keys:
             key += f"_{len(keys)}"
         keys.append(key)
-    is_special = path.exists() and not path.is_file()  # such as /dev/null, which a rename would destroy
-    temporary = path if is_special else path.with_name(f".{path.name}.{os.getpid()}")
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        for key, array in zip(keys, arrays, strict=True):
+            with archive.open(zipfile.ZipInfo(f"{key}.npy"), "w", force_zip64=True) as stream:
+                np.lib.format.write_array(stream, array)
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with temporary.open("wb") as file, zipfile.ZipFile(file, "w") as archive:
-            for key, array in zip(keys, arrays, strict=True):
-                with archive.open(zipfile.ZipInfo(f"{key}.npy"), "w", force_zip64=True) as stream:
-                    np.lib.format.write_array(stream, array)
-        if not is_special:
-            os.replace(temporary, path)
+        if path.exists() and not path.is_file():  # such as /dev/null, which a rename would destroy
+            path.write_bytes(content.getbuffer())
+        else:
+            _replace(path.resolve(), content.getbuffer())
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}. Choose another place.") from None
-    finally:
-        if not is_special and temporary.exists():
-            temporary.unlink()
     return keys
+
+
+def _replace(path: Path, content: memoryview) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".edgec-{os.getpid()}.npz")
+    try:
+        draft.write_bytes(content)
+        os.replace(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)

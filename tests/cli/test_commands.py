@@ -1,7 +1,9 @@
 """The everyday commands, on input that is good however it is spelt."""
 
+import contextlib
 import importlib
 import json
+import os
 import subprocess
 import sys
 
@@ -13,6 +15,7 @@ from onnx import helper
 from edgec import __version__
 from edgec.cli import COMMANDS
 from tests.support.command import edgec
+from tests.support.firmware import call
 from tests.support.samples import MATMUL_FILE, digits_model, matmul
 
 A76 = ("--target", "cortex-a76")
@@ -116,6 +119,36 @@ def test_inspect_shows_tensors_and_work(tmp_path):
 def test_a_name_cannot_drive_the_terminal(tmp_path):
     model = one_node(tmp_path / "m.onnx", "Relu", shape=[4], name="\x1b]0;title\x07\n")
     assert r"\x1b]0;title\x07\n" in edgec("inspect", model).stdout
+
+
+def test_a_name_beyond_the_locale_is_escaped(tmp_path):
+    model = one_node(tmp_path / "m.onnx", "Relu", shape=[4], name="\u5165")
+    latin = os.environ | {"PYTHONIOENCODING": "latin-1"}
+    assert r"\u5165" in call(sys.executable, "-m", "edgec", "inspect", model, env=latin)
+
+
+def test_run_writes_through_a_link_and_into_a_pipe(tmp_path):
+    words = ("run", digits_model(tmp_path), *A76, "--input", tmp_path / "digits.npy", "-o")
+    (tmp_path / "link.npz").symlink_to("real.npz")
+    edgec(*words, tmp_path / "link.npz")
+    os.mkfifo(tmp_path / "pipe")
+    with open(os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
+        edgec(*words, tmp_path / "pipe")
+        assert pipe.read() == (tmp_path / "real.npz").read_bytes()
+
+
+def test_a_terminal_sees_progress(tmp_path):
+    ours, theirs = os.openpty()
+    command = [sys.executable, "-m", "edgec", "compile", digits_model(tmp_path), *A76, "-o", tmp_path, "--no-cache"]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=theirs, env=os.environ | {"TERM": "xterm"}
+    ) as process:
+        os.close(theirs)
+        shown = b""
+        with open(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):  # EIO marks the end
+            while chunk := terminal.read(4096):
+                shown += chunk
+        assert b"Packing constants" in shown and process.stdout.read().startswith(b"Wrote libdigits.a")
 
 
 def test_targets_and_boards_agree():
