@@ -1,0 +1,144 @@
+"""`edgec.tune`."""
+
+from __future__ import annotations
+
+import math
+import os
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from edgec.analysis.validate import validate
+from edgec.devices.connect import open_pool
+from edgec.driver.kernels import Buildable, Kernels, bind_constants, check_constant_names, named_kernels, unscheduled
+from edgec.driver.options import Options, PathLike
+from edgec.driver.sources import Shapes, load_source
+from edgec.errors import UsageError
+from edgec.graph.model import Graph
+from edgec.graph.optimize import optimize
+from edgec.plan.workloads import partition
+from edgec.records import Records
+from edgec.records.file import append
+from edgec.records.index import key_of
+from edgec.schedule.schedule import Schedule
+from edgec.tuning.builders import open_builder
+from edgec.tuning.judging import Subject
+from edgec.tuning.result import TuningResult
+from edgec.tuning.session import Budget, Session
+from edgec.tuning.space import Space, UserCode
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+TRIALS_FOR_EACH_WORKLOAD = 64
+MAX_JOBS = 256
+
+
+def tune(
+    source: PathLike | Buildable,
+    target: str | None = None,
+    *,
+    board: PathLike | Sequence[PathLike] | None = None,
+    records: PathLike,
+    trials: int | None = None,
+    seconds: float | None = None,
+    seed: int = 0,
+    threads: int = 1,
+    shapes: Shapes | None = None,
+    fp16: bool = False,
+    constants: Mapping[str, ArrayLike] | None = None,
+    inputs: Sequence[ArrayLike] | None = None,
+    rules: Sequence[Callable[..., bool]] = (),
+    schedule: Callable[[Schedule], object] | None = None,
+    jobs: int | None = None,
+    cluster: str | None = None,
+    progress: Callable[[TuningResult], None] | None = None,
+) -> TuningResult:
+    """Searches for faster schedules of whatever `compile` or `build` takes, and appends them to the file `records`.
+
+    `board` is one board or several of a kind; with only a `target`, costs are estimates. The run ends when the file
+    holds `trials` trials of this source, or after `seconds`; by default, at 64 for each distinct layer. `threads`,
+    `shapes`, `fp16` and `constants` must be those of the later build. `inputs` are arrays to time one kernel on.
+
+    Each of `rules`, `rule(sch, block, target, choose) -> bool`, is tried before the built-in ones. `schedule(sch)`
+    replaces them all with a function that uses sampling primitives; so does a `Schedule` that has some.
+
+    Candidates are built in `jobs` local processes, or on the Dask scheduler at the address `cluster`. `progress` is
+    called often with the result so far.
+    """
+    _check_numbers(trials, seconds, seed, jobs)
+    if not isinstance(rules, Sequence) or not all(map(callable, rules)) or not (schedule is None or callable(schedule)):
+        raise UsageError("rules must be a list of functions, and schedule a function that takes a Schedule.")
+    if not isinstance(records, str | os.PathLike):
+        raise UsageError(f"records must be the path of a file, not a {type(records).__name__}.")
+    path = Path(records).expanduser()
+    known = Records.load(path) if path.exists() else Records()
+    for note in known.notes:
+        warnings.warn(note, stacklevel=2)
+    subject = load_source(source, shapes) if isinstance(source, str | os.PathLike) else named_kernels(source)
+    boards = [] if board is None else [board] if isinstance(board, str | os.PathLike) else list(board)
+    with open_pool(boards, target) as pool:
+        options = Options("tune", pool.target, threads, fp16=fp16)
+        if isinstance(subject, Graph):
+            if constants or schedule or inputs is not None:
+                raise UsageError("constants, inputs and schedule are for kernels. For a model's layers, give rules.")
+            subjects = _layers(subject, options, rules)
+        else:
+            subjects = _kernels(subject, options, constants or {}, inputs, schedule, rules)
+        if trials is None and seconds is None:
+            trials = TRIALS_FOR_EACH_WORKLOAD * len(subjects)
+        with closing(open_builder(jobs, cluster)) as builder:
+            append(path, [])
+            return Session(subjects, pool, builder, path, known, Budget(trials, seconds), seed, progress).run()
+
+
+def _check_numbers(trials: Any, seconds: Any, seed: Any, jobs: Any) -> None:
+    if trials is not None and (type(trials) is not int or trials < 0):
+        raise UsageError(f"trials must be a whole number, 0 or more, not {trials!r}.")
+    if seconds is not None and (type(seconds) not in (int, float) or not 0 < seconds < math.inf):
+        raise UsageError(f"seconds must be a number above 0, not {seconds!r}.")
+    if type(seed) is not int:
+        raise UsageError(f"seed must be a whole number, not {seed!r}.")
+    if jobs is not None and (type(jobs) is not int or not 1 <= jobs <= MAX_JOBS):
+        raise UsageError(f"jobs must be a whole number from 1 to {MAX_JOBS}, not {jobs!r}.")
+
+
+def _layers(graph: Graph, options: Options, rules: Sequence[UserCode]) -> list[Subject]:
+    workloads = partition(optimize(graph, fp16=options.fp16), options.target).workloads
+    return [
+        Subject(
+            each.name, each.operators, Space(each.program, options.target, options.threads, rules=rules), each.count
+        )
+        for each in workloads
+    ]
+
+
+def _kernels(
+    kernels: Kernels,
+    options: Options,
+    constants: Mapping[str, ArrayLike],
+    inputs: Sequence[ArrayLike] | None,
+    function: UserCode | None,
+    rules: Sequence[UserCode],
+) -> list[Subject]:
+    if options.fp16:
+        raise UsageError("a kernel declares its own types. Leave fp16 out, and use float16 buffers.")
+    if len(kernels) > 1 and inputs is not None:
+        raise UsageError(f"inputs are for one kernel, and there are {len(kernels)}. Tune each by itself.")
+    check_constant_names(kernels, constants)
+    arrays = None if inputs is None else [np.asarray(array) for array in inputs]
+    subjects: dict[object, Subject] = {}
+    for name, kernel in kernels.items():
+        validate(unscheduled(kernel))
+        program = bind_constants(unscheduled(kernel), constants)
+        own = kernel.trace if isinstance(kernel, Schedule) else None
+        space = Space(program, options.target, options.threads, own=own, function=function, rules=rules)
+        key = key_of(program, options.target, options.threads)
+        first = subjects.get(key, Subject(name, ("kernel",), space, 0, arrays))
+        subjects[key] = replace(first, calls=first.calls + 1)
+    return list(subjects.values())

@@ -1,0 +1,1 @@
+"""Searches for fast schedules, and measures them."""
