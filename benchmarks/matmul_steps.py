@@ -21,5 +21,5 @@ if __name__ == "__main__":
     }
     print("| Schedule | Estimated cycles | Share of peak |\n| --- | --- | --- |")
     for name, schedule in schedules.items():
-        cost = measure_library(edgec.build(schedule, target="cortex-a76")).cycles
+        cost = measure_library(edgec.build(schedule, target="cortex-a76", name="net")).cycles
         print(f"| {name} | {cost:,.0f} | {macs / PEAK / cost:.0%} |")

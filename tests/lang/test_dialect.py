@@ -12,77 +12,13 @@ from edgec.analysis.validate import validate
 from edgec.errors import ProgramError
 from edgec.ir.interpreter import interpret
 from edgec.ir.visit import blocks
-
-HEADER = 'def f(A: T.Buffer(8, "int32"), B: T.Buffer(8, "int32")):\n'
-
-# Each is also plain Python, which says what it must compute.
-BODIES = {
-    "steps": """
-        for i in range(7, 0, -2):
-            for j in range(1, i, 3):
-                A[i] += A[j] * j
-        for i in reversed(range(1, 8)):
-            B[i] = B[i - 1]
-    """,
-    "a name keeps the value that it was given": """
-        for i in range(4):
-            left = A[i]
-            twice = left * 2
-            A[i] = A[7 - i]
-            A[7 - i] = left + twice
-        first = B[0]
-        for i in range(8):
-            B[i] = B[i] - first
-    """,
-    "bubble sort": """
-        for i in range(8):
-            for j in range(7 - i):
-                if A[j] > A[j + 1]:
-                    A[j], A[j + 1] = A[j + 1], A[j]
-    """,
-    "variables": """
-        a, b = 0, 1
-        best = A[0]
-        for i in range(8):
-            a, b = b, a + b
-            before = best
-            if A[i] > best:
-                best = A[i]
-            elif not i % 2 == 0:
-                best -= 1
-            B[i] = a * best + before
-    """,
-    "a tuple of reads": """
-        pair = (A[0], A[1])
-        A[0] = 100
-        B[0] = pair[0] + pair[1]
-    """,
-    "an index read before the store": """
-        at = A[0] % 4
-        A[0], B[at] = 3, 9
-    """,
-    "short circuits": """
-        for i in range(8):
-            if i > 0 and A[i - 1] > 0:
-                B[i] = 1
-            B[i] += 5 if i == 7 or 0 <= A[i + 1] < 4 else min(i, A[i], 3)
-    """,
-    "bounds and indices from data": """
-        for i in range(8):
-            for j in range(A[i] % 3, abs(A[i]) % 8):
-                B[(A[j] * j) % 8] += 1
-    """,
-    "a bound is read once": """
-        for i in range(abs(A[0]) % 4 + 2):
-            A[0] += 1
-    """,
-}
+from tests.support.python_kernels import BODIES, HEADER, kernel_text
 
 
 @pytest.mark.parametrize("name", BODIES)
 def test_kernels_compute_what_python_does(name):
     body = textwrap.dedent(BODIES[name])
-    program = T.from_source(HEADER + textwrap.indent(body, "    "))
+    program = T.from_source(kernel_text(body))
     validate(program)
     assert T.structurally_equal(T.from_source(T.to_script(program)), program)
     for seed in range(5):
@@ -197,7 +133,7 @@ def test_an_error_shows_its_line():
 )
 def test_mistakes_name_their_line_and_cure(body, message):
     with pytest.raises(ProgramError, match=rf"^k\.py:{2 + body.count(chr(10))}: .*{message}"):
-        T.from_source(HEADER + textwrap.indent(body, "    "), filename="k.py")
+        T.from_source(kernel_text(body), filename="k.py")
 
 
 @pytest.mark.parametrize(

@@ -7,14 +7,13 @@ import itertools
 import os
 import random
 import re
-import textwrap
 import time
 
 import pytest
 
 from edgec import script as T
 from edgec.errors import ProgramError
-from tests.lang.test_dialect import BODIES, HEADER
+from tests.support.python_kernels import BODIES, kernel_text
 from tests.support.random_statements import random_program
 
 SECONDS = float(os.environ.get("EDGEC_FUZZ_SECONDS", "0"))
@@ -47,7 +46,7 @@ def mutate(rng, text):
 
 
 def test_mutated_programs():
-    written = [HEADER + textwrap.indent(textwrap.dedent(body), "    ") for body in BODIES.values()]
+    written = [kernel_text(body) for body in BODIES.values()]
     corpus = written * 4 + [T.to_script(random_program(seed)) for seed in range(400 if SECONDS else 40)]
     deadline, accepted = time.process_time() + SECONDS, 0
     for seed in itertools.count():
@@ -87,9 +86,9 @@ def test_mutated_programs():
 )
 def test_short_texts_cannot_exhaust_the_stack_or_memory(body):
     with pytest.raises(ProgramError):
-        T.from_source(HEADER + textwrap.indent(body, "    "))
+        T.from_source(kernel_text(body))
 
 
 def test_doubling_an_index_does_not_double_the_work():
     body = "for i in range(4):\n    x = i\n" + "    x = x + x\n" * 100 + "    for j in range(x, 9, 2): A[j] = x"
-    assert len(T.to_script(T.from_source(HEADER + textwrap.indent(body, "    ")))) < 20_000
+    assert len(T.to_script(T.from_source(kernel_text(body)))) < 20_000
