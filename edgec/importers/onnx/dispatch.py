@@ -16,6 +16,11 @@ from edgec.ops.operator import Value
 BRANCH = "If"  # has no translation: the branch that a constant condition picks takes its place
 
 
+def supported_operators() -> dict[str, str]:
+    """Each operator's limits, if it has any."""
+    return {BRANCH: "Constant condition.", **{kind: translation.note for kind, translation in TRANSLATIONS.items()}}
+
+
 def check_known(kind: str) -> None:
     if kind != BRANCH and kind not in TRANSLATIONS and not is_custom(kind):
         raise Unsupported("not implemented")
