@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import struct
 from abc import ABC, abstractmethod
@@ -132,7 +133,7 @@ class Connection:
         segment_keys = [(segment.access, segment.digest) for segment in image.segments]
         keys = [("buffer", hashlib.sha256(item.content).digest()) if item.content else None for item in arguments]
         contents = [*(segment.content for segment in image.segments), *(item.content or b"" for item in arguments)]
-        self._store({key: content for key, content in zip([*segment_keys, *keys], contents, strict=True) if key})
+        puts = self._store({key: content for key, content in zip([*segment_keys, *keys], contents, strict=True) if key})
 
         plan = sampling or Sampling(invocation.symbol, 0, 0, 0, "")
         times = (max(1, round(seconds * 1e9)) for seconds in (time_limit, plan.warm_up_seconds, plan.sample_seconds))
@@ -147,7 +148,7 @@ class Connection:
             slot = self._slots[key][0] if key else _NONE
             request += struct.pack("<QHHI", item.size, slot, item.alignment, _ACCESS[item.access])
         request += struct.pack(f"<{len(cpus)}H", *(_NONE if cpu is None else cpu for cpu in cpus))
-        self.link.send(_message(_TRIAL, request + clock))
+        self._send(puts, _message(_TRIAL, request + clock))
         return self._report(invocation, plan.samples)
 
     def _report(self, invocation: Invocation, samples: int) -> Report:
@@ -160,27 +161,32 @@ class Connection:
         sizes = [item.size for item in invocation.arguments if item.access == "result" and ending == Ending.RETURNED]
         return Report(Ending(ending), status, address, pc, khz, addresses, taken, tuple(map(self._read, sizes)))
 
-    def _store(self, blobs: dict[tuple[str, bytes], bytes]) -> None:
-        """Sends the blobs that the runner lacks, after it has dropped the oldest of the others."""
+    def _store(self, blobs: dict[tuple[str, bytes], bytes]) -> list[tuple[int, bytes]]:
+        """What to put into which slot: first nothing, to drop the oldest other blobs, then the missing blobs."""
+        puts = {}
         others = [key for key in self._slots if key not in blobs]
         while len(others) > _KEPT_BLOBS or sum(self._slots[key][1] for key in others) > _KEPT_BYTES:
-            self._put(self._slots.pop(others.pop(0))[0], b"")
+            puts[self._slots.pop(others.pop(0))[0]] = b""
         for key, content in blobs.items():
             if key not in self._slots:
                 slot = min(set(range(len(self._slots) + 1)) - {slot for slot, _ in self._slots.values()})
-                self._put(slot, content)
+                puts[slot] = content
                 self._slots[key] = slot, len(content)
             self._slots[key] = self._slots.pop(key)
+        return sorted(puts.items(), key=lambda put: len(put[1]))
 
-    def _put(self, slot: int, content: bytes) -> None:
-        self.link.send(_message(_PUT, struct.pack("<QQ", slot, len(content))))
-        self.link.send(content)
-        self._done()
+    def _send(self, puts: list[tuple[int, bytes]], request: bytes) -> None:
+        """In one piece, so that a trial takes one round trip."""
+        parts = [part for slot, blob in puts for part in (_message(_PUT, struct.pack("<QQ", slot, len(blob))), blob)]
+        with contextlib.suppress(LinkLost):  # if the runner said why it left, its replies have that
+            self.link.send(b"".join([*parts, request]))
+        for _ in puts:
+            self._done()
 
     def _done(self) -> bytes:
         kind, payload = self._reply()
         if kind != _DONE:
-            raise LinkLost(f"the runner says: {payload.decode(errors='replace')!r}")
+            raise DeviceError(f"the board's runner refused the trial: {payload.decode(errors='replace')!r}.")
         return payload
 
     def _reply(self) -> tuple[int, bytes]:

@@ -101,7 +101,10 @@ class RunnerDevice(Device):
         """The last first, since core 0 takes most interrupts."""
         present = [cpu for cluster in self.survey.clusters for cpu in cluster.cpus]
         if absent := [cpu for cpu in board.timing.cpus if cpu not in present]:
-            raise UsageError(f"{self.name} has no core {absent[0]}. Its cores are {sorted(present)}.")
+            raise UsageError(
+                f"{self.name} has no core {absent[0]} that a login may use; those are {sorted(present)}. "
+                f'For an isolated core, set launcher = ["taskset", "-c", "{absent[0]}"].'
+            )
         cluster = self.survey.cluster_of(self.target.name)
         if not self.emulated and cluster is None:
             found = " and ".join(cluster.target for cluster in self.survey.clusters)

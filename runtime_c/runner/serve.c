@@ -72,8 +72,9 @@ static void greet(Hello hello) {
 
 static void put(uint64_t slot, uint64_t size) {
     if (slots.sizes[slot]) SYS(SYS_munmap, slots.data[slot], slots.sizes[slot]);
-    slots.data[slot] = size ? map(0, size, PROT_READ | PROT_WRITE, MAP_PRIVATE) : NULL;
-    slots.sizes[slot] = slots.data[slot] ? size : 0;
+    /* Old addresses are asked for again, here and for trials, as QEMU keeps a record of every page it has mapped. */
+    if (size) slots.data[slot] = map((uint64_t)slots.data[slot], size, PROT_READ | PROT_WRITE, MAP_PRIVATE);
+    slots.sizes[slot] = size;
     if (size && !slots.data[slot]) {
         refuse("no memory for the library and its inputs");
         flush();
@@ -122,7 +123,8 @@ static void trial(void) {
     uint64_t results = 0;
     for (unsigned i = 0; i < request.trial.buffers; i++)
         if (request.buffers[i].access == RESULT) results += request.buffers[i].size;
-    Shared *shared = map(0, sizeof *shared + results, PROT_READ | PROT_WRITE, MAP_SHARED);
+    static Shared *shared;
+    shared = map((uint64_t)shared, sizeof *shared + results, PROT_READ | PROT_WRITE, MAP_SHARED);
     int lifeline[2] = {-1, -1};
     long runner = SYS(SYS_getpid), child = -1;
     if (shared && SYS(SYS_pipe2, lifeline) == 0) child = SYS(SYS_clone, SIGCHLD);

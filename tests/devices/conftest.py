@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.samples import digits_model
 from tests.support.ssh_server import SshServer, wait_until
 
 
@@ -37,3 +38,8 @@ def server(request, start_server):
 def dropbear(start_server):
     """For what does not depend on the server: this one starts sooner."""
     return start_server("dropbear")
+
+
+@pytest.fixture(scope="session")
+def digits(tmp_path_factory):
+    return digits_model(tmp_path_factory.mktemp("digits"))

@@ -4,12 +4,12 @@ import paramiko
 import pytest
 
 from edgec.devices.board import SshSettings
+from edgec.devices.connect import open_device
 from edgec.devices.faults import BoardLost
 from edgec.devices.protocol import LinkLost
 from edgec.devices.ssh.config import route
 from edgec.devices.ssh.login import Login
 from edgec.devices.ssh.prompts import Prompts
-from edgec.devices.connect import open_device
 from edgec.errors import DeviceError, UsageError
 from tests.support.c_binary import INPUT, SQUARES, squares
 from tests.support.needs import need_tool
@@ -43,10 +43,10 @@ def other_public_key(folder):
 def test_a_wrong_key_and_a_changed_host_key_are_refused_and_the_next_trial_works(server, tmp_path):
     changed = tmp_path / "changed"
     changed.write_text(f"# boards\n[127.0.0.1]:{server.port} {other_public_key(tmp_path)}\n")
-    with pytest.raises(DeviceError, match="refused the login. Tried: the key .*other.*ssh-copy-id"):
+    with pytest.raises(DeviceError, match=r"refused the login. Tried: the key .*other.*ssh-copy-id"):
         open_device(server.board(key=str(tmp_path / "other")))
     before, prompts = changed.read_text(), Answers(True)
-    with pytest.raises(DeviceError, match="host key has changed.*changed:2") as raised:
+    with pytest.raises(DeviceError, match=r"host key has changed.*changed:2") as raised:
         open_device(server.board(known_hosts=str(changed)), prompts=prompts)
     assert not prompts.questions and changed.read_text() == before and not isinstance(raised.value, BoardLost)
     with open_device(server.board()) as device:
@@ -57,7 +57,7 @@ def test_an_unknown_host_needs_consent_once(dropbear, private_home):
     known, settings = private_home / ".ssh/known_hosts", dropbear.board(known_hosts=None).ssh
     known.write_text("another ssh-ed25519 AAAA")
     for prompts in (Prompts(), Prompts(["SHA256:another"]), Answers(False)):
-        with pytest.raises(DeviceError, match="not a known host.*--trust SHA256:"):
+        with pytest.raises(DeviceError, match=r"not a known host.*--trust SHA256:"):
             logs_in(settings, prompts)
     prompts = Answers(True)
     assert logs_in(settings, prompts, times=2) and len(prompts.questions) == 1
@@ -131,5 +131,5 @@ def test_a_bad_ssh_configuration_is_named(private_home, text):
 
 
 def test_a_missing_key_is_named():
-    with pytest.raises(UsageError, match="the key .*nowhere does not exist"):
+    with pytest.raises(UsageError, match=r"the key .*nowhere does not exist"):
         route(SshSettings("127.0.0.1", key="~/nowhere"))

@@ -109,7 +109,7 @@ def test_a_board_that_cannot_run_the_runner_says_why(dropbear, program, script, 
 def test_code_for_a_missing_feature_is_refused_before_it_is_sent(dropbear):
     with open_device(dropbear.board("cortex-a72"), "cortex-a76") as device:
         dropbear.stop()
-        with pytest.raises(DeviceError, match="needs dotprod, which dropbear lacks. Compile it for cortex-a72"):
+        with pytest.raises(DeviceError, match=r"needs dotprod, which dropbear lacks. Compile it for cortex-a72"):
             device.run(replace(squares(), features=frozenset({"neon", "dotprod"})), [INPUT])
 
 

@@ -14,7 +14,9 @@ from edgec.devices.estimate.pipeline import Pipeline, empty_pipeline
 
 _SAMPLES = 3
 _LOOP_INSTRUCTIONS = 400  # sampled of a block that follows itself, whose cost may alternate
-_BLOCK_SAMPLES = 300  # in all contexts together: branches on data make contexts without end
+# Branches on data make contexts without end. After this many samples in all, a block costs their mean in any new
+# context, and what came before it is forgotten.
+_BLOCK_SAMPLES = 500
 
 
 @dataclass(eq=False)
@@ -52,7 +54,7 @@ class Walker:
         """The cycles of running a block `repeats` times next."""
         context, cycles = self._context, 0.0
         while repeats:
-            step = context.steps.get(key) or self._add_step(context, key)
+            step = context.steps.get(key) or context.steps.setdefault(key, self._new_step(context, key))
             if step.samples < step.wanted:
                 cycles += self._sample(context, step)
             elif step.to is context:
@@ -64,25 +66,22 @@ class Walker:
         self._context = context
         return cycles
 
-    def _add_step(self, context: _Context, key: int) -> _Step:
+    def _new_step(self, context: _Context, key: int) -> _Step:
         if key not in self._blocks:
             self._blocks[key] = _Block([self._core.operation(word) for word in self._words_of(key)])
         block = self._blocks[key]
-        exhausted = block.samples >= _BLOCK_SAMPLES
+        if block.samples >= (_BLOCK_SAMPLES if context.blocks else _BLOCK_SAMPLES // 10):
+            unknown = self._contexts.setdefault((), _Context((), context.pipeline))
+            return _Step(block, unknown, 0, mean=block.cycles / block.samples)
         recent, length = [block], len(block.operations)
-        for earlier in () if exhausted else reversed(context.blocks):
+        for earlier in reversed(context.blocks):
             if length >= context.pipeline.memory:
                 break
             recent.append(earlier)
             length += len(earlier.operations)
         blocks = tuple(reversed(recent))
         to = self._contexts.setdefault(blocks, _Context(blocks, context.pipeline))
-        if exhausted:
-            step = _Step(block, to, 0, mean=block.cycles / block.samples)
-        else:
-            step = _Step(block, to, _SAMPLES + (to is context) * _LOOP_INSTRUCTIONS // len(block.operations))
-        context.steps[key] = step
-        return step
+        return _Step(block, to, _SAMPLES + (to is context) * _LOOP_INSTRUCTIONS // len(block.operations))
 
     def _sample(self, context: _Context, step: _Step) -> float:
         step.to.pipeline = context.pipeline.copy()
