@@ -8,6 +8,8 @@ from edgec.analysis.conflicts import Touch
 from edgec.analysis.sites import Access, Site, uses_by_buffer
 from edgec.ir.expr import Buffer, Const, Expr, Var
 
+MAY_READ_UNDEFINED = "may_read_undefined"  # a block's annotation: what it makes of such elements is never used
+
 
 def filled_box(site: Site, depth: int) -> list[tuple[int, int]] | None:
     """The half-open box that a store fills in each iteration of the first `depth` loops, if its loops are plain.
@@ -46,6 +48,7 @@ def _plainly_covers(writer: Site, reader: Site, read: Access) -> bool:
 
 def undefined_read(found: Sequence[Site], buffer: Buffer, readers: Sequence[Site]) -> Touch | None:
     """A read by one of `readers` that surely comes before any write to its element."""
+    readers = [site for site in readers if MAY_READ_UNDEFINED not in site.block.annotations]
     uses = uses_by_buffer(found).get(buffer, [])
     writers = [site for site, access in uses if access.writes]
     reads = [(site, access) for site, access in uses if not access.writes and site in readers]

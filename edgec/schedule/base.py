@@ -216,6 +216,13 @@ class ScheduleBase:
 
         `same_order` promises that every access runs in the order and under the concurrent loops that it did.
         """
+        for outer in _loops(program):
+            inside = statements(outer) if outer.kind == "vectorized" else ()
+            for inner in (stmt for stmt in inside if isinstance(stmt, Loop) and stmt.kind == "parallel"):
+                raise ScheduleError(
+                    f"vectorized loop {outer.var.name} would hold parallel loop {inner.var.name}. "
+                    "Keep the parallel loop outside."
+                )
         if not same_order:
             concurrent = {loop for loop in _loops(program) if loop.kind in CONCURRENT_KINDS}
             changed = concurrent.difference(_loops(self.program)) if concurrent else concurrent

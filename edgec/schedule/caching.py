@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from edgec.analysis.coverage import filled_box
+from edgec.analysis.coverage import MAY_READ_UNDEFINED, filled_box, undefined_read
 from edgec.analysis.dependences import is_self_contained
 from edgec.analysis.regions import Extremes, box
 from edgec.analysis.sites import Context, Path, Use, sites, uses_by_buffer
 from edgec.errors import ScheduleError
 from edgec.ir.expr import Buffer, Const, Load, Scope, Var
-from edgec.ir.stmt import Allocate, Block, If, Iterator, Loop, Stmt, Store, allocate, seq
+from edgec.ir.stmt import Allocate, Block, If, Iterator, Loop, PrimFunc, Stmt, Store, allocate, seq
 from edgec.ir.visit import buffers_written
 from edgec.schedule import hazards
 from edgec.schedule.base import ScheduleBase, primitive
@@ -20,6 +20,7 @@ from edgec.schedule.instances import cover, mirror
 from edgec.schedule.tree import (
     Names,
     block_at,
+    path_to_block,
     rebuild,
     replace_buffer,
     scope_start,
@@ -86,7 +87,7 @@ class CachePrimitives(ScheduleBase):
         uses = uses_by_buffer(site for site in sites(place[-1], context) if site.is_in(node.name))[buffer]
         reader = rebuild(path[len(place) - 1 :], replace_buffer(node, buffer, cache))
         new = allocate([cache], seq([copy_region(name, buffer, cache, box(uses, context), context), reader]))
-        self.update(splice(self.program, place, new))
+        self.update(_excuse_copy(splice(self.program, place, new), name, buffer))
         return BlockHandle(name)
 
     @primitive
@@ -100,8 +101,8 @@ class CachePrimitives(ScheduleBase):
                                         for i in range(8):
                                             B[i] = B_register[i]
 
-        `reverse_compute_at` moves the copy into the block's loops. If the block updates values that were there before,
-        a block named NAME_load first copies them in.
+        `reverse_compute_at` moves the copy into the block's loops. If the block updates values that were there
+        before, a block named NAME_load first copies them in.
         """
         path, scope, root = self.block_path(block), storage_scope_named(storage_scope), self.program.body
         node, buffer = block_at(path), self.find_buffer(block, write_buffer_index, "write")
@@ -119,11 +120,14 @@ class CachePrimitives(ScheduleBase):
             writer,
             copy_region(name, cache, buffer, box([use for use in uses if use[1].writes], context), context),
         ]
+        load = None
         if not _fills_box(uses, context) and not is_self_contained(seq(parts), context, cache):
             parts[1] = _mirrored_copy(copy_block(name, cache, buffer), uses, context) or parts[1]
             if not is_self_contained(seq(parts), context, cache):
-                parts.insert(0, copy_region(names.block(f"{name}_load"), buffer, cache, region, context))
-        self.update(splice(self.program, place, allocate([cache], seq(parts))))
+                load = names.block(f"{name}_load")
+                parts.insert(0, copy_region(load, buffer, cache, region, context))
+        program = splice(self.program, place, allocate([cache], seq(parts)))
+        self.update(_excuse_copy(program, load, buffer) if load else program)
         return BlockHandle(name)
 
     @primitive
@@ -136,6 +140,17 @@ class CachePrimitives(ScheduleBase):
         hazards.require_intermediate(self.program, buffer, f"set the scope of {buffer.name}")
         body = replace_buffer(self.program.body, buffer, replace(buffer, scope=scope))
         self.update(replace(self.program, body=body), same_order=True)
+
+
+def _excuse_copy(program: PrimFunc, name: str, source: Buffer) -> PrimFunc:
+    """A box may hold elements that nothing has written and nothing will use. Their copy is marked as harmless."""
+    if source in program.params:
+        return program
+    found = sites(program.body, Context())
+    if not undefined_read(found, source, [site for site in found if site.block.name == name]):
+        return program
+    path = path_to_block(program.body, name)
+    return splice(program, path, replace(block_at(path), annotations={MAY_READ_UNDEFINED: True}))
 
 
 def _fills_box(uses: Sequence[Use], outer: Context) -> bool:

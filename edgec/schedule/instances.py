@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from edgec.analysis.dependences import is_one_to_one
 from edgec.analysis.facts import Facts
 from edgec.analysis.regions import Extremes
-from edgec.analysis.sites import Context, Level, Path, Site, sites
+from edgec.analysis.sites import Context, Level, Path, Site, sites, uses_by_buffer
 from edgec.errors import ScheduleError
 from edgec.ir.expr import TRUE, ZERO, Const, Expr, Var, call, conjuncts
 from edgec.ir.linear import Linear, linearize
@@ -99,20 +99,20 @@ def _invert(free: Sequence[Iterator], own: Sequence[Level], context: Context) ->
 
 
 def commutes(block: Block) -> bool:
-    """Whether the instances commute, apart from running the init first."""
-    found = sites(block.body, Context.around((block, block.body)))
+    """Whether the instances may run in any order that puts the init first."""
+    context = Context.around((block, block.body))
+    updates = sites(block.body, context)
+    everything = [*(sites(block.init, context) if block.init else ()), *updates]
     spatial = {it.var for it in block.iterators if it.kind == "spatial"}
-    for site in found:
-        for access in site.accesses:
-            if any(access.buffer is other.store.buffer for other in found):
-                if any(
-                    access.buffer is other.store.buffer and access.indices != other.write.indices for other in found
-                ):
-                    return False
-                apart = Facts(site.context.ranges).determined(access.indices)
-                if not apart >= spatial or (len(spatial) < len(block.iterators) and not access.combiner):
-                    return False
-    return len({site.write.combiner for site in found}) <= 1 or len(spatial) == len(block.iterators)
+    for uses in uses_by_buffer(everything).values():
+        if any(access.writes for _, access in uses):
+            indices = {access.indices for _, access in uses}
+            if len(indices) > 1 or not Facts(context.ranges).determined(indices.pop()) >= spatial:
+                return False
+            combiners = {access.combiner for site, access in uses if site in updates}
+            if len(spatial) < len(block.iterators) and (None in combiners or len(combiners) > 1):
+                return False
+    return True
 
 
 @dataclass(frozen=True)

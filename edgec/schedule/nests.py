@@ -17,7 +17,7 @@ from edgec.ir.visit import buffers_written, children, loads, map_children, own_e
 from edgec.schedule.base import ScheduleBase, primitive
 from edgec.schedule.handles import BlockLike, LoopHandle
 from edgec.schedule.loops import require_serial, require_steady_bounds
-from edgec.schedule.tree import NOTHING, guard, is_empty, loop_at, rebind, sequence, shared_prefix, splice
+from edgec.schedule.tree import NOTHING, guard, is_empty, loop_at, rebind, sequence, shared_prefix, splice, wrap
 
 _SHIFTS_TRIED = (1, 2, 3, 4)
 
@@ -41,6 +41,11 @@ def _join(nests: Sequence[Sequence[Loop]], context: Context) -> Stmt:
             simplify(functools.reduce(functools.partial(call, op), dict.fromkeys(side)), inside.ranges)
             for op, side in zip(("min", "max"), zip(*ends, strict=True), strict=True)
         )
+        if any(tests) and (start.reads_memory or stop.reads_memory):
+            raise ScheduleError(
+                f"cannot merge loop {level[0].var.name}, whose bounds depend on data, under loops of unequal ranges. "
+                "Merge the outer loops only."
+            )
         for own, (first, last) in zip(tests, ends, strict=True):
             own += [call("le", first, level[0].var)] * (simplify(first, inside.ranges) is not start)
             own += [call("lt", level[0].var, last)] * (simplify(last, inside.ranges) is not stop)
@@ -50,9 +55,7 @@ def _join(nests: Sequence[Sequence[Loop]], context: Context) -> Stmt:
         rebind(guard(own[-1].body, conjoin(test)), renaming, inside)
         for own, test, renaming in zip(nests, tests, renamings, strict=True)
     )
-    for loop in reversed(joined):
-        body = replace(loop, body=body)
-    return body
+    return wrap(joined, body)
 
 
 def _keep(stmt: Stmt, wanted: set[Stmt]) -> Stmt:
@@ -147,7 +150,7 @@ class NestPrimitives(ScheduleBase):
 
 
 def _release(root: Loop, groups: Sequence[set[Stmt]], shared: list[Buffer], action: str) -> Stmt:
-    """Takes out, into `shared`, the allocations that are about to be cut, and checks the conditions that will repeat."""
+    """Moves the allocations that are about to be cut to `shared`, and checks the conditions that will repeat."""
     written = buffers_written(root)
 
     def visit(stmt: Stmt) -> Stmt:

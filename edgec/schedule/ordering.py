@@ -10,7 +10,6 @@ from edgec.analysis.dependences import carried_conflict, reorder_conflict
 from edgec.analysis.sites import Context
 from edgec.errors import ScheduleError
 from edgec.ir.stmt import Loop, LoopKind
-from edgec.ir.visit import statements
 from edgec.schedule.base import primitive
 from edgec.schedule.handles import LoopHandle
 from edgec.schedule.loops import LoopPrimitives, require_steady_bounds
@@ -100,14 +99,6 @@ class OrderPrimitives(LoopPrimitives):
             else:
                 cure = "Choose a loop whose iterations are independent; skew and reorder can make one."
             raise ScheduleError(f"cannot {action}: {conflict}. {cure}")
-        outer, inner = ("vectorized", "parallel")
-        around = path[:-1] if kind == inner else statements(node.body)
-        for other in around:
-            if isinstance(other, Loop) and other.kind == (outer if kind == inner else inner):
-                raise ScheduleError(
-                    f"cannot {action}: with loop {other.var.name}, a vectorized loop would hold a parallel one. "
-                    "Reorder them so that the parallel loop is outside."
-                )
         self.update(splice(self.program, path, replace(node, kind=kind)), same_order=True)
 
 

@@ -15,7 +15,7 @@ from edgec.ir.linear import Linear, Ranges, linearize
 from edgec.ir.simplify import simplify
 from edgec.ir.stmt import If, Loop, Stmt
 from edgec.ir.visit import blocks, buffers_written, loads
-from edgec.schedule.tree import guard, loop_at, rebind
+from edgec.schedule.tree import guard, loop_at, rebind, wrap
 
 _MOST_CONSTRAINTS = 64  # derived ones only spare empty iterations, so they may be dropped
 
@@ -84,18 +84,12 @@ def permute(chain: Sequence[Loop], order: Sequence[Loop], body: Stmt, context: C
     variables = [loop.var for loop in order]
     if any(not _bound_variables(loop).isdisjoint(variables[place:]) for place, loop in enumerate(order)):
         order, body = _solve_bounds(chain, order, body, context)
-        return rebind(_wrap(order, body), {}, context)
-    return _wrap(order, body)
+        return rebind(wrap(order, body), {}, context)
+    return wrap(order, body)
 
 
 def _bound_variables(loop: Loop) -> frozenset[Var]:
     return loop.start.variables | loop.stop.variables
-
-
-def _wrap(loops: Sequence[Loop], body: Stmt) -> Stmt:
-    for loop in reversed(loops):
-        body = replace(loop, body=body)
-    return body
 
 
 def _solve_bounds(

@@ -18,7 +18,7 @@ from edgec.ir.visit import buffers_read, buffers_written, substitute_in
 from edgec.schedule import hazards
 from edgec.schedule.base import operands, primitive
 from edgec.schedule.handles import BlockLike, LoopHandle
-from edgec.schedule.inlining import InlinePrimitives, axes_of, elementwise_read, unit_values
+from edgec.schedule.inlining import InlinePrimitives, always_reads, axes_of, elementwise_read, unit_values
 from edgec.schedule.instances import Instances, cover, instance_context, instances, mirror
 from edgec.schedule.tree import (
     NOTHING,
@@ -217,7 +217,7 @@ class PlacementPrimitives(InlinePrimitives):
                 return False
             if not set(buffers_written(stmt)).isdisjoint(set(buffers_read(node)) - {buffer}):
                 return False
-        if not _runs_whole_buffer(path, outer, buffer):
+        if not _runs_whole_buffer(path, outer, buffer) or not always_reads(node.body, buffer):
             return False
         new = sites(moved, _inside(target))[0].context
         shared = [test for test in last.context.conditions if all(test in s.context.conditions for s in producers)]

@@ -82,7 +82,8 @@ class RollingPrimitives(ScheduleBase):
                 break
         else:
             raise ScheduleError(
-                f"cannot {action}: an iteration of loop {loop.var.name} would miss elements that the last did not compute."
+                f"cannot {action}: an iteration of loop {loop.var.name} would need elements "
+                "that the last did not compute."
             )
         axis = slide.axis
         ring = replace(buffer, shape=(*buffer.shape[:axis], slide.extent, *buffer.shape[axis + 1 :]))

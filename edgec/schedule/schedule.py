@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from edgec.schedule.annotations import AnnotationPrimitives
 from edgec.schedule.blockizing import BlockPrimitives
+from edgec.schedule.factoring import FactorPrimitives
 from edgec.schedule.layout import LayoutPrimitives
 from edgec.schedule.nests import NestPrimitives
 from edgec.schedule.ordering import OrderPrimitives
@@ -23,6 +24,7 @@ class Schedule(
     RollingPrimitives,
     LayoutPrimitives,
     PaddingPrimitives,
+    FactorPrimitives,
     ReductionPrimitives,
     BlockPrimitives,
     AnnotationPrimitives,

@@ -218,6 +218,13 @@ def nest(loops: Sequence[tuple[Var, Expr | int, Expr | int]], body: Stmt) -> Stm
     return body
 
 
+def wrap(loops: Sequence[Loop], body: Stmt) -> Stmt:
+    """The same loops, outermost first, around another body."""
+    for loop in reversed(loops):
+        body = replace(loop, body=body)
+    return body
+
+
 def map_own_expressions(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
     """The same object if no expression changes."""
     if all(change(expr) is expr for expr in own_expressions(stmt)):
@@ -288,7 +295,9 @@ def _declares(regions: tuple[Region, ...] | None, buffer: Buffer) -> bool:
 
 def without_allocation(root: Stmt, buffer: Buffer) -> Stmt:
     path = allocation_of(root, buffer)
-    assert path is not None and isinstance(path[-1], Allocate)
+    if path is None:  # it went with the last statement that it held
+        return root
+    assert isinstance(path[-1], Allocate)
     return rebuild(path, allocate((other for other in path[-1].buffers if other is not buffer), path[-1].body))
 
 
@@ -301,6 +310,16 @@ def duplicate(stmt: Stmt, names: Names, suffix: str) -> Stmt:
     for allocation in [inner for inner in statements(stmt) if isinstance(inner, Allocate)]:
         for buffer in allocation.buffers:
             stmt = replace_buffer(stmt, buffer, replace(buffer, name=names.buffer(buffer.name + suffix)))
+
+    def rename(inner: Stmt) -> Stmt:
+        return map_children(
+            replace(inner, name=names.block(inner.name + suffix)) if isinstance(inner, Block) else inner, rename
+        )
+
+    return with_fresh_variables(rename(stmt))
+
+
+def with_fresh_variables(stmt: Stmt) -> Stmt:
     fresh: dict[Var, Var] = {}
 
     def visit(inner: Stmt) -> Stmt:
@@ -308,7 +327,7 @@ def duplicate(stmt: Stmt, names: Names, suffix: str) -> Stmt:
             inner = replace(inner, var=fresh.setdefault(inner.var, Var(inner.var.name)))
         elif isinstance(inner, Block):
             iterators = tuple(replace(it, var=fresh.setdefault(it.var, Var(it.var.name))) for it in inner.iterators)
-            inner = replace(inner, name=names.block(inner.name + suffix), iterators=iterators)
+            inner = replace(inner, iterators=iterators)
         return map_children(inner, visit)
 
     return substitute_in(visit(stmt), fresh)

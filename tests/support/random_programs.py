@@ -5,7 +5,7 @@ import math
 from edgec import script as T
 from edgec import te
 
-MARGIN, SIDE = 16, 40  # every index of a nest is MARGIN plus a small sum of loop variables
+MARGIN, SIDE = 20, 60  # every index of a nest is MARGIN plus a small sum of loop variables
 TERMS = ["+ {}", "+ {}", "+ {}", "+ {}", "- {}", "+ 2 * {}", "+ {} // 2", "+ {} % 2"]
 STORES = [
     "{0} = {1} * 3 + {2}",
@@ -78,17 +78,18 @@ def _with_local_buffer(rng):
     return [allocation, "for i in range(3):", *_indented(body)]
 
 
-def _program(lines):
+def _program(rng, lines):
+    promise = rng.choice([None, (0, 4)])
     square = f'T.Buffer(({SIDE}, {SIDE}), "int32")'
-    header = f'def nest(A: {square}, B: {square}, X: {square}, P: T.Buffer(({SIDE},), "int32", bounds=(0, 4))):'
+    header = f'def nest(A: {square}, B: {square}, X: {square}, P: T.Buffer(({SIDE},), "int32", bounds={promise})):'
     return T.from_source("\n".join([header, *_indented(lines)]))
 
 
 def random_nests(rng, count=None, affine=False, perfect=False, depth=None):
     if not affine and rng.random() < 0.2:
-        return _program(_with_local_buffer(rng))
+        return _program(rng, _with_local_buffer(rng))
     depths = [depth or rng.choice([1, 2, 2, 2, 3]) for _ in range(count or rng.choice([1, 1, 2, 3]))]
-    return _program([line for each in depths for line in _loop(rng, [], each, affine, perfect)])
+    return _program(rng, [line for each in depths for line in _loop(rng, [], each, affine, perfect)])
 
 
 def _stage(rng, tensors, name):
@@ -105,6 +106,7 @@ def _stage(rng, tensors, name):
         ((columns, rows), lambda i, j: x[j, i] + i),
         ((rows, columns), lambda i, j: x[rows - 1 - i, j] - x[i, 0]),
         ((rows + 2, columns), lambda i, j: te.if_then_else(te.all(i >= 1, i <= rows), x[i - 1, j], 7)),
+        ((rows + 1, columns), lambda i, j: te.if_then_else(i < rows, x[i, j], 5)),
         ((windows, columns), lambda i, j: x[i * stride, j] - 2 * x[i * stride + reach - 1, j]),
         ((windows, columns), lambda i, j: te.sum(x[i * stride + k, j] * (k + 1), axis=k, init=twin[0, j])),
         ((windows, 1), lambda i, j: te.max(x[i * stride + k, whole], axis=[k, whole])),
@@ -123,6 +125,33 @@ def random_pipeline(rng):
         tensors.append(_stage(rng, tensors, name))
     exposed = [tensor for tensor in tensors[1:-1] if rng.random() < 0.1]
     return te.create_prim_func([tensors[0], *exposed, tensors[-1]])
+
+
+def random_stencils(rng):
+    """Stages whose windows overlap along the rows."""
+
+    def stage(x, name):
+        reach, stride, before = rng.randint(2, 3), rng.choice([1, 1, 2]), rng.choice([0, 1])
+        rows, k = x.shape[0], te.reduce_axis(reach, "k")
+
+        def tap(row, j):
+            return te.if_then_else(te.all(row >= 0, row < rows), x[row, j], 7)
+
+        def window(i, j):
+            first = i * stride - before
+            return (
+                te.sum(tap(first + k, j) * (k + 1), axis=k)
+                if reduces
+                else tap(first, j) - 3 * tap(first + reach - 1, j)
+            )
+
+        reduces = rng.random() < 0.5
+        return te.compute((max(1, (rows + 2 * before - reach) // stride + 1), x.shape[1]), window, name=name)
+
+    first = last = te.placeholder((rng.randint(8, 16), rng.randint(1, 3)), "int32", name="X")
+    for name in "ABC"[: rng.randint(2, 3)]:
+        last = stage(last, name)
+    return te.create_prim_func([first, last])
 
 
 def random_program(rng):

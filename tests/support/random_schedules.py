@@ -17,7 +17,7 @@ from edgec.ir.stmt import Loop
 from edgec.ir.visit import map_children, statements, substitute_in
 from edgec.schedule.handles import LoopHandle
 from edgec.schedule.schedule import Schedule
-from tests.support.random_programs import random_program
+from tests.support.random_programs import random_program, random_stencils
 from tests.support.schedules import assert_compiles_to_same_results, assert_same_results, random_arrays
 
 ATTEMPTS, MOST_STATEMENTS = 6, 70
@@ -93,9 +93,8 @@ def backwards(stmt):
     return stmt
 
 
-def try_a_primitive(rng, schedule, tally):
+def try_a_primitive(rng, schedule, tally, name):
     """Draws new arguments after a refusal, so that the demanding primitives get their turn."""
-    name = None
     for _ in range(ATTEMPTS):
         name, arguments = random_step(rng, schedule, name)
         before = schedule.program, len(schedule.trace)
@@ -113,12 +112,15 @@ def try_a_primitive(rng, schedule, tally):
 def run_case(seed, tally=None, steps=10):
     """Returns the schedule, after checking it at each step that was accepted."""
     rng, tally = random.Random(seed), Counter() if tally is None else tally
-    program = random_program(rng)
+    plan = [None] * steps
+    if rng.random() < 0.15:  # chance alone seldom sets up a rolling buffer
+        plan[:7] = [rng.choice(["split", "skew"]), "compute_at", *rng.choices(["compute_at", "rolling_buffer"], k=5)]
+    program = random_stencils(rng) if plan[0] else random_program(rng)
     validate(program)
     schedule, arrays = Schedule(program), random_arrays(program)
     expected = interpret(program, arrays)
-    for _ in range(steps):
-        if not try_a_primitive(rng, schedule, tally):
+    for name in plan:
+        if not try_a_primitive(rng, schedule, tally, name):
             continue
         actual = interpret(replace(schedule.program, body=backwards(schedule.program.body)), arrays)
         for buffer in expected:
