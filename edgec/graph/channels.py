@@ -19,7 +19,8 @@ from edgec.graph.weighted import WeightedSum
 from edgec.ops.convolution import Convolution
 from edgec.ops.operator import Value
 
-_CHANNEL_MULTIPLE = 8
+_PREFERRED_MULTIPLE = 8  # fewer kinds of remainder mean less code
+_VECTOR_LANES = 4  # a kernel takes no longer for 4 channels than for 3, so these are free to add
 _MOST_GROWTH = 4 / 3  # of a tensor, for the sake of whole vectors
 
 
@@ -141,9 +142,14 @@ class _Pruner(Rewriter):
 def _whole_vectors(needed: NDArray[np.bool_]) -> NDArray[np.intp]:
     """The needed channels in order, then the last of them again until the count suits the kernels."""
     chosen = np.flatnonzero(needed) if needed.any() else np.zeros(1, np.intp)
-    count = -(-len(chosen) // _CHANNEL_MULTIPLE) * _CHANNEL_MULTIPLE
-    count = count if count <= _MOST_GROWTH * len(needed) else len(needed)
+    room = _rounded_up(len(needed), _VECTOR_LANES)
+    room = room if room <= _MOST_GROWTH * len(needed) else len(needed)
+    count = min(_rounded_up(len(chosen), _PREFERRED_MULTIPLE), room)
     return np.pad(chosen, (0, count - len(chosen)), mode="edge")
+
+
+def _rounded_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
 
 
 def _cut(value: Value, kept: NDArray[np.intp]) -> Value:

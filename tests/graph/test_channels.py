@@ -127,7 +127,7 @@ def test_a_constant_that_meets_padding_is_not_constant(padding, left):
     assert_equivalent(graph, optimize(graph))
 
 
-@pytest.mark.parametrize(("count", "rounded"), [(13, 16), (6, 8), (3, 3), (9, 9)])
+@pytest.mark.parametrize(("count", "rounded"), [(13, 16), (6, 8), (12, 12), (18, 20), (1, 1), (5, 5)])
 def test_channels_are_added_only_where_they_cost_little(count, rounded):
     net = Net()
     graph = net.finish(layer(net, layer(net, start(net, "int8"), count), 5, 3))
