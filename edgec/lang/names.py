@@ -12,6 +12,8 @@ class UniqueNames:
 
     def claim(self, stem: str) -> str:
         """`stem` if it is free, and otherwise `stem_1`, `stem_2` and so on."""
+        if not isinstance(stem, str):
+            raise ProgramError(f"a name must be a string, not a {type(stem).__name__}.")
         name = stem
         while name in self._last_suffix:
             self._last_suffix[stem] += 1

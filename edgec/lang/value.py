@@ -178,10 +178,12 @@ class Value:
 
 def element_type(dtype: Any) -> str:
     """The name of a type that is given as a name or as NumPy's object."""
-    name = np.dtype(dtype).name if isinstance(dtype, np.dtype | type) else dtype
+    name = dtype.name if isinstance(dtype, np.dtype) else dtype
+    if isinstance(dtype, type):
+        name = next((known for known in BITS if np.dtype(known).type is dtype), dtype.__name__)
     if not isinstance(name, str) or name not in BITS:
         raise ProgramError(f"{name!r} is not an element type. The types are {', '.join(BITS)}.")
-    return name
+    return str(name)
 
 
 def static_shape(shape: Any, name: str) -> tuple[int, ...]:

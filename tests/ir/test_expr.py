@@ -11,7 +11,7 @@ i, j = Var("i"), Var("j")
 A = Buffer("A", (2, 3, 4), "int16")
 
 
-@pytest.mark.parametrize("dtype", filter(is_integer, BITS))
+@pytest.mark.parametrize("dtype", [dtype for dtype in BITS if is_integer(dtype)])
 def test_integer_types_agree_with_numpy(dtype):
     info = np.iinfo(dtype)
     assert (limits(dtype), size_of(dtype)) == ((info.min, info.max), info.bits // 8)

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import os
 import subprocess
 import sys
 import textwrap
@@ -12,6 +13,7 @@ from edgec.analysis.validate import validate
 from edgec.errors import ProgramError
 from edgec.ir.interpreter import interpret
 from edgec.ir.visit import blocks
+from tests.support.needs import need_module
 from tests.support.python_kernels import BODIES, HEADER, kernel_text
 
 
@@ -122,6 +124,8 @@ def test_an_error_shows_its_line():
         ("for i in range(0, 4, A[0]): pass", "step"),
         ("for i in range(A[0], 8, 2): A[0] = 1", "overwrites what its bounds"),
         ("X = T.alloc_buffer((A[0],))", "known at compile time"),
+        ("X = T.alloc_buffer(4, T.Buffer)", "not an element type"),
+        ("x: T.int8 = A[0]", "expected int8 but got int32"),
         ("vi = T.axis.spatial(4, 0)", "belongs at the start"),
         ('with T.block("b"):\n    A[0] = 1\n    T.where(True)', "belongs at the start"),
         ('with T.block("b"): pass\nwith T.block("b"): pass', "in use already"),
@@ -195,3 +199,24 @@ def test_a_function_defined_on_the_command_line_or_standard_input(tmp_path):
         assert "T.max(vi, 7)" in python("-", stdin=script).stdout
     assert "T.max(vi, 7)" in python("-c", FILELESS).stdout
     assert "pass its text to T.from_source" in python("-", input=FILELESS).stderr
+
+
+def test_a_function_typed_at_the_prompt(tmp_path):
+    need_module("readline")
+    keyboard, terminal = os.openpty()
+    with subprocess.Popen(
+        [sys.executable, "-q"],
+        stdin=terminal,
+        stdout=terminal,
+        stderr=subprocess.DEVNULL,
+        env={**os.environ, "HOME": str(tmp_path), "TERM": "dumb"},
+    ) as python:
+        typed = FILELESS.replace("print(T.to_script(fill))", f"open('{tmp_path}/out', 'w').write(T.to_script(fill))")
+        os.write(keyboard, f"{typed}exit()\n".encode())
+        try:
+            python.wait(120)
+        finally:
+            python.kill()
+            os.close(keyboard)
+            os.close(terminal)
+    assert "T.max(vi, 7)" in (tmp_path / "out").read_text()

@@ -45,6 +45,16 @@ def mutate(rng, text):
     return "".join(tokens)
 
 
+def is_accepted(text):
+    """Asserts that an accepted text prints and parses back equal."""
+    try:
+        program = T.from_source(text)
+    except ProgramError:
+        return False
+    assert T.structurally_equal(T.from_source(T.to_script(program)), program), text
+    return True
+
+
 def test_mutated_programs():
     written = [kernel_text(body) for body in BODIES.values()]
     corpus = written * 4 + [T.to_script(random_program(seed)) for seed in range(400 if SECONDS else 40)]
@@ -56,12 +66,7 @@ def test_mutated_programs():
         text = rng.choice(corpus)
         for _ in range(rng.choice([1, 1, 2, 4])):
             text = mutate(rng, text)
-        try:
-            program = T.from_source(text)
-        except ProgramError:
-            continue
-        accepted += 1
-        assert T.structurally_equal(T.from_source(T.to_script(program)), program), text
+        accepted += is_accepted(text)
     print(f"{seed} texts, {accepted} accepted")
     assert accepted > seed / 50
 
@@ -92,3 +97,34 @@ def test_short_texts_cannot_exhaust_the_stack_or_memory(body):
 def test_doubling_an_index_does_not_double_the_work():
     body = "for i in range(4):\n    x = i\n" + "    x = x + x\n" * 100 + "    for j in range(x, 9, 2): A[j] = x"
     assert len(T.to_script(T.from_source(kernel_text(body)))) < 20_000
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "X = T.alloc_buffer({})",
+        "X = T.alloc_buffer(4, {})",
+        "X = T.alloc_buffer(4, T.int8, {})",
+        "X = T.alloc_buffer(4, T.int8, bounds={})",
+        "X = T.alloc_buffer(4, name={})",
+        "A[{}] = 1",
+        "A[0] = {}",
+        "A[0] += {}",
+        "x = {}",
+        "x, y = {}",
+        "x: {} = 1",
+        "if {}: pass",
+        "for i in {}: pass",
+        "for i in T.serial(4, annotations={{'a': {}}}): pass",
+        "with {}: pass",
+        "with T.block({}): pass",
+        "with T.block(): T.reads({})",
+        "with T.block(): v = T.axis.S({}, 0)",
+    ],
+)
+def test_any_word_in_any_place(template):
+    accepted = [
+        is_accepted(kernel_text(template.format(word)))
+        for word in [*WORDS, "range(2)", "T.scope()", "(0, 1)", "'global'"]
+    ]
+    assert any(accepted) and not all(accepted)

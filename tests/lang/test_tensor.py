@@ -136,6 +136,7 @@ def scan_of(update, first=1):
         (lambda: te.compute(5, lambda i: te.sum(X[i, k], k, init=X[i, k])), "cannot use the reduced axes"),
         (lambda: te.compute(5, lambda i: te.reduce_axis((0, i))), "where="),
         (lambda: te.compute(5, lambda i: sum(X[i, 0] for _ in range(5000))), "operations deep"),
+        (lambda: te.create_prim_func([te.compute(1, lambda i: i, name=None)]), "must be a string"),
         (lambda: te.create_prim_func([X]), "no computed tensor"),
         (lambda: te.create_prim_func([X, X]), "twice"),
         (lambda: te.create_prim_func(X), "Put it in a list"),

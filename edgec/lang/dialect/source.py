@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import ast
 import functools
+import inspect
 import itertools
-import linecache
 import os
 import sys
 import warnings
@@ -86,10 +86,10 @@ def names_around(function: FunctionType) -> dict[str, Any]:
 
 def definition_of(function: FunctionType) -> tuple[Source, ast.FunctionDef]:
     code = function.__code__
-    linecache.checkcache(code.co_filename)
-    in_file = Source(code.co_filename, "".join(linecache.getlines(code.co_filename, function.__globals__)))
-    if definition := _definition_at(in_file, code.co_name, code.co_firstlineno):
-        return in_file, definition
+    with suppress(OSError):
+        in_file = Source(code.co_filename, "".join(inspect.findsource(function)[0]))
+        if definition := _definition_at(in_file, code.co_name, code.co_firstlineno):
+            return in_file, definition
     for text in _texts_in_reach(code.co_name):
         source = Source(code.co_filename, text)
         line = _line_that_compiles_to(source, code)

@@ -108,8 +108,6 @@ class FunctionParser:
             return buffer
 
     def _declare(self, variable: str, type_: directives.Buffer) -> Buffer:
-        if not isinstance(type_.name, str | None):
-            raise ProgramError("a buffer's name must be a string.")
         buffer = type_.declare(self._buffer_names.claim(variable if type_.name is None else type_.name))
         self._written_as[buffer], self._allocated_inside[buffer] = variable, len(self._domains)
         return buffer
@@ -147,7 +145,7 @@ class FunctionParser:
             case ast.AnnAssign(value=ast.expr() as value):
                 if not isinstance(type_ := self._evaluate(node.annotation), ScalarType):
                     raise ProgramError("a variable's type must be one such as T.int32.")
-                self._assign(node.target, Value(converted(self._evaluate(value), type_.name)), suite)
+                self._assign(node.target, Value(converted(self._evaluate(value), str(type_))), suite)
             case ast.For(orelse=[]):
                 suite.items.append(self._loop(node))
             case ast.If():

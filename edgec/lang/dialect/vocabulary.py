@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from edgec.lang.dialect.directives import (
     Buffer,
     alloc_buffer,
@@ -53,14 +51,11 @@ from edgec.lang.transcendental import cos, erf, exp, expm1, log, log1p, power, s
 from edgec.lang.value import Scalar, Value
 
 
-@dataclass(frozen=True)
-class ScalarType:
-    """`T.int8(3)` is a constant, and `T.int8(x)` is a cast."""
-
-    name: str
+class ScalarType(str):
+    """`T.int8(3)` is a constant, and `T.int8(x)` is a cast. It also serves as the type's name."""
 
     def __call__(self, value: Scalar) -> Value:
-        return cast(value, self.name)
+        return cast(value, self)
 
 
 int8, int16, int32, int64 = (ScalarType(f"int{bits}") for bits in (8, 16, 32, 64))
