@@ -70,7 +70,7 @@ def _branch(word: int) -> Instruction:
         return Instruction("branch", reads=_x(_bits(word, 0, 5)))
     if _bits(word, 25, 7) == 0b1101011:
         return Instruction("branch", reads=_x(_bits(word, 5, 5)))
-    return Instruction("branch" if _bits(word, 26, 5) == 0b00101 else "alu")
+    return Instruction("branch" if _bits(word, 26, 5) == 0b00101 else "alu_hint")
 
 
 def _register(word: int) -> Instruction:

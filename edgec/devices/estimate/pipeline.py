@@ -9,6 +9,8 @@ from typing import Self
 from edgec.devices.estimate.costs import CoreModel, Operation
 from edgec.devices.estimate.decode import REGISTERS
 
+_DECODE_LEAD = 4  # cycles by which the decoder can run ahead of a stalled dispatch
+
 
 class InOrder:
     """Issues in program order, up to `width` instructions in a cycle while their pipes are free."""
@@ -72,7 +74,7 @@ class OutOfOrder:
         self._origin = 0
         self._busy = [0] * len(core.pipes)  # for each pipe, a bit for each cycle from `_origin`
         self._retire = [0] * core.window  # when each of the last micro-operations leaves the window
-        self._front = 0.0
+        self._decoded = self._front = 0.0  # when the last instruction was decoded, and dispatched
 
     def copy(self) -> Self:
         twin = copy.copy(self)
@@ -81,15 +83,15 @@ class OutOfOrder:
         return twin
 
     def run(self, block: Sequence[Operation]) -> float:
-        core, ready, retire, front = self._core, self._ready, self._retire, self._front
+        core, ready, retire, decoded, front = self._core, self._ready, self._retire, self._decoded, self._front
         window, decode, dispatch = core.window, 1 / core.width, 1 / core.dispatch
         origin = int(front)
         busy = [cycles >> origin - self._origin for cycles in self._busy]
         began = retired = retire[-1]
-        turn = 0
         for reads, accumulator, late, writes, latency, uses, hold, writeback in block:
-            size = len(uses)
-            front = max(front + max(decode, size * dispatch), retire[size - 1 - window])
+            size = len(uses) or 1
+            decoded = max(decoded + decode, front - _DECODE_LEAD)
+            front = max(front + size * dispatch, decoded, retire[size - 1 - window])
             start = dispatched = int(front) + 1
             for register in reads:
                 if ready[register] > start:
@@ -100,8 +102,7 @@ class OutOfOrder:
             earliest = start - origin
             for index, pipes in enumerate(uses):
                 best = chosen = -1
-                turn += 1  # equal pipes take turns
-                for pipe in pipes if turn & 1 else pipes[::-1]:
+                for pipe in pipes:
                     ahead = busy[pipe] >> earliest
                     wait = (ahead ^ ahead + 1).bit_length() - 1
                     if best < 0 or wait < best:
@@ -118,7 +119,7 @@ class OutOfOrder:
             retired = max(retired, first + latency + 1)
             retire += [retired] * size
         del retire[:-window]
-        self._front, self._origin, self._busy = front, origin, busy
+        self._decoded, self._front, self._origin, self._busy = decoded, front, origin, busy
         return retired - began
 
 
