@@ -56,16 +56,16 @@ class Normalize(Operator):
 
     def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[Tensor]:
         x = inputs[0].tensor
-        share = 1 / math.prod(x.shape[axis] for axis in self.axes)
+        count = math.prod(x.shape[axis] for axis in self.axes)
         total = reduce_over(te.sum, x.__getitem__, x.shape, self.axes, "total")
-        mean = te.compute(total.shape, lambda *at: total[at] * share, name="mean")
+        mean = te.compute(total.shape, lambda *at: total[at] / count, name="mean")
 
         def centred(at: Sequence[Scalar]) -> Scalar:
             return x[tuple(at)] - broadcast_read(mean, at)
 
         # A second pass over centred values: E[x^2] - mean^2 cancels badly in float32.
         squares = reduce_over(te.sum, lambda at: centred(at) * centred(at), x.shape, self.axes, "squares")
-        factor = te.compute(total.shape, lambda *at: 1 / te.sqrt(squares[at] * share + self.epsilon), name="factor")
+        factor = te.compute(total.shape, lambda *at: 1 / te.sqrt(squares[at] / count + self.epsilon), name="factor")
         return [te.compute(x.shape, lambda *at: centred(at) * broadcast_read(factor, at), name="normalize")]
 
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from edgec import te
-from edgec.ir.dtypes import is_float
 from edgec.lang.tensor import Tensor
 from edgec.lang.value import Value as Scalar
 from edgec.ops.elementwise import divide
@@ -58,8 +57,6 @@ class Reduce(Operator):
         if self.kind != "mean":
             return [total]
         count = math.prod(x.shape[axis] for axis in self.axes)
-        if is_float(x.dtype):
-            return [te.compute(shape, lambda *at: total[at] * (1 / count), name="average")]
         return [te.compute(shape, lambda *at: divide(total[at], te.const(count, x.dtype)), name="average")]
 
 
