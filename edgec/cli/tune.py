@@ -30,7 +30,7 @@ def _parse_time(_ctx: click.Context, _param: click.Parameter, text: str | None) 
 
 
 def _load_rules(_ctx: click.Context, _param: click.Parameter, words: tuple[str, ...]) -> list[Any]:
-    rules = []
+    rules: list[Any] = []
     for word in words:
         from edgec.driver.user_code import run_file
 

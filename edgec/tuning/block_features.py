@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ from edgec.ir.dtypes import size_of
 from edgec.ir.expr import TRUE, Buffer, Call, Expr, Load, Var
 from edgec.ir.flatten import loop_range
 from edgec.ir.linear import Interval, bounds, linearize
-from edgec.ir.stmt import Block, If, Loop, PrimFunc, Stmt, Store
+from edgec.ir.stmt import Block, If, Loop, LoopKind, PrimFunc, Stmt, Store
 from edgec.ir.visit import children, loads, subexpressions, substitute
 from edgec.target import Target
 
@@ -22,6 +22,7 @@ _LINE_BYTES = 64
 @dataclass(frozen=True)
 class _Level:
     loop: Loop
+    kind: LoopKind  # an intrinsic's loops count as vectorized
     low: int
     trips: int
 
@@ -37,7 +38,7 @@ class _Site:
     is_guarded: bool
 
     def trips(self, *kinds: str) -> int:
-        return math.prod(level.trips for level in self.levels if not kinds or level.loop.kind in kinds)
+        return math.prod(level.trips for level in self.levels if not kinds or level.kind in kinds)
 
 
 @dataclass(frozen=True)
@@ -49,24 +50,24 @@ class BlockFeatures:
 def block_features(program: PrimFunc, target: Target, threads: int) -> BlockFeatures:
     sites = list(_sites(fold_constants(program)[0], (), {}, False, False))
     work = max(1, sum(site.trips() for site in sites))
-    shares: Counter[str] = Counter()
+    shares: defaultdict[str, float] = defaultdict(float)
     for site in sites:
         in_memory = [access for access in site.accesses if access.buffer.scope != "register"]
         share = site.trips() / work
         shares["operations"] += share * site.operations
         shares["tensorized"] += share * site.is_tensorized
         shares["guarded"] += share * site.is_guarded
-        shares["scalar"] += share * (not site.is_tensorized and site.trips("vectorized") == 1)
+        shares["scalar"] += share * (site.trips("vectorized") == 1)
         shares["copies"] += share * (site.operations == 0)
         shares["memory_accesses"] += share * len(in_memory)
         shares["prefetched"] += share * any(level.loop.annotations for level in site.levels)
         shares["parallel_use"] += share * _parallel_use(site, threads)
     main = max(sites, key=lambda site: site.trips() * (1 + site.operations), default=_Site((), (), 0, False, False))
-    serial = [level for level in main.levels if level.loop.kind == "serial" and level.trips > 1]
+    serial = [level for level in main.levels if level.kind == "serial" and level.trips > 1]
     open_loops = [
-        math.ceil(level.trips / threads) if level.loop.kind == "parallel" else level.trips
+        math.ceil(level.trips / threads) if level.kind == "parallel" else level.trips
         for level in main.levels
-        if level.loop.extent is None or (level.loop.kind == "parallel" and threads > 1)
+        if level.loop.extent is None or (level.kind == "parallel" and threads > 1)
     ]
     values = {
         "log_work": math.log2(work),
@@ -99,7 +100,8 @@ def _sites(
         bound = Loop(stmt.var, substitute(stmt.start, values), substitute(stmt.stop, values), stmt.body)
         low, high = (0, 7) if bound.start.reads_memory or bound.stop.reads_memory else loop_range(bound, outer)
         length = linearize(bound.stop - bound.start).bounds(outer)[1]
-        levels = (*levels, _Level(stmt, low, max(1, min(high - low + 1, length))))
+        kind = "vectorized" if is_tensorized else stmt.kind
+        levels = (*levels, _Level(stmt, kind, low, max(1, min(high - low + 1, length))))
     elif isinstance(stmt, Block):
         values = {iterator.var: substitute(iterator.binding, values) for iterator in stmt.iterators}
         is_tensorized |= "intrinsic" in stmt.annotations
@@ -151,9 +153,11 @@ def _memory_features(sites: list[_Site], main: _Site, work: int, target: Target)
     for site in sites:
         for access in site.accesses:
             prints = _footprints(site, access)
-            for loop, sizes in zip([None, *(level.loop for level in site.levels)], [prints[0], *prints], strict=False):
+            for loop, footprint in zip(
+                [None, *(level.loop for level in site.levels)], [prints[0], *prints], strict=False
+            ):
                 table = touched.setdefault(loop, {})
-                table[access.buffer] = max(table.get(access.buffer, (0, 0)), sizes)
+                table[access.buffer] = max(table.get(access.buffer, (0, 0)), footprint)
 
     def lines(loop: Loop | None) -> int:
         return sum(count for buffer, (_, count) in touched.get(loop, {}).items() if buffer.scope != "register")
@@ -170,7 +174,7 @@ def _memory_features(sites: list[_Site], main: _Site, work: int, target: Target)
                 outside *= level.trips
         return 0 if lines(None) * _LINE_BYTES <= capacity else sum(lines(loop) * n for loop, n in runs.items())
 
-    rolled = [level for level in main.levels if level.loop.kind in ("serial", "parallel") and level.trips > 1]
+    rolled = [level for level in main.levels if level.kind in ("serial", "parallel") and level.trips > 1]
     inner_lines = [lines(level.loop) for level in rolled[::-1]] + [lines(None)] * 3
     tile = main.levels[main.levels.index(rolled[-1]) + 1 :] if rolled else main.levels
     in_tile = touched[tile[0].loop] if tile else {}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from edgec.target import Target
@@ -35,14 +35,14 @@ class _Body:
 def code_features(llvm_ir: str, target: Target, open_trips: float) -> tuple[float, dict[str, float]]:
     """A rough count of cycles, and features in proportion to it."""
     bodies = _bodies(llvm_ir, open_trips)
-    totals: Counter[str] = Counter()
+    totals: defaultdict[str, float] = defaultdict(float)
     costs = []
     for body in bodies:
         mix, registers = _mix(body.lines), _live_registers(body.lines)
         mix["spill"] = max(0, registers - target.vector_registers)
         mix["loop"] = 1
         for kind, count in mix.items():
-            totals[kind] += count * body.runs  # type: ignore[assignment]
+            totals[kind] += count * body.runs
         costs.append((_cycles(mix, target) * body.runs, body, mix, registers))
     cycles = max(1.0, sum(cost for cost, *_ in costs))
     costs.sort(key=lambda entry: -entry[0])

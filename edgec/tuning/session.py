@@ -28,7 +28,7 @@ from edgec.tuning.judging import Judge, Subject
 from edgec.tuning.measuring import Meter
 from edgec.tuning.priors import example_of
 from edgec.tuning.result import TuningResult
-from edgec.tuning.space import Candidate, Proposal
+from edgec.tuning.space import Candidate, Chooser, Proposal
 from edgec.tuning.task import Task
 
 Result = TypeVar("Result")
@@ -160,7 +160,7 @@ class Session:
         most_lines = max(_SMALL_CODE_LINES, _CODE_GROWTH * task.judge.default.kernel.llvm_ir.count("\n"))
 
         def sketch(proposal: Proposal) -> Candidate | None:
-            return None if self._is_out_of_time() else self._builder.run(subject.space.sketch, proposal)
+            return None if self._is_out_of_time() else self._builder.run(subject.space.sketch, Chooser(proposal))
 
         found: list[Candidate | None] = []
         for proposal, future in [(each, self._sketching.submit(sketch, each)) for each in proposals]:

@@ -44,6 +44,29 @@ class Proposal:
     seed: int | None = None
 
 
+class Chooser:
+    """Answers one sketch's questions from a proposal, and notes what was asked."""
+
+    def __init__(self, proposal: Proposal) -> None:
+        self.proposal = proposal
+        self.decisions: dict[str, Any] = {}
+        self.options: dict[str, list[Any]] = {}
+
+    def __call__(self, name: str, candidates: Sequence[Any], default: int) -> int:
+        if len(candidates) == 1:
+            return 0
+        while name in self.decisions:
+            name += "'"
+        offered = self.options[name] = json.loads(json.dumps(list(candidates)))
+        wanted, seed, chosen = self.proposal.decisions, self.proposal.seed, default
+        if name in wanted and wanted[name] in offered:
+            chosen = offered.index(wanted[name])
+        elif seed is not None:
+            chosen = random.Random(f"{seed} {name}").randrange(len(offered))
+        self.decisions[name] = offered[chosen]
+        return chosen
+
+
 @dataclass(frozen=True)
 class Candidate:
     decisions: Decisions
@@ -79,7 +102,7 @@ class Space:
     def default(self) -> Candidate:
         """What a compile builds when there is no record."""
         if self.starts_from_default:
-            return self.sketch(Proposal())
+            return self.sketch(Chooser(Proposal()))
         set_registered_intrinsics(self._intrinsics)
         if self._own is not None:
             return self._candidate(Schedule.replay(self.program, self._own))
@@ -90,27 +113,9 @@ class Space:
         set_registered_intrinsics(self._intrinsics)
         return self._candidate(replay(self.program, trace), decisions)
 
-    def sketch(self, proposal: Proposal) -> Candidate:
+    def sketch(self, chooser: Chooser) -> Candidate:
         set_registered_intrinsics(self._intrinsics)
-        decisions: dict[str, Any] = {}
-        options: dict[str, list[Any]] = {}
-        asked: set[str] = set()
-
-        def choose(name: str, candidates: Sequence[Any], default: int) -> int:
-            while name in asked:
-                name += "'"
-            asked.add(name)
-            if len(candidates) == 1:
-                return 0
-            offered = options[name] = json.loads(json.dumps(list(candidates)))
-            if name in proposal.decisions and proposal.decisions[name] in offered:
-                default = offered.index(proposal.decisions[name])
-            elif proposal.seed is not None:
-                default = random.Random(f"{proposal.seed} {name}").randrange(len(offered))
-            decisions[name] = offered[default]
-            return default
-
-        return self._candidate(self._schedule(choose), decisions, options)
+        return self._candidate(self._schedule(chooser), chooser.decisions, chooser.options)
 
     def _schedule(self, choose: Choose) -> Schedule:
         function, rules = cloudpickle.loads(self._user_code)
@@ -147,7 +152,7 @@ def _call_users(function: UserCode, *arguments: object) -> Any:
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         frame = frames[min(1, len(frames) - 1)]
-        raise UsageError(f"{frame.filename}:{frame.lineno}: {type(error).__name__}: {error}") from None
+        raise UsageError(f"{frame.name} raised {type(error).__name__} at line {frame.lineno}: {error}") from None
 
 
 def _pickle_whole(function: UserCode | None, rules: Sequence[UserCode]) -> bytes:

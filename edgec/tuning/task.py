@@ -12,7 +12,7 @@ from edgec.tuning.judging import MARGINS, Judge
 from edgec.tuning.priors import similar_decisions
 from edgec.tuning.result import LayerResult
 from edgec.tuning.search import Search, Sketch
-from edgec.tuning.space import Candidate
+from edgec.tuning.space import Candidate, Decisions
 
 _CHALLENGERS = 3  # in one contest on a board, where the best trial may have been lucky
 
@@ -35,8 +35,8 @@ class Task:
     def next_batch(self, size: int, sketch: Sketch, model: CostModel, seed: int) -> list[Candidate]:
         if self._search is None:  # made late, so that it starts from what other layers have won by now
             key, default = self.judge.key, self.judge.default
-            starts = [{}] if not self.judge.subject.space.starts_from_default else []
-            starts += [dict(each) for each in similar_decisions(self._records, key, default)]
+            starts: list[Decisions] = [] if self.judge.subject.space.starts_from_default else [{}]
+            starts += similar_decisions(self._records, key, default)
             self._search = Search(sketch, model, f"{seed} {key.workload} {len(self.trials)}", starts)
             self._search.observe(default.decisions, default.digest, 1, default.options)
             for record in self._records.of(key):
