@@ -1,5 +1,6 @@
 """Prints how the CPU time of a compile grows with ten times the layers, and with ten times the weights.
 
+Given model files, it prints the CPU time of each instead.
 Each model is compiled in a process of its own. The time includes LLVM's workers and leaves out Python's start.
 """
 
@@ -57,16 +58,21 @@ def compile_seconds(warm_up: Path, model: Path, core: str) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--target", default="cortex-a76")
-    core = parser.parse_args().target
-    print("| Ten times the | CPU seconds before | After | Growth |\n| --- | ---: | ---: | ---: |")
+    parser.add_argument("models", nargs="*", type=Path)
+    args = parser.parse_args()
     with TemporaryDirectory() as folder, ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
         warm_up, model = Path(folder, "warm_up.onnx"), Path(folder, "chain.onnx")
         write_chain(warm_up, [16, 16])
+        for path in args.models:
+            print(f"{path.name}: {pool.submit(compile_seconds, warm_up, path, args.target).result():.1f} CPU seconds")
+        if args.models:
+            return
+        print("| Ten times the | CPU seconds before | After | Growth |\n| --- | ---: | ---: | ---: |")
         for name, sizes in CASES.items():
             seconds = []
             for widths in sizes:
                 write_chain(model, widths)
-                seconds.append(pool.submit(compile_seconds, warm_up, model, core).result())
+                seconds.append(pool.submit(compile_seconds, warm_up, model, args.target).result())
             print(f"| {name} | {seconds[0]:.2f} | {seconds[1]:.2f} | {seconds[1] / seconds[0]:.1f} |", flush=True)
 
 

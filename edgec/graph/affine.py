@@ -19,7 +19,8 @@ from edgec.ops.operator import Value
 
 
 def fold_affine(graph: Graph) -> Graph:
-    return _Folder(graph).run()
+    with np.errstate(over="ignore", invalid="ignore"):
+        return _Folder(graph).run()
 
 
 class _Folder(Rewriter):
@@ -53,8 +54,12 @@ def _fold(producer: Node, node: Node) -> Node | None:
         if weights.data is None or not is_float(weights.dtype):
             return None
         axis = (-2 if operator.transpose_b else -1) if isinstance(operator, MatMul) else -len(weights.shape)
-        weights = replace(weights, data=weights.data * factor.reshape(-1, *[1] * (-1 - axis)).astype(weights.dtype))
-    bias = (bias * factor + offset).astype(output.dtype)
+        scaled = _finite(weights.data * factor.reshape(-1, *[1] * (-1 - axis)), weights.dtype)
+        if scaled is None:
+            return None
+        weights = replace(weights, data=scaled)
+    if (bias := _finite(bias * factor + offset, output.dtype)) is None:
+        return None
     return replace(producer, inputs=(x, weights, Value("bias", bias.shape, output.dtype, data=bias)))
 
 
@@ -71,6 +76,10 @@ def _as_line(node: Node, function: str) -> tuple[NDArray[Any], NDArray[Any]] | N
     lines = {"add": (one, number), "mul": (number, zero), "sub": (-one, number) if is_first else (one, -number)}
     if not is_first and number.all():
         lines["div"] = (1 / number, zero)
-    line = lines.get(function)
-    # Weights scaled by an extreme factor could overflow where the result did not.
-    return line if line and np.isfinite(line[1]).all() and np.abs(line[0]).max() < 2**32 else None
+    return lines.get(function)
+
+
+def _finite(array: NDArray[Any], dtype: str) -> NDArray[Any] | None:
+    """None if a number overflows the type, which the unfolded result need not."""
+    narrowed = array.astype(dtype)
+    return narrowed if np.isfinite(narrowed).all() else None

@@ -45,7 +45,7 @@ class WeightedSum:
             )
         else:
             is_plain, data = operator.groups == 1 or operator.groups == channels == x.shape[-1], w.data
-        if not is_plain:
+        if not is_plain or (is_float(w.dtype) and not np.isfinite(data).all()):
             return None
         return cls(node, operator, data.reshape(channels, -1, data.shape[-1]), np.broadcast_to(bias.ravel(), channels))
 

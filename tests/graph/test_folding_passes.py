@@ -57,6 +57,16 @@ def test_other_arithmetic_stays(after):
     assert_optimized_to(graph, ["Convolution", "Elementwise"])
 
 
+@pytest.mark.parametrize(("weight", "factor"), [(1e30, 1e30), (1.0, np.inf), (np.inf, 2.0)])
+def test_weights_that_are_not_finite_are_left_alone(weight, factor):
+    net = Net()
+    y = net.add(MatMul(), [net.input((1, 3)), constant(np.diag([weight, 1, 0]), np.float32)])
+    y = net.add(MatMul(), [net.apply("mul", y, constant(factor, np.float32)), constant(np.full((3, 3), np.inf, "f"))])
+    graph, x = net.finish(y), [np.float32([[1e-30, 1, 1]])]
+    assert kinds(optimize(graph)) == kinds(graph)
+    np.testing.assert_array_equal(evaluate(optimize(graph), x), evaluate(graph, x))
+
+
 def padded(net, x, value, before=(0, 1, 0, 0), after=(0, 1, 2, 0), mode="constant"):
     return net.add(Pad(before, mode, value), [x], np.add(x.shape, np.add(before, after)).tolist())
 
