@@ -20,6 +20,7 @@ from edgec.importers.onnx.dispatch import BRANCH, check_known, translate
 from edgec.importers.onnx.emitter import Draft, Emitter, Result
 from edgec.importers.onnx.inputs import model_inputs
 from edgec.importers.onnx.ordering import names_read, needed_in_order
+from edgec.importers.onnx.qdq import with_input_scales
 from edgec.importers.onnx.refusals import Invalid, Unsupported, require
 from edgec.importers.onnx.signature import OLDEST_OPSET
 from edgec.importers.onnx.tensors import TensorReader, computed_type, text
@@ -87,7 +88,7 @@ class _Translator:
             if value.name != out.name:
                 value = out.emit(Reshape(), [value], value.shape, Result(value.dtype, value.quantization))
             outputs.append(value)
-        return self._draft.builder.finish(inputs, outputs)
+        return with_input_scales(self._draft.builder.finish(inputs, outputs))
 
     def _stored(self, graph: GraphProto) -> dict[str, Binding]:
         stored: dict[str, Binding] = {}

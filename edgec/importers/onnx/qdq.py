@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from edgec.graph.model import Graph, Node
 from edgec.importers.onnx.emitter import Emitter, IntegerForm, Result
 from edgec.ops.activation import NO_CLAMP
 from edgec.ops.movement import Reshape
@@ -45,6 +46,19 @@ def with_quantization(out: Emitter, x: Value, quantization: Quantization) -> Val
     """The same bytes under a scale. In ONNX it is the reader that says what a tensor's integers mean."""
     result = Result(x.dtype, quantization)
     return x if has_form(x, result) else out.emit(Reshape(), [x], x.shape, result)
+
+
+def with_input_scales(graph: Graph) -> Graph:
+    """Gives an integer input the scale that all of its readers give it, so that the header can state it."""
+    readers, inputs, views = graph.readers(), [], []
+    for value in graph.inputs:
+        seen = [node.outputs[0] if node and isinstance(node.operator, Reshape) else value for node in readers[value]]
+        if seen and seen[0].quantization and len({_key(each.dtype, each.quantization) for each in seen}) == 1:
+            scaled = replace(value, quantization=seen[0].quantization)
+            views.append(Node(Reshape(), (scaled,), (value,), "DequantizeLinear"))
+            value = scaled
+        inputs.append(value)
+    return replace(graph, inputs=tuple(inputs), nodes=(*views, *graph.nodes))
 
 
 def integers_behind(out: Emitter, x: Value, axis: int | None = None) -> Value | None:

@@ -79,6 +79,18 @@ def test_quantizers_round_ties_to_even_and_saturate(dtype, tmp_path):
     assert_agree(net.compiled(), specified(net), tolerance=0)
 
 
+def test_integer_inputs_and_outputs_carry_their_scales(tmp_path):
+    net = OnnxNet(tmp_path)
+    x, ambiguous = net.input(4, dtype="uint8"), net.input(4, dtype="uint8")
+    y = net("Sub", net("DequantizeLinear", ambiguous, F(2)), net("DequantizeLinear", ambiguous, F(3)))
+    y = net("Add", y, net("DequantizeLinear", x, F(0.5), np.uint8(7)))
+    net.save(net("QuantizeLinear", y, F(4), np.int8(-3)))
+    graph = net.optimized()
+    forms = [value.quantization for value in (*graph.inputs, *graph.outputs)]
+    assert [form and (form.scale.item(), form.zero_point.item()) for form in forms] == [(0.5, 7), None, (4, -3)]
+    assert_agree(net.interpreted(), net.expected())
+
+
 def qdq_conv(net, x, kind="Conv", **attributes):
     scale, _ = net.quantization("int8", 1 / 64, 8, exact=True)
     w = net("DequantizeLinear", net.random(8, 8, 3, 3, dtype="int8"), scale, axis=int(kind != "Conv"))
