@@ -136,6 +136,8 @@ def batch_matmul(net, label, dtype):
     adjoint_a, adjoint_b, batch = net.pick(True, False), net.pick(True, False), shape_of(net, 1, 3)[:-1]
     a_shape = [*(net.pick(n, n, 1) for n in batch), *[rows, depth][:: 1 - 2 * adjoint_a]]
     b_shape = [*(net.pick(n, n, 1) for n in batch[net.integer(0, 2) :]), *[depth, columns][:: 1 - 2 * adjoint_b]]
+    if dtype == "hybrid":
+        b_shape = b_shape[-2:]  # LiteRT takes another row's scale when a hybrid product broadcasts its input
     if dtype == "hybrid" or net.pick(True, False):
         a, b, _, y, _ = weighted(net, dtype, a_shape, b_shape, 0, depth, per_channel=False, bias=False)
     else:

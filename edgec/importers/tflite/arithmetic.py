@@ -107,9 +107,7 @@ converts("HARD_SWISH", REAL)(partial(_unary, Elementwise("hard_swish"), unary.ha
 converts("EXP", REAL)(partial(_unary, Elementwise("exp"), _by_reals(_exp)))
 converts("TANH", REAL)(partial(_unary, Elementwise("tanh"), _by_reals(_tanh)))
 converts("LOGISTIC", REAL)(partial(_unary, Elementwise("sigmoid"), _by_reals(lambda x: 1 / (1 + _exp(-x)))))
-converts("ELU", REAL)(
-    partial(_unary, Elementwise("elu", (1.0,)), _by_reals(lambda x: np.where(x < 0, _rounded(np.expm1, x), x)))
-)
+converts("ELU", REAL)(partial(_unary, Elementwise("elu", (1.0,)), _by_reals(lambda x: np.where(x < 0, _exp(x) - 1, x))))
 converts("NEG", _PLAIN)(partial(_unary, Elementwise("neg"), None))
 converts("SQUARE", FLOAT)(partial(_unary, Elementwise("pow", (2,)), None))
 for _label in ("SQRT", "LOG", "FLOOR", "CEIL", "ROUND"):

@@ -17,7 +17,7 @@ from edgec.ops.operator import Value
 from edgec.ops.pooling import AveragePool, MaxPool
 from edgec.ops.quantized.convert import Dequantize
 from edgec.ops.quantized.dynamic import DynamicQuantize
-from edgec.ops.quantized.scaling import Rounding, scales
+from edgec.ops.quantized.scaling import scales
 from edgec.ops.window import Padding
 
 _SAME = 0
@@ -48,10 +48,6 @@ def _slide(
 def _check_padded(x: Value, padding: Padding) -> None:
     spatial = [extent + sum(sides) for extent, sides in zip(x.shape[1:3], padding, strict=True)]
     check_tensor(x.name, (x.shape[0], *spatial, x.shape[3]), x.dtype)
-
-
-def _rounding(x: Value) -> Rounding:
-    return "legacy" if x.dtype == "uint8" else "double"
 
 
 def add_weighted(
@@ -116,7 +112,7 @@ def _convolve(site: Site, x: Value, w: Value, asymmetric: bool) -> Value:
     strides, dilations = _pair(site, "StrideH", "StrideW"), _pair(site, "DilationHFactor", "DilationWFactor", 1)
     positions, padding = _slide(site, x.shape[1:3], w.shape[1:3], strides, dilations)
     _check_padded(x, padding)
-    operator = Convolution(strides, dilations, padding, groups, site.clamp(), _rounding(x))
+    operator = Convolution(strides, dilations, padding, groups, site.clamp())
     output = site.output((x.shape[0], *positions, w.shape[0]))
     return add_weighted(site, operator, (x, w, site.optional(2)), 0, output, asymmetric)
 
@@ -143,7 +139,7 @@ def _transpose_conv(site: Site) -> Value:
     _, padding = _slide(site, shape[1:3], w.shape[1:3], strides, (1, 1))
     check_tensor(w.name, (w.shape[0], w.shape[1] + strides[0], w.shape[2] + strides[1], w.shape[3]), "int64")
     check_tensor(x.name, (x.shape[0], shape[1] + 2 * strides[0], shape[2] + 2 * strides[1], shape[3]), x.dtype)
-    operator = TransposedConvolution(strides, (1, 1), padding, 1, site.clamp(), _rounding(x))
+    operator = TransposedConvolution(strides, (1, 1), padding, 1, site.clamp())
     return add_weighted(site, operator, (x, w, site.optional(3)), 0, site.output((x.shape[0], *shape[1:])), True)
 
 
@@ -180,7 +176,7 @@ def _batch_matmul(site: Site) -> Value:
     (rows, depth), (b_depth, columns) = a.shape[-2:][:: 1 - 2 * transpose_a], b.shape[-2:][:: 1 - 2 * transpose_b]
     site.require(depth == b_depth, problem)
     output = site.output((*site.broadcast(a.shape[:-2], b.shape[:-2]), rows, columns))
-    operator = MatMul(transpose_a, transpose_b, rounding="legacy")
+    operator = MatMul(transpose_a, transpose_b)
     asymmetric = site.option("AsymmetricQuantizeInputs", False)
     return add_weighted(site, operator, (a, b, None), len(b.shape) - 1 - transpose_b, output, asymmetric)
 

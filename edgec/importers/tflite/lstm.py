@@ -80,7 +80,7 @@ def _sequence_lstm(site: Site) -> Value:
     projected = Value(x.name, (steps, batch, len(gates) * units), "float32")
     if x.dtype == "int8":
         projected = replace(projected, dtype="int16", quantization=Quantization(np.array([GATE_SCALE]), np.array([0])))
-    product = MatMul(transpose_b=True, rounding="legacy")
+    product = MatMul(transpose_b=True, rounding="narrow")
     projected = add_weighted(site, product, (x, weights, bias), 0, projected, cell.asymmetric)
     histories = [replace(state, shape=(steps + 1, batch, units), data=None) for state in states]
     check_tensor(x.name, (steps + 1, *projected.shape[1:]), "int32")

@@ -10,9 +10,10 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from edgec.errors import ModelError
 from edgec.graph.builder import GraphBuilder
 from edgec.importers.limits import check_tensor
-from edgec.importers.tflite.flatbuffer import OperatorRecord, TensorRecord, damaged
+from edgec.importers.tflite.flatbuffer import OperatorRecord, TensorRecord
 from edgec.importers.tflite.tensors import LEAST_SCALE, Unsupported, declared_value
 from edgec.importers.tflite.variables import Variables
 from edgec.ir.dtypes import is_integer
@@ -32,6 +33,10 @@ ACTIVATIONS: dict[int, Clamp] = {0: NO_CLAMP, 1: (0, math.inf), 2: (-1, 1), 3: (
 _Option = TypeVar("_Option")
 
 
+class Misfit(ModelError):
+    """An operator whose operands do not suit it. The file is damaged, or the shapes given for its inputs are wrong."""
+
+
 @dataclass(frozen=True, eq=False)
 class Site:
     """One use of an operator. Shapes are computed, since those in the file may be for another size of input."""
@@ -44,7 +49,7 @@ class Site:
     variables: Variables
 
     def fail(self, problem: str) -> NoReturn:
-        raise damaged(f"operator {self.position} ({self.record.label}) {problem}")
+        raise Misfit(f"operator {self.position} ({self.record.label}) {problem}")
 
     def require(self, holds: object, problem: str) -> None:
         if not holds:

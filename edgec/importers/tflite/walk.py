@@ -13,7 +13,7 @@ from edgec.graph.custom import add_custom, is_custom
 from edgec.graph.model import Graph
 from edgec.importers.limits import check_tensor
 from edgec.importers.tflite.flatbuffer import OperatorRecord, SubgraphRecord, custom_attributes, damaged
-from edgec.importers.tflite.site import CONVERTERS, Site
+from edgec.importers.tflite.site import CONVERTERS, Misfit, Site
 from edgec.importers.tflite.tensors import Unsupported, declared_value
 from edgec.importers.tflite.variables import Variables
 from edgec.importers.unsupported import UnsupportedOperators
@@ -27,6 +27,15 @@ class _Unavailable(Exception):
 
 
 def convert_model(subgraphs: Sequence[SubgraphRecord], shapes: Shapes) -> Graph:
+    try:
+        return _convert_model(subgraphs, shapes)
+    except Misfit as misfit:
+        if shapes:
+            raise UsageError(f"{misfit}. Give --shape sizes that the model can take, or leave it out.") from None
+        raise damaged(str(misfit)) from None
+
+
+def _convert_model(subgraphs: Sequence[SubgraphRecord], shapes: Shapes) -> Graph:
     main = subgraphs[0]
     if any(operator.label == "edgetpu-custom-op" for operator in main.operators):
         raise ModelError(

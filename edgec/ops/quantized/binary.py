@@ -25,12 +25,12 @@ from edgec.ops.quantized.sequences import cheapest_requantizer
 @dataclass(frozen=True)
 class _Encoding:
     dtype: str
-    scale: np.float32
+    scale: float
     zero_point: int
 
     @classmethod
     def of(cls, value: Value) -> _Encoding:
-        return cls(value.dtype, scale(value), zero_point(value))
+        return cls(value.dtype, float(scale(value)), zero_point(value))
 
     def steps(self, stored: te.Value) -> te.Value:
         """Through int16, so that a product of two is one widening multiply."""
@@ -69,12 +69,12 @@ def _on_common_scale(
     x: te.Value, y: te.Value, a: _Encoding, b: _Encoding, bits: int
 ) -> tuple[te.Value, te.Value, float]:
     """Both operands with `bits` more bits, and twice the greater scale, which they then share."""
-    common = 2 * float(max(a.scale, b.scale))
-    left = Multiplier.of(float(a.scale) / common).apply(a.steps(x) << bits)
-    return left, Multiplier.of(float(b.scale) / common).apply(b.steps(y) << bits), common
+    common = 2 * max(a.scale, b.scale)
+    left = Multiplier.of(a.scale / common).apply(a.steps(x) << bits)
+    return left, Multiplier.of(b.scale / common).apply(b.steps(y) << bits), common
 
 
-def _number(value: np.float32) -> te.Value:
+def _number(value: float) -> te.Value:
     return channel_constant(value, 0, "scale", "float32")
 
 
@@ -99,7 +99,7 @@ class QuantizedAdd(_Binary):
             total = left - right if self.subtract else left + right
             return storage.store(te.round(total / _number(out.scale)).astype("int32"))
         left, right, common = _on_common_scale(x, y, a, b, 20)
-        rescale = Rescale.of(common / float(out.scale) / 2**20, storage, "double")
+        rescale = Rescale.of(common / out.scale / 2**20, storage, "double")
         return rescale.apply(left - right if self.subtract else left + right)
 
 
@@ -113,7 +113,7 @@ def _weighted_pair(
         return add.reference((pair >> 8) + int(xs[0]), (pair & 255) + int(ys[0]), a, b, out, storage)
 
     results = tabulate(result, np.arange(1 << 16, dtype=np.int32)).reshape(256, 256)
-    slopes = float(a.scale) / float(out.scale), float(b.scale) / float(out.scale) * (-1 if add.subtract else 1)
+    slopes = a.scale / out.scale, b.scale / out.scale * (-1 if add.subtract else 1)
     return find_weighted_pair(results, (xs, ys), (a.zero_point, b.zero_point), slopes, storage)
 
 
@@ -131,7 +131,9 @@ class QuantizedMul(_Binary):
     def element(
         self, x: te.Value, y: te.Value, a: _Encoding, b: _Encoding, out: _Encoding, storage: Storage
     ) -> te.Value:
-        return _rescaled_product(x, y, a, b, Rescale.of(a.scale * b.scale / out.scale, storage, self.rounding))
+        precision = np.float32 if self.rounding == "even" else np.float64
+        real = precision(a.scale) * precision(b.scale) / precision(out.scale)
+        return _rescaled_product(x, y, a, b, Rescale.of(real, storage, self.rounding))
 
 
 @dataclass(frozen=True)
@@ -152,7 +154,7 @@ class QuantizedSquaredDifference(_Binary):
         self, x: te.Value, y: te.Value, a: _Encoding, b: _Encoding, out: _Encoding, storage: Storage
     ) -> te.Value:
         left, right, common = _on_common_scale(x, y, a, b, 7)
-        rescale = Rescale.of(common * common / (float(out.scale) * 2**14), storage, "double")
+        rescale = Rescale.of(common * common / (out.scale * 2**14), storage, "double")
         return rescale.apply((left - right) * (left - right))
 
 

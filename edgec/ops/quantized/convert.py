@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import ClassVar
 
 import numpy as np
@@ -11,8 +12,9 @@ import numpy as np
 from edgec import te
 from edgec.ir.dtypes import size_of
 from edgec.ops.operator import Operand, Operator, Value
-from edgec.ops.quantized.fixed_point import channel_constant
-from edgec.ops.quantized.scaling import Rescale, Rounding, Storage, scale, scales, zero_point, zero_points
+from edgec.ops.quantized.fixed_point import channel_constant, round_away
+from edgec.ops.quantized.functions import tabulate
+from edgec.ops.quantized.scaling import Rescale, Rounding, Storage, ratio, scale, scales, zero_point, zero_points
 from edgec.ops.quantized.table import LookupTable, every_byte
 
 
@@ -23,6 +25,36 @@ def _channel(value: Value, at: Sequence[te.Value]) -> te.Value | int:
     return 0
 
 
+def _rounded(real: te.Value, rounding: Rounding) -> te.Value:
+    return (te.round if rounding == "even" else te.round_away)(real).astype("int32")
+
+
+def _times(real: te.Value, parts: Sequence[float]) -> te.Value:
+    """The product with the sum of one or two parts."""
+    high, *low = (channel_constant(part, 0, "reciprocal", "float32") for part in parts)
+    return te.fma(real, high, real * low[0]) if low else real * high
+
+
+@lru_cache(maxsize=256)
+def _reciprocal(step: float, rounding: Rounding) -> tuple[float, ...]:
+    """Parts of 1 / step whose product gives the same byte as a division, for every float; none if there are none.
+
+    The parts are positive, so neither side ever falls, and it is enough that they agree around each step.
+    """
+    if not 2.0**-60 < step < 2.0**60:
+        return ()
+    edges = ((np.arange(-255, 255) + 0.5) * step).astype(np.float32)
+    around = (edges.view(np.int32)[:, None] + np.arange(-4, 5, dtype=np.int32)).view(np.float32).reshape(-1)
+    wanted = (np.rint if rounding == "even" else round_away)(around / np.float32(step))
+    nearest = np.float32(1 / step)
+    under = float(nearest if float(nearest) * step < 1 else np.nextafter(nearest, np.float32(0)))
+    for parts in ((float(nearest),), (under, 1 / step - under)):
+        found = tabulate(lambda real: _rounded(_times(real, parts), rounding), around)  # noqa: B023
+        if np.array_equal(found, wanted):
+            return parts
+    return ()
+
+
 @dataclass(frozen=True)
 class Quantize(Operator):
     rounding: Rounding = "away"
@@ -31,12 +63,16 @@ class Quantize(Operator):
     def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[te.Tensor]:
         x, (output,) = inputs[0].tensor, outputs
         wide = "int16" if size_of(output.dtype) == 1 else "int32"
+        parts = _reciprocal(float(scale(output)), self.rounding) if wide == "int16" and scales(output).size == 1 else ()
 
         def element(*at: te.Value) -> te.Value:
             channel = _channel(output, at)
-            # A product with the reciprocal would round some inputs to the next step.
-            ratio = x[at].astype("float32") / channel_constant(scales(output), channel, "scale", "float32")
-            steps = te.sat_cast((te.round if self.rounding == "even" else te.round_away)(ratio).astype("int32"), wide)
+            real = x[at].astype("float32")
+            if parts:
+                real = _times(real, parts)
+            else:
+                real /= channel_constant(scales(output), channel, "scale", "float32")
+            steps = te.sat_cast(_rounded(real, self.rounding), wide)
             if zero_points(output).any():
                 steps = te.sat_add(steps, channel_constant(zero_points(output), channel, "zero_point", wide))
             return te.sat_cast(steps, output.dtype)
@@ -72,7 +108,7 @@ class Requantize(Operator):
 
     def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[te.Tensor]:
         (x,), (output,) = inputs, outputs
-        rescale = Rescale.of(float(scale(x.value)) / float(scale(output)), Storage.of(output), "double")
+        rescale = Rescale.of(ratio(x.value, output), Storage.of(output), "double")
         zero = zero_point(x.value)
         if size_of(x.value.dtype) == size_of(output.dtype) == 1:
             table = rescale.storage.stored(rescale.steps(every_byte(x.value.dtype).astype(np.int64) - zero))

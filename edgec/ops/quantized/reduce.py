@@ -16,7 +16,7 @@ from edgec.ops.elementwise import broadcast_read
 from edgec.ops.operator import Operand, Operator, Value
 from edgec.ops.quantized.fixed_point import Multiplier, channel_constant
 from edgec.ops.quantized.functions import inverse_sqrt, scaled
-from edgec.ops.quantized.scaling import Rescale, Storage, scale, zero_point
+from edgec.ops.quantized.scaling import Rescale, Storage, ratio, zero_point
 from edgec.ops.quantized.sequences import cheapest_requantizer
 from edgec.ops.reduction import reduce_over
 
@@ -33,7 +33,7 @@ class QuantizedSum(Operator):
         (source,), (output,) = inputs, outputs
         x, zero = source.tensor, zero_point(source.value)
         count = math.prod(x.shape[axis] for axis in self.axes)
-        multiplier = Multiplier.of(float(scale(source.value)) / float(scale(output)))
+        multiplier = Multiplier.of(ratio(source.value, output))
         if self.mean:
             shift = np.minimum(count.bit_length() - 1, 31 + multiplier.exponent)
             multiplier = Multiplier((multiplier.mantissa << shift) // count, multiplier.exponent - shift)

@@ -14,9 +14,9 @@ from edgec.ops.activation import NO_CLAMP, Clamp, clamped
 from edgec.ops.operator import Value
 from edgec.ops.quantized.fixed_point import Integers, Multiplier, channel_constant, round_away
 
-# double: `Multiplier.times`. legacy: the same, with the operands' scales multiplied in float32.
+# double: `Multiplier.times`. narrow: the same, from scales that are multiplied in float32.
 # away, even: a float64 product, rounded once, with ties as named.
-Rounding = Literal["double", "legacy", "away", "even"]
+Rounding = Literal["double", "narrow", "away", "even"]
 
 
 def scales(value: Value) -> NDArray[np.float32]:
@@ -38,11 +38,16 @@ def zero_point(value: Value) -> int:
     return int(zero_points(value)[0])
 
 
+def ratio(a: Value, b: Value) -> float:
+    """Of the scales, in float64."""
+    return float(scale(a)) / float(scale(b))
+
+
 def product_scale(a: Value, b: Value, output: Value, rounding: Rounding) -> NDArray[np.float64]:
     """What turns a sum of products of `a` and `b` into steps of `output`."""
     if rounding == "even":
         return (scale(a) * scales(b) / scale(output)).astype(np.float64)
-    product = scale(a) * scales(b).astype(np.float32 if rounding == "legacy" else np.float64)
+    product = scale(a) * scales(b).astype(np.float32 if rounding == "narrow" else np.float64)
     return product.astype(np.float64) / float(scale(output))
 
 
@@ -94,7 +99,7 @@ class Rescale:
 
     @classmethod
     def of(cls, real: ArrayLike, storage: Storage, rounding: Rounding) -> Rescale:
-        if rounding in ("double", "legacy"):
+        if rounding in ("double", "narrow"):
             return cls.by(Multiplier.of(real), storage)
         return cls(np.atleast_1d(np.asarray(real, np.float64)), storage, None, rounding == "even")
 

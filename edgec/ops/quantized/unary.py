@@ -1,6 +1,6 @@
 """TFLite's functions of one 8-bit tensor, as tables for `LookupTable`.
 
-Scales are float32 and are combined as such, since a last bit of a multiplier can move an entry.
+Whether scales are combined in float32 or float64 follows the reference, since a last bit can move an entry.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from edgec.ops.activation import NO_CLAMP, Clamp
 from edgec.ops.operator import Value
 from edgec.ops.quantized.fixed_point import Integers, Multiplier, round_away, rounding_mul_high, shift_away
 from edgec.ops.quantized.functions import inverse_sqrt, scaled, tabulate
-from edgec.ops.quantized.scaling import Storage, scale, zero_point
+from edgec.ops.quantized.scaling import Storage, ratio, scale, zero_point
 from edgec.ops.quantized.table import every_byte
 
 Table = NDArray[Any]
@@ -34,22 +34,22 @@ def through_reals(function: RealFunction, x: Value, y: Value) -> Table:
 
 
 def clip(x: Value, y: Value, clamp: Clamp = NO_CLAMP) -> Table:
-    return Storage.of(y, clamp).stored(Multiplier.of(scale(x) / scale(y)).times(_steps(x)))
+    return Storage.of(y, clamp).stored(Multiplier.of(ratio(x, y)).times(_steps(x)))
 
 
 def absolute(x: Value, y: Value) -> Table:
-    return Storage.of(y).stored(Multiplier.of(scale(x) / scale(y)).times(np.abs(_steps(x))))
+    return Storage.of(y).stored(Multiplier.of(ratio(x, y)).times(np.abs(_steps(x))))
 
 
 def leaky_relu(x: Value, y: Value, alpha: float) -> Table:
-    below = Multiplier.of(scale(x) * np.float32(alpha) / scale(y)).times(_steps(x))
+    below = Multiplier.of(float(scale(x)) * alpha / float(scale(y))).times(_steps(x))
     return np.where(_steps(x) >= 0, clip(x, y), Storage.of(y).stored(below))
 
 
 def concatenated(x: Value, y: Value) -> Table:
     """How CONCATENATION brings a uint8 input to the output's quantisation."""
-    ratio = scale(x) * (1 / scale(y))
-    return Storage.of(y).stored(round_away(every_byte(x.dtype) * ratio + np.float32(-zero_point(x)) * ratio))
+    factor = scale(x) * (1 / scale(y))
+    return Storage.of(y).stored(round_away(every_byte(x.dtype) * factor + np.float32(-zero_point(x)) * factor))
 
 
 def rsqrt(x: Value, y: Value) -> Table:
