@@ -30,7 +30,7 @@ def reads_elementwise(sch: Schedule, consumer: BlockHandle, producer: BlockHandl
     if not (isinstance(reader.body, Store) and isinstance(written, Store)) or reader.init is not None:
         return False
     reads: list[Load] = [load for load in loads(reader.body.value) if load.buffer is written.buffer]
-    if len(reads) != 1 or reader.body.buffer.size != written.buffer.size:
+    if len(reads) != 1 or math.prod(it.stop - it.start for it in reader.iterators) != written.buffer.size:
         return False
     indices = [index for index, extent in zip(reads[0].indices, written.buffer.shape, strict=True) if extent > 1]
     return set(indices) == {it.var for it in reader.iterators if it.stop - it.start > 1} and len(set(indices)) == len(
@@ -95,8 +95,9 @@ def spread_copy(sch: Schedule, copy: BlockHandle, below: LoopHandle) -> None:
     loops, nest = _own_loops(sch, copy, below), nest_of(sch, copy)
     assert nest is not None
     steps = {loop: stride(nest.store.value, loop) for loop in loops}
-    # A loop whose stride varies, as under a division, reads near its neighbours.
-    along, length = [loop for loop in loops if steps[loop] is None], 1
+    # A loop whose stride along the last axis varies, as under a division, still reads near its neighbours.
+    last = loads(nest.store.value)[-1].indices[-1].variables
+    along, length = [loop for loop in loops if steps[loop] is None and loop.var in last], 1
     while length < 16 and (following := [loop for loop in loops if steps[loop] == length and loop not in along]):
         # Where windows overlap, the innermost of the loops runs along the window.
         if (

@@ -19,6 +19,7 @@ from edgec.autoschedule.accumulation import accumulate_in_registers, spread_copy
 from edgec.autoschedule.decisions import Decider
 from edgec.autoschedule.mapping import (
     CHANNELS,
+    CODE_CYCLES,
     COLUMNS,
     DEPTH,
     ROWS,
@@ -29,10 +30,10 @@ from edgec.autoschedule.mapping import (
     mappings,
     row_loops,
     tiles_for,
+    window_step,
 )
 from edgec.ir.dtypes import is_integer, size_of
 from edgec.ir.expr import Call, Const, Var
-from edgec.ir.linear import linearize
 from edgec.ir.visit import loads, subexpressions
 from edgec.schedule.handles import BlockHandle, LoopHandle
 from edgec.schedule.matching import Match, Nest, Signature, stride
@@ -40,6 +41,7 @@ from edgec.schedule.schedule import Schedule
 from edgec.schedule.tensorize import current_inputs, intrinsic_loops, nest_of, stage
 
 _MOST_UNROLLED_TAPS = 64
+_MOST_UNROLLED = 256  # multiplies in the body of a loop
 
 
 def schedule_contraction(sch: Schedule, block: BlockHandle, decider: Decider) -> bool:
@@ -71,6 +73,7 @@ def _split_groups(sch: Schedule, block: BlockHandle, nest: Nest) -> Nest:
                 extent = nest.extents[LoopHandle(var)]
                 if divisor.value >= 4 and extent % divisor.value == 0:
                     sch.split(LoopHandle(var), [None, divisor.value])
+                    sch.bind_to_loops(block)
                     return nest_of(sch, block) or nest
     return nest
 
@@ -161,7 +164,7 @@ class _SharedInput(_Sketch):
         tiles.update({DEPTH: term_in[0]} if term_in else {})
         inner = intrinsic_loops(sch, self.match, tiles)
         # An instruction without a by-lane form copies its row to a register, which the whole row of tiles then uses.
-        body = [term, *row, column] if len(self.match.intrinsic.issues) > 1 else [term, column, *row]
+        body = [term, column, *row] if shape.is_by_lane else [term, *row, column]
         sch.reorder(*taps, stride_, unrolled_step, *body, *inner)
         self.pad(unrolled_step)
 
@@ -191,12 +194,13 @@ class _SharedInput(_Sketch):
 
     def _steps_together(self, steps: int, per_step: int) -> int:
         """Enough that the loop's own instructions hardly count; all of them if they are few."""
-        if steps * per_step <= 192:
+        tiles = self.mapping.cycles * self.nest.runs / (steps * per_step)
+        if steps * per_step <= min(192, max(64, 4 * tiles / CODE_CYCLES)):
             return steps
         return 2 if per_step < 48 and steps % 2 == 0 else 1
 
     def _taps_to_unroll(self, taps: list[LoopHandle], per_tap: int) -> list[LoopHandle]:
-        count = max(n for n in range(len(taps) + 1) if n == 0 or self.size(taps[-n:]) * per_tap <= 256)
+        count = max(n for n in range(len(taps) + 1) if n == 0 or self.size(taps[-n:]) * per_tap <= _MOST_UNROLLED)
         return taps[len(taps) - self.decider.pick("unroll_taps", count, range(min(count + 1, len(taps)) + 1)) :]
 
 
@@ -251,11 +255,8 @@ class _LaneWise(_Sketch):
             extent = nest.extents[columns[0]]
             per_column = self.size([*row, channel, *nest.reducing]) * len(self.match.intrinsic.issues) / shape.depth
             accumulators = self.size([*row, channel]) * shape.lanes * size_of(nest.store.buffer.dtype) // 16
-            width = pick(
-                "columns",
-                _even_tile(extent, max(2, min(10, int(_UNROLLED / per_column)))),
-                range(1, min(extent, 14) + 1),
-            )
+            sweeps = self.size([*others, *row_tile, channel_tile]) * nest.runs
+            width = pick("columns", _columns_per_tile(extent, per_column, sweeps), range(1, min(extent, 14) + 1))
             abreast = pick("abreast", self._abreast(accumulators, width), range(1, min(width, 5) + 1))
             tile, within = sch.split(columns[0], [None, width])
             parts = sch.split(within, [None, abreast])
@@ -302,20 +303,16 @@ class _LaneWise(_Sketch):
         return size * (2 if self.match.intrinsic.widens and size_of(weights.dtype) == 1 else 1) <= 12 * 16
 
 
-_UNROLLED = 200  # multiplies in the body of a sliding window's loop
+def _columns_per_tile(extent: int, per_column: float, sweeps: float) -> int:
+    """Each tile starts its window afresh, and each column that is unrolled, in a tail too, adds code."""
 
+    def cost(width: int) -> float:
+        return sweeps * -(-extent // width) * per_column + CODE_CYCLES * 3.5 * per_column * (width + extent % width)
 
-def _even_tile(extent: int, most: int) -> int:
-    """A tile that divides the extent if a large one does, as it then needs no code for a tail."""
-    divisor = max(n for n in range(1, most + 1) if extent % n == 0)
-    return divisor if 2 * divisor > min(most, extent) else -(-extent // -(-extent // most))
+    return min(range(1, min(extent, max(2, int(_MOST_UNROLLED / per_column))) + 1), key=cost)
 
 
 def _sliding_loop(match: Match, tap: LoopHandle) -> tuple[LoopHandle, int] | None:
     """The spatial loop that moves the window along this tap's axis, and by how many taps it does."""
-    for index in loads(match.inputs[0])[-1].indices:
-        terms = linearize(index).terms
-        for loop in match.groups.get(ROWS, []):
-            if terms.get(tap.var, 0) > 0 and terms.get(loop.var, 0) > 0 and terms[loop.var] % terms[tap.var] == 0:
-                return loop, terms[loop.var] // terms[tap.var]
-    return None
+    window = loads(match.inputs[0])[-1]
+    return next(((loop, step) for loop in match.groups.get(ROWS, []) if (step := window_step(window, loop, tap))), None)

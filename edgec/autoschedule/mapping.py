@@ -11,10 +11,12 @@ from functools import cache
 from edgec.autoschedule.throughput import issue_cycles, latency
 from edgec.intrinsics.record import Intrinsic
 from edgec.ir.dtypes import size_of
-from edgec.ir.expr import Call, Expr
+from edgec.ir.expr import Call, Expr, Load
+from edgec.ir.linear import linearize
 from edgec.ir.visit import loads, subexpressions
 from edgec.schedule.handles import LoopHandle
 from edgec.schedule.matching import Match, Nest, Signature, matches, stride, usable_intrinsics
+from edgec.schedule.staging import operands_of
 from edgec.target import Target
 
 # An intrinsic's first input is shared by its lanes, or has lanes of its own. The second is laid out for it.
@@ -23,6 +25,7 @@ COLUMNS: Signature = (True, False, True)
 CHANNELS: Signature = (True, True, True)
 DEPTH: Signature = (False, True, True)
 VECTOR_BYTES = 16
+CODE_CYCLES = 4  # what an instruction costs just by being there: flash, and a miss in the instruction cache
 
 
 def is_constant(operand: Expr) -> bool:
@@ -37,12 +40,15 @@ class Shape:
     lanes: int
     depth: int
     shares_input: bool
+    is_by_lane: bool  # whether it reads its shared input straight from a lane of any register
 
     @staticmethod
     def of(match: Match) -> Shape:
         extents = match.intrinsic.pattern.extents
         size = {group: math.prod(extents[p] for p in positions) for group, positions in match.wanted().items()}
-        return Shape(size.get(ROWS, 1), size.get(COLUMNS) or size[CHANNELS], size.get(DEPTH, 1), COLUMNS in size)
+        rows, depth = size.get(ROWS, 1), size.get(DEPTH, 1)
+        is_by_lane = rows == 1 and len(set(match.intrinsic.issues)) == 1
+        return Shape(rows, size.get(COLUMNS) or size[CHANNELS], depth, COLUMNS in size, is_by_lane)
 
 
 @dataclass(frozen=True)
@@ -50,7 +56,7 @@ class Tile:
     rows: int
     lanes: int
     depth: int  # covered by one load of each row
-    cycles: float  # for the whole product of these rows and lanes
+    cycles: float  # for all of the block
 
 
 @dataclass(frozen=True)
@@ -98,6 +104,16 @@ def conditions_of(operand: Expr) -> list[Expr]:
     return [node.args[0] for node in subexpressions(operand) if isinstance(node, Call) and node.op == "select"]
 
 
+def window_step(load: Load, loop: LoopHandle, tap: LoopHandle) -> int:
+    """By how many taps an iteration of the loop moves a window along; 0 if the two do not share an axis."""
+    for index in load.indices:
+        in_ring = isinstance(index, Call) and index.op == "floormod"
+        terms = linearize(index.args[0] if in_ring else index).terms
+        if terms.get(tap.var, 0) > 0 and terms.get(loop.var, 0) > 0 and terms[loop.var] % terms[tap.var] == 0:
+            return terms[loop.var] // terms[tap.var]
+    return 0
+
+
 def _parts(total: int, size: int) -> list[tuple[int, int]]:
     """The sizes of the whole tiles and of the last one, with how many there are of each."""
     return [(part, count) for part, count in ((size, total // size), (total % size, 1)) if part and count]
@@ -111,29 +127,32 @@ def _step_cycles(target: Target, intrinsic: Intrinsic, shape: Shape, rows: int, 
     for kind in intrinsic.issues:
         counts[kind] += steps * rows * vectors
     packed_bytes = steps * vectors * shape.lanes * shape.depth * packed
-    counts["load_vector"] += -(-packed_bytes // VECTOR_BYTES)
+    load_bytes = min(intrinsic.load_bytes, shape.lanes * shape.depth * packed)
+    counts["load_vector" if load_bytes > 8 else "load_vector/2"] += packed_bytes // load_bytes
     counts["load_vector" if depth * shared > 8 else "load_vector/2"] += rows * shape.rows
     if intrinsic.widens:
         counts["widen"] += (-(-packed_bytes // 8) if packed == 1 else 0) + (rows * -(-depth // 8) if shared == 1 else 0)
-    elif len(intrinsic.issues) > 1 or shape.rows > 1:  # no by-lane form
+    elif not shape.is_by_lane:
         counts["duplicate"] += rows * steps * intrinsic.pattern.extents[0] // shape.rows
     # Among tiles that keep the pipes equally busy, the one with fewer loads is kinder to the caches.
     spare = 0.05 * (counts["load_vector"] + counts["load_vector/2"]) + 0.5
     return max(issue_cycles(target, counts), steps * latency(target, intrinsic.issues[-1])) + spare
 
 
-def tiles(target: Target, match: Match, rows: int, lanes: int, depth: int, repeats: int) -> list[Tile]:
-    """The register tiles that fit, best first, for `repeats` runs of `depth` terms."""
+def tiles(target: Target, match: Match, rows: int, lanes: int, depth: int, repeats: int, runs: int) -> list[Tile]:
+    """The register tiles that fit, best first, for `runs` products that each sum `repeats` times `depth` terms."""
     shape, intrinsic, found = Shape.of(match), match.intrinsic, []
     element, whole = size_of(match.inputs[0].dtype), -(-depth // shape.depth) * shape.depth
     most_depth = VECTOR_BYTES // max(element, 2 if intrinsic.widens else 1)
     depths = {min(most_depth, whole), min(max(most_depth // 2, shape.depth), whole)}
-    temporaries = 2 if len(intrinsic.issues) == 1 else 6
+    per_vector = shape.rows * shape.lanes * size_of(intrinsic.pattern.output.dtype) // VECTOR_BYTES
     for vectors in (1, 2, 3, 4, 6, 8, 16):
-        if ((vectors - 1) * shape.lanes >= lanes and vectors not in (1, 2, 4, 8)) or vectors // 2 * shape.lanes >= lanes:
+        if (vectors - 1 if vectors % 3 == 0 else vectors // 2) * shape.lanes >= lanes:
             continue
         for height in range(1, min(-(-rows // shape.rows), 12) + 1):
-            if height * vectors + height * shape.rows + temporaries > target.vector_registers:
+            # Without a by-lane form, a row's weights all stay in registers beside its copies and its products.
+            temporaries = 2 + target.in_order + intrinsic.widens if shape.is_by_lane else 5 + 2 * vectors * (height > 1)
+            if height * (vectors * per_vector + shape.rows) + temporaries > target.vector_registers:
                 continue
             for step in sorted(depths):
                 cycles = 0.0
@@ -145,7 +164,8 @@ def tiles(target: Target, match: Match, rows: int, lanes: int, depth: int, repea
                         )
                         # Results are narrowed and stored sixteen lanes at a time.
                         finish = 8 + tile_rows * (-(-tile_lanes // 8) * 3 + -(-tile_lanes // 16))
-                        cycles += down * across * (repeats * inner + finish) + 4 * size[0] * size[1]
+                        code = size[0] * size[1] * (len(intrinsic.issues) * step / shape.depth + 3 * per_vector)
+                        cycles += runs * down * across * (repeats * inner + finish) + CODE_CYCLES * code
                 found.append(Tile(height * shape.rows, vectors * shape.lanes, step, cycles))
     return sorted(found, key=lambda tile: tile.cycles)
 
@@ -154,7 +174,8 @@ def tiles_for(target: Target, nest: Nest, match: Match, lane: LoopHandle) -> lis
     rows = math.prod(nest.extents[loop] for loop in row_loops(nest, match))
     depth = math.prod(nest.extents[loop] for loop in depth_loops(nest, match))
     terms = math.prod(nest.extents[loop] for loop in nest.reducing)
-    return tiles(target, match, rows, nest.extents[lane], depth, terms // depth)
+    runs = math.prod(nest.extents[loop] for loop in nest.spatial) // (rows * nest.extents[lane]) * nest.runs
+    return tiles(target, match, rows, nest.extents[lane], depth, terms // depth, runs)
 
 
 def _gather_cycles(operand: Expr, along: LoopHandle, elements: float) -> float:
@@ -169,11 +190,10 @@ def _cycles(target: Target, nest: Nest, match: Match, lane: LoopHandle) -> float
     scatter = 0 if stride(nest.output, lane) == 1 else outputs / 2
     if shape.shares_input:
         tile = tiles_for(target, nest, match, lane)[0]
-        rows = math.prod(nest.extents[loop] for loop in row_loops(nest, match))
         packing = math.prod(extent for loop, extent in nest.extents.items() if loop.var in packed.variables)
         ready = is_constant(packed) or (shape.depth == 1 and stride(packed, lane) == 1 and not conditions_of(packed))
         gathers = _gather_cycles(shared, depth_loops(nest, match)[-1], outputs * terms / tile.lanes) * (shape.depth > 1)
-        own = tile.cycles * outputs / (rows * nest.extents[lane])
+        own = tile.cycles / nest.runs
         return own + scatter + gathers + (0 if ready else packing * size_of(packed.dtype) / 4)
     first = nest.extents[match.groups[DEPTH][0]]
     padded = terms if shape.depth == 2 else terms // first * -(-first // shape.depth) * shape.depth
@@ -184,13 +204,21 @@ def _cycles(target: Target, nest: Nest, match: Match, lane: LoopHandle) -> float
     return calls * 1.4 * issue_cycles(target, counts) + scatter + gathers + reloads + outputs / 2
 
 
+def _can_stage(nest: Nest, match: Match) -> bool:
+    """Each input must be something that `reindex` can take whole, and apart from the other."""
+    parts = [
+        operands_of(nest.store.value, loads(each)[-1].buffer) if each.reads_memory else [] for each in match.inputs
+    ]
+    return len(set(match.inputs)) > 1 and all(each in own for each, own in zip(match.inputs, parts, strict=True))
+
+
 def mappings(target: Target, nest: Nest) -> list[Mapping]:
     """Every way to put the block on a built-in intrinsic, best first."""
 
     def candidates() -> Iterator[Mapping]:
         for intrinsic in usable_intrinsics(target):
             for match in matches(nest, intrinsic) if intrinsic.emit else ():
-                if match.is_complete and DEPTH in match.groups:
+                if match.is_complete and DEPTH in match.groups and _can_stage(nest, match):
                     for lane in match.groups[COLUMNS if Shape.of(match).shares_input else CHANNELS]:
                         yield Mapping(match, lane, _cycles(target, nest, match, lane))
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import TypeAlias
 
 from edgec.autoschedule.contraction import schedule_contraction
 from edgec.autoschedule.decisions import Decider
 from edgec.autoschedule.inlining import constant_blocks, inline_stages, is_reduction
+from edgec.autoschedule.rolling import roll_rows
 from edgec.autoschedule.vectors import schedule_elementwise, schedule_reduction
 from edgec.errors import ScheduleError
 from edgec.ir.stmt import Block, Loop, PrimFunc
@@ -33,9 +35,11 @@ def auto_schedule(
     """
     sch, decider = Schedule(program), Decider(target, threads, choose)
     inline_stages(sch, decider)
+    sch, rolled = roll_rows(sch, decider)
     done: set[str] = set()
     while block := _next_block(sch, done):
         own = replace(decider, prefix=f"{len(done)}." if done else "")
+        own = own if rolled.keys().isdisjoint(sch.get_loops(block)) else replace(own, threads=1)
         done.add(block.name)
         for rule in (
             *map(_adapted, rules),
@@ -59,6 +63,9 @@ def auto_schedule(
                 done.add(f"{block.name} before rfactor")
             sch = trial
             break
+    for band in filter(None, rolled.values()):
+        with suppress(ScheduleError):
+            sch.parallel(band)
     return sch
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgec.codegen.function import Function
-from edgec.codegen.lanes import Vector
+from edgec.codegen.lanes import VECTOR_BYTES, Vector
 from edgec.ir.dtypes import INDEX, limits
 from edgec.ir.expr import Expr, Var
 
@@ -104,6 +104,7 @@ class Frame:
     guard: Flag | None = None  # where this is false the value is not wanted, and its loads may be out of bounds
     pinned: bool = False  # loads stay where they are first used
     unshared: bool = False  # loads are made again rather than taken from a register
+    load_bytes: int = VECTOR_BYTES
     known: dict[Expr, Vector] = field(default_factory=dict)
 
     def but(self, **changes: Any) -> Frame:

@@ -166,10 +166,6 @@ class Arithmetic:
         value = self.function.intrinsic(name, llvm_type(dtype, count), *((r.type, r.name) for r in registers))
         return Vector(dtype, Register(dtype, count, value).lanes)
 
-    def whole(self, value: Vector) -> Vector:
-        """The same lanes, now in one register."""
-        return Vector(value.dtype, self.shuffler.gather(value.dtype, value.lanes, len(value)).lanes)
-
     def long_multiply(self, left: Vector, right: Vector) -> Vector:
         """The exact products, at twice the width."""
         dtype = resized(left.dtype, 2 * BITS[left.dtype])

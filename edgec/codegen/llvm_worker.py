@@ -13,7 +13,9 @@ import llvmlite.binding as llvm
 TRIPLE = "aarch64-unknown-linux-gnu"
 
 
-def compile_modules(sources: list[str], cpu: str, features: str, assembly: bool) -> bytes | str:
+def compile_modules(sources: list[str], cpu: str, features: str, reorder: bool, assembly: bool) -> bytes | str:
+    # An out-of-order core needs no reordering, and LLVM's makes register tiles spill.
+    llvm.set_option("edgec", f"-enable-misched={str(reorder).lower()}")
     machine = llvm.Target.from_triple(TRIPLE).create_target_machine(
         cpu=cpu, features=features, opt=2, reloc="pic", codemodel="small"
     )

@@ -11,7 +11,16 @@ from edgec.ir.flatten import flatten, guarded, loop_range
 from edgec.ir.linear import Interval, Linear, Ranges, bounds, is_index, linearize
 from edgec.ir.simplify import flat_index, simplify
 from edgec.ir.stmt import Allocate, Block, If, Loop, Stmt, Store
-from edgec.ir.visit import loads, map_children, map_expressions, own_expressions, rewrite, statements, substitute_in
+from edgec.ir.visit import (
+    children,
+    loads,
+    map_children,
+    map_expressions,
+    own_expressions,
+    rewrite,
+    statements,
+    substitute_in,
+)
 
 _MOST_LANES = 64
 _STRIP = 16
@@ -30,7 +39,27 @@ def lower_blocks(body: Stmt) -> Stmt:
             ranges[stmt.var] = loop_range(stmt, ranges)
         return map_children(stmt, visit)
 
-    return visit(flatten(body, keep=lambda block: "intrinsic" in block.annotations))
+    return _guard(*_hoist_guards(visit(flatten(body, keep=lambda block: "intrinsic" in block.annotations))))
+
+
+def _guard(conditions: list[Expr], stmt: Stmt) -> Stmt:
+    return guarded(conjoin(conditions), stmt)
+
+
+def _hoist_guards(stmt: Stmt) -> tuple[list[Expr], Stmt]:
+    """The conditions on outer indices that all of a statement stands under, and the statement without them."""
+    if isinstance(stmt, If) and stmt.otherwise is None and not stmt.condition.reads_memory:
+        inner, then = _hoist_guards(stmt.then)
+        return list(dict.fromkeys([*conjuncts(stmt.condition), *inner])), then
+    if isinstance(stmt, Store | Block):
+        return [], stmt
+    parts = [_hoist_guards(child) for child in children(stmt)]
+    common = [] if isinstance(stmt, If) or not parts else parts[0][0]
+    common = [test for test in common if all(test in conditions for conditions, _ in parts)]
+    if isinstance(stmt, Loop):
+        common = [test for test in common if stmt.var not in test.variables and not stmt.stop.reads_memory]
+    remaining = iter([_guard([test for test in conditions if test not in common], rest) for conditions, rest in parts])
+    return common, map_children(stmt, lambda _: next(remaining))
 
 
 def _limits(stop: Expr) -> Iterator[Expr]:

@@ -84,7 +84,7 @@ class Memory:
         """
         offsets = lane_offsets(address, frame)
         wanted = sorted({offset for offset in offsets if offset is not None})
-        full, lanes = full_width(buffer.dtype), dict[int | None, Lane]({None: None})
+        full, lanes = frame.load_bytes // size_of(buffer.dtype), dict[int | None, Lane]({None: None})
         position = 0
         while position < len(wanted):
             start = wanted[position]

@@ -10,7 +10,7 @@ from edgec.ir.expr import COMPARISONS, Call, Expr, Var
 from edgec.ir.flatten import loop_range
 from edgec.ir.linear import Interval, Linear, Ranges, is_index, linearize
 from edgec.ir.stmt import Block, If, Loop, Stmt, Store
-from edgec.ir.visit import children, subexpressions
+from edgec.ir.visit import children, statements, subexpressions
 
 _MOST_PEELED = 2  # iterations on which one guard is partly true
 _MOST_PIECES = 24
@@ -37,9 +37,13 @@ class Guards:
 
 
 def find_guards(loop: Loop) -> Guards:
-    """A condition on a value counts only if it differs between lanes, or if the loop is annotated "peel"."""
+    """Leaves out those that cost little at run time, unless the loop is annotated "peel".
+
+    Those are a condition on a value that is the same for all lanes, and a plain guard around whole loops.
+    """
     forms: list[tuple[int, Linear]] = []
     inner_loops: list[Loop] = []
+    peels = loop.annotations.get("peel")
 
     def add(condition: Expr, lanes: frozenset[Var] | None) -> None:
         for node in subexpressions(condition):
@@ -54,11 +58,13 @@ def find_guards(loop: Loop) -> Guards:
             inner_loops.append(stmt)
             lanes |= {stmt.var} if tensorized or stmt.kind == "vectorized" else set()
         elif isinstance(stmt, If):
-            add(stmt.condition, None)
+            holds_loop = any(isinstance(each, Loop) and each.kind == "serial" for each in statements(stmt))
+            unrolled = frozenset(each.var for each in inner_loops if each.kind == "unrolled")
+            add(stmt.condition, lanes | unrolled if holds_loop and not tensorized and not peels else None)
         elif isinstance(stmt, Store) and loop.var in stmt.value.variables:
             for node in subexpressions(stmt.value):
                 if isinstance(node, Call) and node.op == "select":
-                    add(node.args[0], None if loop.annotations.get("peel") else lanes)
+                    add(node.args[0], None if peels else lanes)
         for child in children(stmt):
             visit(child, lanes, tensorized or isinstance(stmt, Block))
 

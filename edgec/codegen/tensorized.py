@@ -50,6 +50,7 @@ def run_instruction(evaluator: Evaluator, intrinsic: Intrinsic, found: Fit, tile
     def operand(expr: Expr, layout: _Layout) -> tuple[Frame, Vector]:
         frame = tile.pick(layout.point_of, layout.touched(tile.active))
         frame.pinned = True
+        frame.load_bytes = frame.load_bytes if layout is output else intrinsic.load_bytes
         return frame, evaluator.value(expr, frame)
 
     written = output.touched(tile.active)

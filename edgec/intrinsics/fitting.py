@@ -101,7 +101,7 @@ def check_strides(intrinsic: Intrinsic, found: Fit) -> None:
     for want, got in zip((pattern.output, *pattern.inputs), actual, strict=True):
         for load in (load for load in loads(got) if load.buffer.scope != "register"):
             for loop in (loop_of[var] for var in want.indices[-1].variables):
-                if (step := flat_index(load).terms.get(loop.var)) != 1:
+                if loop.var in load.variables and (step := flat_index(load).terms.get(loop.var)) != 1:
                     raise ScheduleError(
                         f"cannot use intrinsic {intrinsic.name}: {load.buffer.name} must be contiguous along loop "
                         f"{loop.var.name}, but its stride is {step or 'not constant'}; stage it with reindex"

@@ -72,11 +72,7 @@ def _paired_products(machine: Machine, first: tuple[Lanes, Lanes], second: tuple
 
 
 def _pairs_by_lane(machine: Machine, c: Lanes, a: Lanes, b: Lanes) -> Lanes:
-    # The second pair is repeated over a whole register, so that `smlal2` can take the weights' upper half in place.
-    upper = machine.whole(a[2:].repeated(8))[8:]
-    products = _paired_products(
-        machine, (a[:2].repeated(4), b[:8]), (a[2:].repeated(4) if a[2:].is_zero() else upper, b[8:])
-    )
+    products = _paired_products(machine, (a[:2].repeated(4), b[:8]), (a[2:].repeated(4), b[8:]))
     result: Lanes = machine.apply("add", c, machine.instruction(f"{_NEON}saddlp.v4i32.v8i16", "int32", 4, products))
     return result
 
@@ -120,7 +116,8 @@ def built_in() -> Iterator[Intrinsic]:
 
     pair = ("long_multiply", "long_multiply")
     by_pairs = _semantics({h: 2, i: 4, k: 2}, bytes_to_int, [h, k], [h, i, k], _SYMMETRIC)
-    yield Intrinsic("smull_sadalp_lane", by_pairs, _BASE, _pairs_by_lane, (*pair, "pairwise_accumulate"))
+    # LLVM finds no `smlal2` beside a repeated pair, so each half of the weights is loaded by itself.
+    yield Intrinsic("smull_sadalp_lane", by_pairs, _BASE, _pairs_by_lane, (*pair, "pairwise_accumulate"), load_bytes=8)
     by_vector = _semantics({k: 2, i: 8}, bytes_to_int, [k, i], [k, i], _SYMMETRIC)
     yield Intrinsic("smull_saddw", by_vector, _BASE, _pairs_by_vector, (*pair, "widen", "widen"))
 
@@ -128,8 +125,8 @@ def built_in() -> Iterator[Intrinsic]:
     for a, b in ((a, b) for a in narrow for b in narrow):
         suffix = "" if a == b == "int8" else f"_{narrow[a]}_{narrow[b]}"
         for form, index in (("smlal_lane", 0), ("smlal", i)):
-            semantics = _semantics({i: 4}, (a, b, "int32"), [index], [i])
-            yield Intrinsic(f"{form}{suffix}", semantics, _BASE, _widening, ("long_multiply",), widens=True)
+            semantics = _semantics({i: 8}, (a, b, "int32"), [index], [i])
+            yield Intrinsic(f"{form}{suffix}", semantics, _BASE, _widening, pair, widens=True)
 
     for dtype, suffix, features in (("float32", "", _BASE), ("float16", "_f16", _HALF)):
         for form, index in (("fmla_lane", 0), ("fmla", i)):

@@ -32,7 +32,6 @@ class Machine(Protocol):
     def apply(self, op: str, *operands: Any) -> Any: ...
     def cast(self, value: Any, dtype: str) -> Any: ...
     def long_multiply(self, left: Any, right: Any) -> Any: ...
-    def whole(self, value: Any) -> Any: ...
 
 
 @dataclass(frozen=True)
@@ -82,6 +81,7 @@ class Intrinsic:
     emit: Callable[..., Lanes] | None = None
     issues: tuple[str, ...] = ()  # its instructions, by their classes in a core's table of costs
     widens: bool = False  # whether 8-bit operands are widened first, once for each register
+    load_bytes: int = 16  # the most that one load of an input from memory should take
     routine: Routine | None = None
 
     @cached_property

@@ -28,6 +28,16 @@ def all_intrinsics() -> list[Intrinsic]:
     return [*_REGISTERED.values(), *_built_in().values()]
 
 
+def registered_intrinsics() -> tuple[Intrinsic, ...]:
+    return tuple(_REGISTERED.values())
+
+
+def set_registered_intrinsics(intrinsics: Iterable[Intrinsic]) -> None:
+    """Gives a build process the registrations of the process that it works for."""
+    _REGISTERED.clear()
+    _REGISTERED.update((intrinsic.name, intrinsic) for intrinsic in intrinsics)
+
+
 def find_intrinsic(name: str) -> Intrinsic:
     found = _REGISTERED.get(name) or _built_in().get(name)
     if found is None:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import TypeAlias
 
-from edgec.ir.dtypes import INDEX, is_float, limits
+from edgec.ir.dtypes import INDEX, is_float, limits, wrap
 from edgec.ir.expr import Call, Const, Expr, Load, Var
 
 Interval: TypeAlias = tuple[int, int]  # closed
@@ -56,28 +57,27 @@ class Linear:
 
 def linearize(expr: Expr) -> Linear:
     """Exact modulo 2**32, for an expression of the index type."""
-    form = Linear()
+    terms, constant = _form(expr)
+    return Linear(dict(terms), constant)
 
-    def add(node: Expr, scale: int) -> None:
-        if isinstance(node, Const):
-            form.constant += scale * node.value
-            return
-        if isinstance(node, Call) and node.op in ("add", "sub", "neg", "mul"):
-            left, right = node.args[0], node.args[-1]
-            if node.op == "neg":
-                return add(left, -scale)
-            if node.op != "mul":
-                add(left, scale)
-                return add(right, scale if node.op == "add" else -scale)
-            if isinstance(right, Const):
-                return add(left, scale * right.value)
-            if isinstance(left, Const):
-                return add(right, scale * left.value)
-        form.terms[node] = form.terms.get(node, 0) + scale
 
-    add(expr, 1)
-    form.terms = {atom: coefficient for atom, coefficient in form.terms.items() if coefficient}
-    return form
+@lru_cache(maxsize=1 << 14)
+def _form(node: Expr) -> tuple[tuple[tuple[Expr, int], ...], int]:
+    if isinstance(node, Const):
+        return (), node.value
+    form = Linear({node: 1})
+    if isinstance(node, Call):
+        left, right = node.args[0], node.args[-1]
+        if node.op in ("add", "sub"):
+            form = linearize(left).plus(linearize(right), 1 if node.op == "add" else -1)
+        elif node.op == "neg":
+            form = linearize(left).times(-1)
+        elif node.op == "mul" and isinstance(right, Const):
+            form = linearize(left).times(right.value)
+        elif node.op == "mul" and isinstance(left, Const):
+            form = linearize(right).times(left.value)
+    wrapped = ((atom, wrap(coefficient, INDEX)) for atom, coefficient in form.terms.items())
+    return tuple(term for term in wrapped if term[1]), wrap(form.constant, INDEX)
 
 
 def is_index(expr: Expr) -> bool:

@@ -6,6 +6,7 @@ each of the intrinsic's loops needs a loop of its own group.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -65,6 +66,13 @@ class Nest:
         return [loop for loop, extent in self.extents.items() if extent > 1 and loop.var not in self.output.variables]
 
     @property
+    def runs(self) -> int:
+        """How often, at most, the loops around it run the nest."""
+        return math.prod(
+            high - low + 1 for var, (low, high) in self.ranges.items() if LoopHandle(var) not in self.extents
+        )
+
+    @property
     def units(self) -> list[LoopHandle]:
         return [loop for loop, extent in self.extents.items() if extent == 1]
 
@@ -88,6 +96,7 @@ class Match:
     intrinsic: Intrinsic
     inputs: tuple[Expr, ...]
     groups: dict[Signature, list[LoopHandle]]
+    variant: int  # which of the ways in which the expression fits
 
     def wanted(self) -> dict[Signature, list[int]]:
         """The positions of the intrinsic's own loops in each group."""
@@ -103,13 +112,13 @@ class Match:
 
 def matches(nest: Nest, intrinsic: Intrinsic) -> Iterator[Match]:
     """One for each way in which the expression fits, whether or not the loops do."""
-    for inputs in bind_operands(intrinsic.pattern, nest.store):
+    for variant, inputs in enumerate(bind_operands(intrinsic.pattern, nest.store)):
         if all(not isinstance(operand, Const) for operand in inputs):
             groups: dict[Signature, list[LoopHandle]] = {}
             for loop, extent in nest.extents.items():
                 if extent > 1:
                     groups.setdefault(signature(loop.var, nest.output, inputs), []).append(loop)
-            yield Match(intrinsic, inputs, groups)
+            yield Match(intrinsic, inputs, groups, variant)
 
 
 def usable_intrinsics(target: Target) -> list[Intrinsic]:

@@ -27,13 +27,17 @@ def _on_loops(path: Path, action: str) -> tuple[Block, Store, dict[Var, Expr]]:
     block, context = block_at(path), Context.around(path)
     if not isinstance(block.body, Store) or any(it.binding.reads_memory for it in block.iterators):
         raise ScheduleError(f"cannot {action}: the block must be one store, with bindings that do not depend on data.")
-    if block.init is not None:
-        raise ScheduleError(f"cannot {action}: the block has an init. Use decompose_reduction first.")
+    reducing = [it for it in block.iterators if it.kind == "reduce"]
     spatial = frozenset[Var]().union(*(it.binding.variables for it in block.iterators if it.kind == "spatial"))
-    used = block.predicate.variables.union(*(it.binding.variables for it in block.iterators))
-    is_sum = any(it.kind == "reduce" for it in block.iterators)
+    if block.init is not None and not all(
+        isinstance(it.binding, Var) and it.binding not in spatial and context.ranges[it.binding][0] == it.start
+        for it in reducing
+    ):
+        raise ScheduleError(f"cannot {action}: the block has an init. Use decompose_reduction first.")
+    used = frozenset[Var]().union(*(it.binding.variables for it in block.iterators))
+    used |= block.predicate.variables if block.init is None else set()
     iterators = tuple(
-        Iterator(Var(f"v{var.name}"), low, high + 1, "reduce" if is_sum and var not in spatial else "spatial", var)
+        Iterator(Var(f"v{var.name}"), low, high + 1, "reduce" if reducing and var not in spatial else "spatial", var)
         for var in context.variables
         if var in used
         for low, high in [context.ranges[var]]
@@ -41,9 +45,15 @@ def _on_loops(path: Path, action: str) -> tuple[Block, Store, dict[Var, Expr]]:
     own = {it.binding: it.var for it in iterators if isinstance(it.binding, Var)}
     ranges = {it.var: (it.start, it.stop - 1) for it in iterators}
     values = {it.var: substitute(it.binding, own) for it in block.iterators}
-    store = map_expressions(block.body, lambda expr: simplify(substitute(expr, values), ranges))
+
+    def moved(stmt: Stmt) -> Stmt:
+        return map_expressions(stmt, lambda expr: simplify(substitute(expr, values), ranges))
+
+    store = moved(block.body)
     assert isinstance(store, Store)
-    rebound = replace(block, iterators=iterators, body=store, reads=None, writes=None)
+    rebound = replace(
+        block, iterators=iterators, body=store, init=block.init and moved(block.init), reads=None, writes=None
+    )
     return rebound, store, {it.var: it.binding for it in iterators}
 
 
@@ -98,6 +108,20 @@ def _annihilating_factors(term: Expr) -> list[Expr]:
 
 
 class StagingPrimitives(ScheduleBase):
+    @primitive
+    def bind_to_loops(self, block: BlockLike) -> None:
+        """Give a block an iterator for each of its loops, and simplify its indices for their ranges.
+
+        for g, f in T.grid(3, 5):           ->  for g, f in T.grid(3, 5):
+            v = T.axis.spatial(15, g * 5 + f)       vg, vf = T.axis.remap("SS", [g, f])
+            B[v] = A[v // 5]                        B[vg * 5 + vf] = A[vg]
+
+        What is simplified now stays so when a later split runs `f` past its end under a guard.
+        """
+        path = self.block_path(block)
+        node, _, _ = _on_loops(path, f"bind block {block_at(path).name} to its loops")
+        self.update(splice(self.program, path, node), same_order=True)
+
     @primitive
     def reindex(
         self,
@@ -191,6 +215,8 @@ class StagingPrimitives(ScheduleBase):
         if not padded:
             return
         update = as_update(store, node)
+        if node.init is not None:
+            raise ScheduleError(f"cannot {action}: the block has an init. Use decompose_reduction first.")
         if not (update and update.combiner == "add" and is_integer(store.buffer.dtype)):
             raise ScheduleError(f"cannot {action}: it is not a sum of integers. Use pad_einsum.")
         kept = [test for test in conjuncts(node.predicate) if test not in padded]

@@ -134,10 +134,10 @@ def current_inputs(sch: TensorizePrimitives, block: BlockLike, match: Match) -> 
     """The inputs of an earlier match, in terms of the loops as they are now."""
     nest = nest_of(sch, block)
     assert nest is not None
-    found = [now.inputs for now in matches(nest, match.intrinsic)]
-    before = [load.buffer for load in loads(*match.inputs)]
-    agreement = [sum(a.buffer is b for a, b in zip(loads(*now), before, strict=False)) for now in found]
-    return found[agreement.index(max(agreement))]
+    for now in matches(nest, match.intrinsic):
+        if now.variant == match.variant:
+            return now.inputs
+    raise ScheduleError(f"block {nest.block.name} no longer matches intrinsic {match.intrinsic.name}.")
 
 
 def stage(
