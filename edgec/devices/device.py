@@ -100,13 +100,15 @@ class Session:
         parallel: bool = False,
         task_order: Sequence[int] | None = None,
         fence: Fence = "end",
+        zeroed: bool = False,
     ) -> list[NDArray[Any]]:
         """Takes an array for each port that is read or updated, and returns one for each that is written or updated.
 
         `parallel` calls `NAME_run_parallel`. The built-in emulator runs its tasks one after another, in `task_order`.
-        `fence` is the side of each buffer that touches inaccessible memory.
+        `fence` is the side of each buffer that touches inaccessible memory. What a kernel leaves unwritten in an
+        output is dirt, or zeros with `zeroed`.
         """
-        invocation = self._invocation(inputs, parallel or task_order is not None, task_order)
+        invocation = self._invocation(inputs, parallel or task_order is not None, task_order, zeroed)
         outcome = self.device.execute(replace(invocation, fence=fence))
         outputs = self._outputs(outcome)
         if self.entry.state_bytes:
@@ -118,18 +120,20 @@ class Session:
     ) -> Measurement:
         """Costs a warm call, and leaves the state as it was. A library with threads runs in parallel by default."""
         inputs = sample_inputs(self.entry) if inputs is None else inputs
-        invocation = self._invocation(inputs, self.entry.threads > 1 if parallel is None else parallel, None)
+        invocation = self._invocation(inputs, self.entry.threads > 1 if parallel is None else parallel)
         outcome, total, each = self.device.cost(invocation, self.entry, layers)
         return Measurement(self.device.name, self.device.emulated, total, each, self._outputs(outcome))
 
-    def _invocation(self, inputs: Arrays, parallel: bool, task_order: Sequence[int] | None) -> Invocation:
+    def _invocation(
+        self, inputs: Arrays, parallel: bool, task_order: Sequence[int] | None = None, zeroed: bool = False
+    ) -> Invocation:
         entry = self.entry
         order = tuple(range(entry.threads * parallel) if task_order is None else task_order)
         if parallel and entry.threads == 1:
             raise UsageError(f"{entry.name} has no parallel entry. Compile it with threads above 1.")
         if parallel and sorted(order) != list(range(entry.threads)):
             raise UsageError(f"task_order must hold each number from 0 to {entry.threads - 1} once.")
-        arguments = _port_arguments(entry, inputs)
+        arguments = _port_arguments(entry, inputs, zeroed)
         workspace = entry.parallel_workspace_bytes if parallel else entry.workspace_bytes
         arguments.append(Argument("the workspace", workspace, ALIGNMENT, access="scratch"))
         if entry.state_bytes:
@@ -176,7 +180,7 @@ def _find_entry(binary: Binary, name: str | None) -> Entry:
     raise UsageError(f"{binary.name} {problem}. Name one of {', '.join(entry.name for entry in binary.entries)}.")
 
 
-def _port_arguments(entry: Entry, inputs: Arrays) -> list[Argument]:
+def _port_arguments(entry: Entry, inputs: Arrays, zeroed: bool) -> list[Argument]:
     read = [port for port in entry.ports if port.access != "write"]
     if len(inputs) != len(read):
         names = ", ".join(port.name for port in read)
@@ -184,7 +188,7 @@ def _port_arguments(entry: Entry, inputs: Arrays) -> list[Argument]:
     given = iter(inputs)
     arguments = []
     for port in entry.ports:
-        content = None
+        content = bytes(port.nbytes) if zeroed else None
         if port.access != "write":
             array = np.asarray(next(given))
             if array.dtype != port.dtype or array.shape != port.shape:

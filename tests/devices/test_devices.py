@@ -40,6 +40,12 @@ def test_the_workspace_is_aligned_and_dirty(device):
     assert result[:2].tolist() == [0, 1]
 
 
+def test_what_is_not_written_is_dirt_unless_zeros_are_asked_for(device):
+    session = device.load(unary("b[0] = 5"))
+    assert session.run([INPUT])[0].all()
+    assert session.run([INPUT], zeroed=True)[0].tolist() == [5] + [0] * 63
+
+
 def test_state_lasts_until_it_is_reset(device):
     source = """void k_reset(int *state) { *state = 100; }
     int k_run(int *x, int *y, void *w, int *state) { *y = *state += *x; return 0; }"""
