@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 
+from edgec.autoschedule.decisions import Decider
 from edgec.autoschedule.mapping import conditions_of
 from edgec.errors import ScheduleError
 from edgec.ir.expr import Load
@@ -39,26 +40,24 @@ def reads_elementwise(sch: Schedule, consumer: BlockHandle, producer: BlockHandl
 
 
 def accumulate_in_registers(
-    sch: Schedule, block: BlockHandle, at: LoopHandle, tile: Sequence[LoopHandle], vector_loops: int, lane_loops: int
+    sch: Schedule,
+    block: BlockHandle,
+    at: LoopHandle,
+    tile: Sequence[LoopHandle],
+    vector_loops: int,
+    lane_loops: int,
+    decider: Decider,
 ) -> None:
     """The block's nest must be: ..., `at`, the spatial loops of `tile`, then reducing loops.
 
     The last `vector_loops` of the tile fill one accumulator, and the last `lane_loops` make one row of results.
     """
-    has_init = sch.get(block).init is not None
-    epilogue = epilogue_of(sch, block) if has_init else None
-    try:
-        if epilogue is None:
-            raise ScheduleError("there is no epilogue to fuse")
-        sch.reverse_compute_at(epilogue, at)
-        sch.set_scope(block, 0, "register")
-    except ScheduleError:
-        if not has_init:
-            # The sum starts from what is in memory, so it stays there between the steps of the loops outside.
-            return
-        epilogue = sch.cache_write(block, 0, "register")
-        sch.reverse_compute_at(epilogue, at)
-    init = sch.decompose_reduction(block, tile[0])
+    if sch.get(block).init is None:
+        epilogue = sch.reindex(block, ("write", 0), at, "register")
+        init = BlockHandle(f"{epilogue.name}_load")
+    else:
+        epilogue = _fuse_epilogue(sch, block, at, decider) or _copy_out(sch, block, at)
+        init = sch.decompose_reduction(block, tile[0])
     loops = _own_loops(sch, init, at)
     _spread(sch, loops[: len(loops) - vector_loops], loops[len(loops) - vector_loops :])
     loops, nest = _own_loops(sch, epilogue, at), nest_of(sch, epilogue)
@@ -72,6 +71,24 @@ def accumulate_in_registers(
         elif stride(nest.output, rows[-1]) == width < 16:
             rows, lanes = [], loops
     _spread(sch, rows, lanes)
+
+
+def _fuse_epilogue(sch: Schedule, block: BlockHandle, at: LoopHandle, decider: Decider) -> BlockHandle | None:
+    epilogue = epilogue_of(sch, block)
+    if epilogue is None or not decider.pick("fuse_epilogue", True, [False, True]):
+        return None
+    try:
+        sch.reverse_compute_at(epilogue, at)
+    except ScheduleError:
+        return None
+    sch.set_scope(block, 0, "register")
+    return epilogue
+
+
+def _copy_out(sch: Schedule, block: BlockHandle, at: LoopHandle) -> BlockHandle:
+    copy = sch.cache_write(block, 0, "register")
+    sch.reverse_compute_at(copy, at)
+    return copy
 
 
 def _extent(sch: Schedule, loops: Sequence[LoopHandle]) -> int:

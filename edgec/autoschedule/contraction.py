@@ -32,9 +32,10 @@ from edgec.autoschedule.mapping import (
     tiles_for,
     window_step,
 )
+from edgec.errors import ScheduleError
 from edgec.ir.dtypes import is_integer, size_of
 from edgec.ir.expr import Call, Const, Var
-from edgec.ir.visit import loads, subexpressions
+from edgec.ir.visit import loads, own_expressions, subexpressions
 from edgec.schedule.handles import BlockHandle, LoopHandle
 from edgec.schedule.matching import Match, Nest, Signature, stride
 from edgec.schedule.schedule import Schedule
@@ -73,15 +74,18 @@ def _split_groups(sch: Schedule, block: BlockHandle, nest: Nest) -> Nest:
                 extent = nest.extents[LoopHandle(var)]
                 if divisor.value >= 4 and extent % divisor.value == 0:
                     sch.split(LoopHandle(var), [None, divisor.value])
-                    sch.bind_to_loops(block)
-                    return nest_of(sch, block) or nest
-    return nest
+                    break
+    body = sch.get(block).body
+    if any(isinstance(node, Call) and node.op == "floordiv" for node in subexpressions(*own_expressions(body))):
+        sch.bind_to_loops(block)
+    return nest_of(sch, block) or nest
 
 
 class _Sketch:
     def __init__(self, sch: Schedule, block: BlockHandle, nest: Nest, mapping: Mapping, decider: Decider) -> None:
         self.sch, self.block, self.nest, self.decider = sch, block, nest, decider
         self.mapping, self.match, self.shape, self.target = mapping, mapping.match, mapping.shape, decider.target
+        self.shared_loops = [loop for loop in sch.get_loops(block) if loop not in nest.extents]
 
     def size(self, loops: Sequence[LoopHandle]) -> int:
         return math.prod(self.sch.get(loop).extent or 1 for loop in loops)
@@ -102,7 +106,7 @@ class _Sketch:
         parallel = self.decider.parallel_loop(self.sch, outer, self.mapping.cycles)
         outer = sorted(outer, key=lambda loop: loop != parallel)
         self.sch.reorder(*self.nest.units, *outer, *sweep, *tile, *self.nest.reducing)
-        accumulate_in_registers(self.sch, self.block, [*outer, *sweep][-1], tile, vector, lanes)
+        accumulate_in_registers(self.sch, self.block, [*outer, *sweep][-1], tile, vector, lanes, self.decider)
         return parallel
 
     def pad(self, first: LoopHandle) -> None:
@@ -113,9 +117,20 @@ class _Sketch:
         """Each input goes to registers in the given loop or, given None, is packed before all loops."""
         for position, place in enumerate(places):
             operand = current_inputs(self.sch, self.block, self.match)[position]
-            copy = stage(self.sch, self.block, operand, place, "global" if place is None else "register")
             if place is not None:
-                spread_copy(self.sch, copy, place)
+                spread_copy(self.sch, stage(self.sch, self.block, operand, place, "register"), place)
+                continue
+            try:
+                stage(self.sch, self.block, operand)
+            except ScheduleError:
+                if not self.shared_loops:
+                    raise
+                stage(self.sch, self.block, operand, self.shared_loops[-1])  # it changes from step to step
+
+    def peel_borders(self, loops: Sequence[LoopHandle]) -> None:
+        """The first and last tiles can have code of their own, in place of choosing at run time where they read."""
+        if loops and conditions_of(self.match.inputs[0]) and self.decider.pick("peel_borders", False, [False, True]):
+            self.sch.annotate(loops[0], "peel", True)
 
     def finish(self, unrolled: Sequence[LoopHandle], inner: Sequence[LoopHandle], parallel: LoopHandle | None) -> None:
         for loop in unrolled:
@@ -144,7 +159,19 @@ class _SharedInput(_Sketch):
             lane, [None, blocked, width // shape.lanes, shape.lanes]
         )
         shared = [loop for loop in others if loop in self.match.groups.get(ROWS, [])]
-        outer = [*(loop for loop in others if loop not in shared), column_block, *shared, *row_tile, column_tile]
+        row_block = []
+        if row_tile and self.size([column_block]) > 1:
+            count = self.size(row_tile)
+            row_bytes = height * self.size(nest.reducing) * size_of(self.match.inputs[0].dtype)
+            # Rows that every block of columns reads again should at least stay in L2.
+            divisors = [n for n in range(1, count + 1) if count % n == 0]
+            fitting = max(n for n in divisors if n == 1 or n * row_bytes <= self.target.l2_bytes // 2)
+            kept = pick("row_block", count if 16 * fitting < count or fitting < 8 else fitting, divisors)
+            row_block, row_tile = (
+                ([], row_tile) if kept == count else ([part] for part in sch.split(row_tile[0], [None, kept]))
+            )
+        outer = [loop for loop in others if loop not in shared]
+        outer += [*row_block, column_block, *shared, *row_tile, column_tile]
         if row_in:
             parallel = self.open_tile(outer, [], [*row, column, *row_in, column_in], 2, 3)
         else:
@@ -155,7 +182,11 @@ class _SharedInput(_Sketch):
         per_step = (
             height // shape.rows * (width // shape.lanes) * -(-step // shape.depth) * len(self.match.intrinsic.issues)
         )
-        together = pick("unroll_depth", self._steps_together(steps, per_step), [n for n in (1, 2, 4) if n <= steps])
+        together = pick(
+            "unroll_depth",
+            self._steps_together(steps, per_step),
+            sorted({n for n in (1, 2, 4, steps) if n <= steps and (n < 4 or n * per_step <= 2 * _MOST_UNROLLED)}),
+        )
         stride_, unrolled_step, term, *term_in = sch.split(
             summed, [None, together, step // shape.depth, *[shape.depth] * (shape.depth > 1)]
         )
@@ -179,6 +210,7 @@ class _SharedInput(_Sketch):
         if distance := pick("prefetch", 0, [0, 4, 16] if is_packed and steps > 4 * together else []):
             weights = loads(current_inputs(sch, self.block, self.match)[1])[-1].buffer
             sch.prefetch(self.block, weights.name, stride_, distance)
+        self.peel_borders(row_tile)
         self.finish([*unrolled_taps, *([stride_] if unrolled_taps else []), unrolled_step, *body], inner, parallel)
 
     def _column_tiles_per_block(self, width: int, repeats: float) -> int:
@@ -261,7 +293,8 @@ class _LaneWise(_Sketch):
             tile, within = sch.split(columns[0], [None, width])
             parts = sch.split(within, [None, abreast])
             column_tile, sweep, column = [tile], parts[:1], parts[1:]
-        outer = [*others, *row_tile, *column_tile, channel_tile]
+        outer = [*others, *row_tile, *column_tile]
+        outer.insert(len(outer) - pick("channels_outside", 0, range(len(outer) + 1)), channel_tile)
         parallel = self.open_tile(outer, sweep, [*row, *column, channel, channel_in], 1, 2)
 
         taps = [loop for loop in nest.reducing if loop != tap]
@@ -287,6 +320,7 @@ class _LaneWise(_Sketch):
         ):
             weights = current_inputs(sch, self.block, self.match)[1]
             spread_copy(sch, stage(sch, self.block, weights, innermost, "register"), innermost)
+        self.peel_borders(column_tile)
         self.finish([*sweep, *body], inner, parallel)
 
     def _default_channels(self, element: int) -> int:

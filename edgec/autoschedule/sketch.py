@@ -34,6 +34,7 @@ def auto_schedule(
     A rule returns whether it has dealt with the block. `rules` are tried before the built-in ones.
     """
     sch, decider = Schedule(program), Decider(target, threads, choose)
+    _separate_reductions(sch)
     inline_stages(sch, decider)
     sch, rolled = roll_rows(sch, decider)
     done: set[str] = set()
@@ -67,6 +68,17 @@ def auto_schedule(
         with suppress(ScheduleError):
             sch.parallel(band)
     return sch
+
+
+def _separate_reductions(sch: Schedule) -> None:
+    """Gives a sum the loops that it shares with the statements before and after it, as far as dependences allow."""
+    for block in sch.get_blocks():
+        with suppress(ScheduleError):
+            while is_reduction(sch.get(block)) and (nest := nest_of(sch, block)):
+                shared = [loop for loop in sch.get_loops(block) if loop not in nest.extents]
+                if not shared or shared[-1].var not in nest.output.variables:
+                    break
+                sch.distribute(shared[-1])
 
 
 def _adapted(rule: Rule) -> _BuiltInRule:

@@ -121,7 +121,7 @@ def schedule_elementwise(sch: Schedule, block: BlockHandle, decider: Decider) ->
 def schedule_reduction(sch: Schedule, block: BlockHandle, decider: Decider) -> bool:
     """Lanes lie across results where the input allows, as in pooling, and otherwise along the sum itself."""
     nest = nest_of(sch, block)
-    if nest is None or not nest.reducing or nest.block.init is None:
+    if nest is None or not nest.reducing:
         return False
     terms = [load for load in loads(nest.store.value) if load is not nest.output]
     largest = max(terms, key=lambda load: load.buffer.size, default=nest.output)
@@ -146,7 +146,7 @@ def schedule_reduction(sch: Schedule, block: BlockHandle, decider: Decider) -> b
     parallel = decider.parallel_loop(sch, outer, math.prod(nest.extents.values()) / lanes * (2 + _work(nest)))
     outer.sort(key=lambda loop: loop != parallel)
     sch.reorder(*nest.units, *outer, inner, *nest.reducing)
-    accumulate_in_registers(sch, block, outer[-1], [inner], 1, 1)
+    accumulate_in_registers(sch, block, outer[-1], [inner], 1, 1, decider)
     sch.reorder(*nest.reducing, inner)
     sch.vectorize(inner)
     steps = _work(nest)

@@ -32,7 +32,7 @@ class _Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._errors,
-            start_new_session=True,  # Ctrl-C is for the parent; a worker ends when its input closes
+            process_group=0,  # Ctrl-C is for the parent; a worker ends when its input closes
         )
 
     def ask(self, request: tuple[Any, ...]) -> tuple[bool, Any]:

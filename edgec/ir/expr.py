@@ -117,6 +117,12 @@ class Expr:
     def __mul__(self, other: Expr | int) -> Expr:
         return Call("mul", (self, as_expr(other, self.dtype)))
 
+    def __rmul__(self, other: int) -> Expr:
+        return Call("mul", (as_expr(other, self.dtype), self))
+
+    def __neg__(self) -> Expr:
+        return Call("neg", (self,))
+
     def __floordiv__(self, other: Expr | int) -> Expr:
         return Call("floordiv", (self, as_expr(other, self.dtype)))
 

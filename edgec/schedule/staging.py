@@ -15,11 +15,21 @@ from edgec.ir.expr import TRUE, Buffer, Call, Const, Expr, Load, Var, call, conj
 from edgec.ir.linear import Linear, Ranges, bounds
 from edgec.ir.simplify import simplify
 from edgec.ir.stmt import Block, Iterator, Loop, Stmt, Store, allocate, seq
-from edgec.ir.visit import buffers_written, loads, map_expressions, rewrite, subexpressions, substitute, with_args
+from edgec.ir.visit import (
+    buffers_read,
+    buffers_written,
+    loads,
+    map_expressions,
+    rewrite,
+    subexpressions,
+    substitute,
+    substitute_in,
+    with_args,
+)
 from edgec.schedule.base import ScheduleBase, primitive
 from edgec.schedule.caching import storage_scope_named
 from edgec.schedule.handles import BlockHandle, BlockLike, BufferLike, LoopHandle
-from edgec.schedule.tree import Names, block_at, loop_at, nest, rebuild, scope_start, splice
+from edgec.schedule.tree import NOTHING, Names, block_at, loop_at, nest, rebuild, replace_buffer, scope_start, splice
 
 
 def _on_loops(path: Path, action: str) -> tuple[Block, Store, dict[Var, Expr]]:
@@ -141,10 +151,13 @@ class StagingPrimitives(ScheduleBase):
         The block then reads it front to back. Elements are repeated where windows overlap, and a padding select
         around the load goes with it. With `loop`, the copy is made in each of its iterations and covers the loops
         inside. The copy of a constant is made by the compiler. `occurrence` picks among several reads of the buffer.
+        The block's own result is copied in by a block NAME_load, and back by the one that is returned.
         """
         path, source = self.block_path(block), self.find_buffer(block, buffer, "read")
         action = f"reindex {source.name} in block {block_at(path).name}"
         node, store, loop_of = _on_loops(path, action)
+        if source is store.buffer:
+            return self._stage_result(path, self._place(path, loop, action), storage_scope, action)
         found = operands_of(store.value, source)
         if not 0 <= occurrence < len(found):
             raise ScheduleError(f"cannot {action}: its value has {len(found)} reads of it, counted from 0.")
@@ -152,22 +165,15 @@ class StagingPrimitives(ScheduleBase):
         if not set(buffers_written(path[place])).isdisjoint(load.buffer for load in loads(operand)):
             raise ScheduleError(f"cannot {action}: those loops also write it. Stage it at a loop further in.")
         context, value = Context.around(path), substitute(operand, loop_of)
-        inner = [stmt for stmt in path[place:] if isinstance(stmt, Loop)]
-        axes = [each for each in inner if each.var in value.variables]
-        if any(not each.extent or each.start is not Const(0) for each in axes):
-            raise ScheduleError(f"cannot {action}: the loops that it follows must run from 0 to a constant.")
-        others = {each.var for each in inner} - {each.var for each in axes}
-        outer = Context.around(path[: place + 1]).conditions
-        tests = [test for test in (*context.conditions, *conjuncts(node.predicate)) if test not in outer]
-        kept = [test for test in tests if others.isdisjoint(test.variables) and not test.reads_memory]
-        if len(kept) < len(tests) or _is_under_select(store.value, operand) or any(not each.extent for each in inner):
-            value = _within_bounds(value, context.ranges, [*outer, *kept])
+        axes, kept, is_all = _axes_and_guards(path, place, value, action)
+        if not is_all or _is_under_select(store.value, operand):
+            value = _within_bounds(value, context.ranges, [*Context.around(path[: place + 1]).conditions, *kept])
 
         name = Names(self.program).stage(f"{source.name}_reindex")
         shape = tuple(each.extent or 0 for each in axes)
         limits = bounds(operand, {}) if source.bounds and is_integer(operand.dtype) else None
         staged = Buffer(name, shape, operand.dtype, storage_scope_named(storage_scope), limits)
-        copy = _copy(staged, axes, value, kept, context)
+        copy = _copy(name, Store(staged, tuple(each.var for each in axes), value), axes, kept, context)
         iterator_of = {var: iterator for iterator, var in loop_of.items()}
         read = Load(staged, tuple(iterator_of[each.var] for each in axes))
         body = replace(store, value=rewrite(store.value, lambda part: read if part is operand else part))
@@ -179,6 +185,40 @@ class StagingPrimitives(ScheduleBase):
             self.update(
                 splice(self.program, path[: place + 1], allocate([staged], seq([copy, reader]))), same_order=True
             )
+        return BlockHandle(name)
+
+    def _stage_result(self, path: Path, place: int, storage_scope: str, action: str) -> BlockHandle:
+        node, store, loop_of = _on_loops(path, action)
+        context, own = Context.around(path), Load(store.buffer, store.indices)
+        element = substitute(own, loop_of)
+        assert isinstance(element, Load)
+        axes, kept, _ = _axes_and_guards(path, place, element, action)
+        outer = Context.around(path[: place + 1])
+        facts = Facts(context.ranges, [*outer.conditions, *kept])
+        rest = rebuild(path[place:], NOTHING)
+        if (
+            store.buffer in (*buffers_read(rest), *buffers_written(rest))
+            or any(load.buffer is store.buffer and load is not own for load in loads(store.value, node.predicate))
+            or any(index.reads_memory for index in element.indices)
+            or not all(map(facts.proves, _needs_of(element, context.ranges, [])))
+            or not facts.determined([*outer.variables, *element.indices]).issuperset(each.var for each in axes)
+        ):
+            raise ScheduleError(
+                f"cannot {action}: in those loops, only this block may use the buffer, with an element of its own for "
+                "each iteration. Use cache_write."
+            )
+        names = Names(self.program)
+        name = names.stage(f"{store.buffer.name}_reindex")
+        staged = Buffer(name, tuple(each.extent or 0 for each in axes), own.dtype, storage_scope_named(storage_scope))
+        slot = tuple(each.var for each in axes)
+        iterator_of = {var: iterator for iterator, var in loop_of.items()}
+        inside = tuple(iterator_of[var] for var in slot)
+        parts = [
+            _copy(names.block(f"{name}_load"), Store(staged, slot, element), axes, kept, context),
+            rebuild(path[place:], replace_buffer(node, store.buffer, staged, lambda _, __: inside)),
+            _copy(name, Store(store.buffer, element.indices, Load(staged, slot)), axes, kept, context),
+        ]
+        self.update(splice(self.program, path[: place + 1], allocate([staged], seq(parts))))
         return BlockHandle(name)
 
     def _place(self, path: Path, loop: LoopHandle | None, action: str) -> int:
@@ -260,17 +300,28 @@ def _preference(test: Expr, factor: Expr) -> tuple[bool, bool]:
     return not test.variables <= factor.variables, any(load.buffer.scope != "constant" for load in loads(factor))
 
 
-def _copy(staged: Buffer, axes: Sequence[Loop], value: Expr, guards: Sequence[Expr], context: Context) -> Stmt:
-    fresh: dict[Var, Expr] = {each.var: Var(each.var.name) for each in axes}
-    used = value.variables
+def _axes_and_guards(path: Path, place: int, access: Expr, action: str) -> tuple[list[Loop], list[Expr], bool]:
+    """The loops from `place` inwards that an access follows, the guards on those alone, and whether that is all."""
+    inner = [stmt for stmt in path[place:] if isinstance(stmt, Loop)]
+    axes = [each for each in inner if each.var in access.variables]
+    if any(not each.extent or each.start is not Const(0) for each in axes):
+        raise ScheduleError(f"cannot {action}: the loops that it follows must run from 0 to a constant.")
+    others = {each.var for each in inner} - {each.var for each in axes}
+    outer = Context.around(path[: place + 1]).conditions
+    tests = [*Context.around(path).conditions[len(outer) :], *conjuncts(block_at(path).predicate)]
+    kept = [test for test in tests if others.isdisjoint(test.variables) and not test.reads_memory]
+    return axes, kept, len(kept) == len(tests) and all(each.extent for each in inner)
+
+
+def _copy(name: str, store: Store, axes: Sequence[Loop], guards: Sequence[Expr], context: Context) -> Stmt:
+    """A block for a store that is given in terms of loop variables, in copies of the loops `axes`."""
+    fresh = {each.var: Var(each.var.name) for each in axes}
+    used = store.value.variables.union(*(index.variables for index in store.indices))
     iterators = {
-        var: Iterator(
-            Var(f"v{var.name}"), context.ranges[var][0], context.ranges[var][1] + 1, "spatial", fresh.get(var, var)
-        )
-        for var in context.variables
+        var: Iterator(Var(f"v{var.name}"), low, high + 1, "spatial", fresh.get(var, var))
+        for var, (low, high) in context.ranges.items()
         if var in used
     }
-    values: dict[Var, Expr] = {var: it.var for var, it in iterators.items()}
-    store = Store(staged, tuple(values[each.var] for each in axes), substitute(value, values))
-    block = Block(staged.name, tuple(iterators.values()), store, predicate=substitute(conjoin(guards), fresh))
-    return nest([(var, 0, each.stop) for each in axes if isinstance(var := fresh[each.var], Var)], block)
+    body = substitute_in(store, {var: it.var for var, it in iterators.items()})
+    block = Block(name, tuple(iterators.values()), body, predicate=substitute(conjoin(guards), fresh))
+    return nest([(fresh[each.var], 0, each.stop) for each in axes], block)
