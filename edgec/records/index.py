@@ -128,5 +128,6 @@ class Records:
         return kept
 
     def _note(self, text: str) -> None:
+        text = "".join(c if c.isprintable() else " " for c in text)  # parts of it come from the file
         if text not in self.notes:
             self.notes.append(text)

@@ -102,7 +102,7 @@ _CHECKS: Mapping[str, Callable[[Any], bool]] = {
     "replaces": lambda value: isinstance(value, list) and all(map(_is_text, value)),
     "decisions": lambda value: isinstance(value, dict),
     "features": lambda value: isinstance(value, list) and all(map(_is_number, value)),
-    "trace": lambda value: isinstance(value, dict | list),
+    "trace": lambda value: isinstance(value, dict) and bool(value),
 }
 
 

@@ -8,6 +8,7 @@ import queue
 import signal
 import subprocess
 import sys
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,6 +20,7 @@ from edgec.version import VERSION
 
 Result = TypeVar("Result")
 _CONNECT_SECONDS = 10
+_UNPICKLING = threading.Lock()  # it interns expressions, which one thread at a time may do
 
 
 class Builder(ABC):
@@ -28,7 +30,9 @@ class Builder(ABC):
 
     def run(self, function: Callable[..., Result], *arguments: object) -> Result:
         """Raises what the function raised, or a `CompileError` if its process died."""
-        succeeded, value = pickle.loads(self._exchange(pickle.dumps((function, arguments))))
+        reply = self._exchange(pickle.dumps((function, arguments)))
+        with _UNPICKLING:
+            succeeded, value = pickle.loads(reply)
         if not succeeded:
             raise value
         return cast(Result, value)
@@ -119,12 +123,12 @@ class DaskBuilder(Builder):
                 "and give the address that it prints."
             ) from None
         try:
-            self.width = self._count_threads()
+            self.width = self._count_workers()
         except BaseException:
             self.close()
             raise
 
-    def _count_threads(self) -> int:
+    def _count_workers(self) -> int:
         def installed_version() -> str | None:  # nested, so that it is sent whole to workers that lack edgec
             try:
                 from edgec.version import VERSION
@@ -140,7 +144,7 @@ class DaskBuilder(Builder):
             if version != VERSION:
                 found = f"has edgec {version}" if version else "lacks edgec"
                 raise UsageError(f"the Dask worker {worker} {found}. Install edgec {VERSION} there.")
-        return int(sum(self._client.nthreads().values()))
+        return len(self._client.nthreads())
 
     def _exchange(self, request: bytes) -> bytes:
         try:

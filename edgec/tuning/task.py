@@ -32,6 +32,12 @@ class Task:
     def can_search(self) -> bool:
         return self.winner is not None and not (self._search and self._search.is_exhausted)
 
+    def _share(self, record: Record) -> float:
+        """Of the default's cost. An old estimate is held against today's default, and a timing against its board's."""
+        if self._method == "estimate" and self.winner and self.winner.default_cost and record.cost:
+            return record.cost / self.winner.default_cost
+        return record.relative_cost
+
     def next_batch(self, size: int, sketch: Sketch, model: CostModel, seed: int) -> list[Candidate]:
         if self._search is None:  # made late, so that it starts from what other layers have won by now
             key, default = self.judge.key, self.judge.default
@@ -41,7 +47,7 @@ class Task:
             self._search.observe(default.decisions, default.digest, 1, default.options)
             for record in self._records.of(key):
                 if record.kind == "wrong" or (record.method == self._method and record.kernel != default.digest):
-                    self._search.observe(record.decisions, record.kernel, record.cost and record.relative_cost)
+                    self._search.observe(record.decisions, record.kernel, record.cost and self._share(record))
         batch = self._search.next_batch(size)
         self.in_flight += len(batch)
         return batch
@@ -51,16 +57,16 @@ class Task:
         self.in_flight -= 1
         for record in records:
             self.trials.append(record)
-            cost = record.cost and record.relative_cost
+            cost = record.cost and self._share(record)
             self._search.observe(record.decisions, record.kernel, cost, candidate.options)
 
     def next_contest(self) -> tuple[list[Record], list[Record]]:
         """The standing winners, and the trials that seem to beat them. The first contest adds another method's."""
         holders = self._records.winners(self.judge.key, self._method)
         best = self.winner or next(iter(holders), None)
-        bar = (best.relative_cost if best else 1) * (1 - MARGINS[self._method])
-        faster = [each for each in self.trials if each.kind == "trial" and each.relative_cost < bar]
-        faster = sorted((each for each in faster if each.kernel not in self._contested), key=lambda r: r.relative_cost)
+        bar = (self._share(best) if best else 1) * (1 - MARGINS[self._method])
+        faster = [each for each in self.trials if each.kind == "trial" and self._share(each) < bar]
+        faster = sorted((each for each in faster if each.kernel not in self._contested), key=self._share)
         challengers = faster[: _CHALLENGERS if self._method == "board" else 1]
         # On a board the rest were beaten fairly. Without this, noise would send each of them to a contest in the end.
         self._contested.update(each.kernel for each in (faster if self._method == "board" else challengers))
@@ -72,7 +78,7 @@ class Task:
         assert self.winner is not None and self.winner.default_cost is not None
         best = [1.0]
         for record in self.trials:
-            best.append(min(best[-1], record.relative_cost) if record.cost else best[-1])
+            best.append(min(best[-1], self._share(record)) if record.cost else best[-1])
         costs = [self.winner.default_cost * share for share in best]
         return Standing(self.judge.subject.calls, self.judge.peak_cycles, costs, len(self.trials) + self.in_flight)
 

@@ -15,6 +15,7 @@ from typing import IO
 from edgec.errors import CompileError, EdgecError
 
 _LENGTH = struct.Struct("<Q")
+_ONE_JOB = threading.Lock()  # a Dask worker may have threads, and neither isl nor the IR may be shared between them
 
 
 def send(pipe: IO[bytes], message: bytes) -> None:
@@ -36,8 +37,9 @@ def receive(pipe: IO[bytes]) -> bytes:
 def answer(request: bytes) -> bytes:
     """Takes (function, arguments) to (True, result) or (False, exception)."""
     try:
-        function, arguments = pickle.loads(request)
-        return pickle.dumps((True, function(*arguments)))
+        with _ONE_JOB:
+            function, arguments = pickle.loads(request)
+            return pickle.dumps((True, function(*arguments)))
     except EdgecError as error:
         return pickle.dumps((False, error))
     except Exception:

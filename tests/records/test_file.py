@@ -62,6 +62,14 @@ def test_a_line_is_the_same_record_however_it_is_spaced_or_ordered():
     assert numbers(parse(f"{text(0)}{sorted_line}\n\n{text(0, 1)}".encode(), "r")) == [0, 1]
 
 
+@pytest.mark.parametrize("value", [None, 0, -1, "", [], {}, True, 1e999, [[]]], ids=repr)
+def test_whatever_is_read_as_a_record_can_be_written_and_read_again(value):
+    whole = json.loads(trial(0).line)
+    for name in whole:
+        found = parse(f"{text(1)}{json.dumps(whole | {name: value})}".encode(), "r").records
+        assert parse("\n".join(record.line for record in found).encode(), "r").records == found
+
+
 def test_writers_and_a_rewriter_at_once_lose_nothing(tmp_path):
     path = tmp_path / "r.jsonl"
     script = """
