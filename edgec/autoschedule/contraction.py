@@ -23,6 +23,7 @@ from edgec.autoschedule.mapping import (
     COLUMNS,
     DEPTH,
     ROWS,
+    VECTOR_BYTES,
     Mapping,
     conditions_of,
     depth_loops,
@@ -42,6 +43,7 @@ from edgec.schedule.schedule import Schedule
 from edgec.schedule.tensorize import current_inputs, intrinsic_loops, nest_of, stage
 
 _MOST_UNROLLED_TAPS = 64
+_WEIGHT_REGISTERS = 12
 _MOST_UNROLLED = 256  # multiplies in the body of a loop
 
 
@@ -109,9 +111,14 @@ class _Sketch:
         accumulate_in_registers(self.sch, self.block, [*outer, *sweep][-1], tile, vector, lanes, self.decider)
         return parallel
 
-    def pad(self, first: LoopHandle) -> None:
+    def pad(self, inner: Sequence[LoopHandle]) -> None:
+        """Only within the intrinsic's own loops, so that an instruction with nothing to add is left out."""
         if self.shape.depth > 1 and is_integer(self.nest.store.buffer.dtype):
-            self.sch.pad_reduction(self.block, first)
+            pattern = self.match.intrinsic.pattern
+            summed = [
+                loop for loop, var in zip(inner, pattern.variables, strict=True) if var not in pattern.output.variables
+            ]
+            self.sch.pad_reduction(self.block, summed[-1])
 
     def stage_inputs(self, places: Sequence[LoopHandle | None]) -> None:
         """Each input goes to registers in the given loop or, given None, is packed before all loops."""
@@ -197,7 +204,7 @@ class _SharedInput(_Sketch):
         # An instruction without a by-lane form copies its row to a register, which the whole row of tiles then uses.
         body = [term, column, *row] if shape.is_by_lane else [term, *row, column]
         sch.reorder(*taps, stride_, unrolled_step, *body, *inner)
-        self.pad(unrolled_step)
+        self.pad(inner)
 
         unrolled_taps = self._taps_to_unroll(taps, per_step * steps) if steps <= together else []
         # Taps that are unrolled share the input between them, as the windows of neighbouring rows overlap.
@@ -227,7 +234,7 @@ class _SharedInput(_Sketch):
     def _steps_together(self, steps: int, per_step: int) -> int:
         """Enough that the loop's own instructions hardly count; all of them if they are few."""
         tiles = self.mapping.cycles * self.nest.runs / (steps * per_step)
-        if steps * per_step <= min(192, max(64, 4 * tiles / CODE_CYCLES)):
+        if steps * per_step <= min(_MOST_UNROLLED, max(64, 4 * tiles / CODE_CYCLES)):
             return steps
         return 2 if per_step < 48 and steps % 2 == 0 else 1
 
@@ -260,7 +267,7 @@ class _LaneWise(_Sketch):
         stride_, term, *term_in = sch.split(summed, [None, step // depth, *[depth] * (depth > 1)])
         inner = intrinsic_loops(sch, self.match, {CHANNELS: channel_in, **({DEPTH: term_in[0]} if term_in else {})})
         sch.reorder(*taps, stride_, channel, term, *inner)
-        self.pad(channel)
+        self.pad(inner)
         self.stage_inputs([None if is_constant(operand) else channel for operand in self.match.inputs])
         self.finish([channel, term], inner, parallel)
 
@@ -280,8 +287,7 @@ class _LaneWise(_Sketch):
             fitting = range(1, min(room // slide[1] + 1, 2, nest.extents[slide[0]]) + 1)
             parts = sch.split(slide[0], [None, pick("rows", fitting[-1], fitting)])
             row_tile, row = parts[:1], parts[1:]
-        element = size_of(self.match.inputs[0].dtype)
-        channel_tile, channel, channel_in = self._split_channels(self._default_channels(element))
+        channel_tile, channel, channel_in = self._split_channels(self._default_channels(self.size(row)))
         column_tile, sweep, column = [], [], []
         if columns:
             extent = nest.extents[columns[0]]
@@ -309,32 +315,42 @@ class _LaneWise(_Sketch):
         inner = intrinsic_loops(sch, self.match, {CHANNELS: channel_in, **({DEPTH: term_in[0]} if term_in else {})})
         body = [*taps, term, *row, channel, *column]
         sch.reorder(*body, *inner)
-        self.pad(body[0])
+        self.pad(inner)
         order = sch.get_loops(self.block)
         innermost = order[order.index(sweep[0] if sweep else body[0]) - 1]
         self.stage_inputs([None if is_constant(operand) else innermost for operand in self.match.inputs])
         if (
             sweep
             and is_constant(self.match.inputs[1])
-            and pick("keep_weights", self._weights_fit(body, column), [False, True])
+            and pick(
+                "keep_weights",
+                self._weight_registers(self.size(row), self.size([channel]) * shape.lanes) <= _WEIGHT_REGISTERS,
+                [False, True],
+            )
         ):
             weights = current_inputs(sch, self.block, self.match)[1]
             spread_copy(sch, stage(sch, self.block, weights, innermost, "register"), innermost)
         self.peel_borders(column_tile)
         self.finish([*sweep, *body], inner, parallel)
 
-    def _default_channels(self, element: int) -> int:
-        is_dot = self.shape.depth > 2
-        return 16 if is_dot and not self.target.in_order else 8
+    def _weight_registers(self, rows: int, channels: int) -> float:
+        first, *rest = (self.nest.extents[loop] for loop in self.nest.reducing)
+        taps = -(-first // self.shape.depth) * self.shape.depth * math.prod(rest)
+        taps = first * math.prod(rest) if self.shape.depth == 2 else taps
+        element = max(size_of(self.match.inputs[1].dtype), 2 * self.match.intrinsic.widens)
+        # A pair of taps is loaded as two half registers.
+        return rows * taps * channels * element / (8 if self.shape.depth == 2 else VECTOR_BYTES)
+
+    def _default_channels(self, rows: int) -> int:
+        """As many as leave the weights in registers; if none do, one load's worth."""
+        whole = VECTOR_BYTES // size_of(self.match.inputs[0].dtype)
+        fitting = [n for n in (whole, whole // 2) if self._weight_registers(rows, n) <= _WEIGHT_REGISTERS]
+        return fitting[0] if fitting and not self.target.in_order else max(whole // 2, self.shape.lanes)
 
     def _abreast(self, accumulators: int, width: int) -> int:
-        """An in-order core needs independent work side by side."""
-        return min(width, max(1, 6 // accumulators)) if self.target.in_order else 1
-
-    def _weights_fit(self, body: Sequence[LoopHandle], column: Sequence[LoopHandle]) -> bool:
-        weights = self.match.intrinsic.pattern.inputs[1].buffer
-        size = self.size([loop for loop in body if loop not in column]) * weights.nbytes
-        return size * (2 if self.match.intrinsic.widens and size_of(weights.dtype) == 1 else 1) <= 12 * 16
+        """Enough independent sums to cover the latency of one; an in-order core needs them side by side."""
+        most = max(1, min(4, width, (16 if self.target.in_order else 4) // accumulators))
+        return -(-width // -(-width // most))
 
 
 def _columns_per_tile(extent: int, per_column: float, sweeps: float) -> int:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from edgec.autoschedule.accumulation import reads_elementwise
 from edgec.autoschedule.decisions import Decider
 from edgec.errors import ScheduleError
-from edgec.ir.dtypes import BITS
+from edgec.ir.dtypes import BITS, size_of
 from edgec.ir.expr import Buffer, Call, Const, Expr, Load, Var
 from edgec.ir.linear import linearize
 from edgec.ir.stmt import Block, Store
@@ -78,7 +78,9 @@ def inline_stages(sch: Schedule, decider: Decider) -> None:
         feeds_sum = any(map(is_reduction, readers))
         if feeds_sum and reuse > 1:
             if is_wanted and handle.name not in constants:
-                is_wanted = decider.pick(f"inline{number}", _keeps_last_axis(store), [False, True])
+                # With under a word to a pixel, a border cuts through vectors, and a copy that is read often pays.
+                is_narrow = store.buffer.shape[-1:] < (4 // size_of(store.buffer.dtype),) and reuse > 100
+                is_wanted = decider.pick(f"inline{number}", _keeps_last_axis(store) and not is_narrow, [False, True])
         elif _is_epilogue(sch, handle):
             is_wanted = len(consumers) == 1 and reads_elementwise(sch, consumers[0], handle) and not feeds_sum
         else:

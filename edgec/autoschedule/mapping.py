@@ -135,7 +135,7 @@ def _step_cycles(target: Target, intrinsic: Intrinsic, shape: Shape, rows: int, 
     elif not shape.is_by_lane:
         counts["duplicate"] += rows * steps * intrinsic.pattern.extents[0] // shape.rows
     # Among tiles that keep the pipes equally busy, the one with fewer loads is kinder to the caches.
-    spare = 0.05 * (counts["load_vector"] + counts["load_vector/2"]) + 0.5
+    spare = 0.03 * (counts["load_vector"] + counts["load_vector/2"]) + 0.5
     return max(issue_cycles(target, counts), steps * latency(target, intrinsic.issues[-1])) + spare
 
 
@@ -164,6 +164,8 @@ def tiles(target: Target, match: Match, rows: int, lanes: int, depth: int, repea
                         )
                         # Results are narrowed and stored sixteen lanes at a time.
                         finish = 8 + tile_rows * (-(-tile_lanes // 8) * 3 + -(-tile_lanes // 16))
+                        # Out of order, a small tile's epilogue overlaps the next tile's sums.
+                        finish += 0 if target.in_order else max(0, size[0] * size[1] * per_vector - 16)
                         code = size[0] * size[1] * (len(intrinsic.issues) * step / shape.depth + 3 * per_vector)
                         cycles += runs * down * across * (repeats * inner + finish) + CODE_CYCLES * code
                 found.append(Tile(height * shape.rows, vectors * shape.lanes, step, cycles))
