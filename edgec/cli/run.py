@@ -77,7 +77,7 @@ def command(inputs: tuple[str, ...], output: Path, **build: Any) -> None:
             raise UsageError(f"{build['source']} has several kernels. Choose one, as in {build['source']}:{first}.")
         arrays = match_inputs(inputs_of(entry), given)
         advance("Running", 0, 0)
-        results = device.load(binary).run(arrays, parallel=entry.threads > 1)
+        results = device.load(binary).run(arrays, parallel=entry.threads > 1, zeroed=True)
     keys = write_outputs(output, outputs_of(entry), results)
     rows = [(key, array.dtype, shape_text(array.shape)) for key, array in zip(keys, results, strict=True)]
     print_table(("Output", "Type", "Shape"), rows)

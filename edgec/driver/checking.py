@@ -67,8 +67,9 @@ def check_binary(binary: Binary, expected: Sequence[Reference], options: Options
 
 
 def known_answers(binary: Binary, expected: Sequence[Reference], options: Options) -> dict[str, KnownAnswer]:
+    device = Emulator(options.target)
     return {
-        entry.name: _answer(Emulator(options.target).load(binary, entry.name), reference.bounds, 0, {})
+        entry.name: _answer(device.load(binary, entry.name), reference.bounds, 0, {"zeroed": True})
         for entry, reference in zip(binary.entries, expected, strict=True)
     }
 

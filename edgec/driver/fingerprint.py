@@ -30,7 +30,7 @@ def options_facts(options: Options) -> list[object] | None:
 def _intrinsic_facts() -> list[object]:
     if "edgec.intrinsics.registry" not in sys.modules:
         return []
-    from edgec.intrinsics.registry import all_intrinsics
+    from edgec.intrinsics.registry import registered_intrinsics
     from edgec.ir.printer import to_script
 
     return [
@@ -40,7 +40,7 @@ def _intrinsic_facts() -> list[object]:
             intrinsic.semantics and to_script(intrinsic.semantics),
             [repr(routine), routine.llvm_ir, (routine.object_code or b"").hex()],
         ]
-        for intrinsic in all_intrinsics()
+        for intrinsic in registered_intrinsics()
         if (routine := intrinsic.routine)
     ]
 

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING
 
 from edgec.driver.cache import BuildCache, Files
 from edgec.driver.options import Options
+from edgec.errors import CompileError
 from edgec.ir.binary import Binary, ObjectFile
 from edgec.package.manifest import read_entry
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from edgec.driver.checking import Reference
+    from edgec.devices.comparison import Reference
     from edgec.driver.kernels import Kernels
     from edgec.driver.pipeline import Compilation
     from edgec.graph.model import Graph
@@ -59,7 +60,12 @@ class Job:
         def make() -> Files:
             from edgec.driver.checking import check_binary
 
-            return {"verdict": check_binary(self.binary, self._references(), self.options).encode()}
+            try:
+                return {"verdict": check_binary(self.binary, self._references(), self.options).encode()}
+            except CompileError as error:
+                if not self.options.fp16:
+                    raise
+                raise CompileError(f"{error} Or half precision is too coarse for this model: leave fp16 out.") from None
 
         return self._cache.remember("check", make)["verdict"].decode()
 

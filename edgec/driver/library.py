@@ -89,7 +89,8 @@ class Library:
         """Takes an array for each buffer that is read, and returns a copy of each that is written.
 
         The archive's own code runs, in the built-in emulator or on `board`. `entry` chooses among several kernels,
-        and `parallel` calls `NAME_run_parallel`. A model's state lasts from call to call, until `reset`.
+        and `parallel` calls `NAME_run_parallel`. A model's state lasts from call to call, until `reset`. Elements of
+        an output that a kernel does not write are 0.
         """
         from edgec.devices.connect import open_device
 
@@ -99,7 +100,8 @@ class Library:
             self._devices[place] = self._connections.enter_context(device)
         if (place, entry) not in self._sessions:
             self._sessions[place, entry] = self._devices[place].load(self.binary, entry)
-        return tuple(self._sessions[place, entry].run([np.asarray(array) for array in inputs], parallel=parallel))
+        arrays = [np.asarray(array) for array in inputs]
+        return tuple(self._sessions[place, entry].run(arrays, parallel=parallel, zeroed=True))
 
     def reset(self) -> None:
         """Makes a model with state forget its calls, as `NAME_reset` does."""

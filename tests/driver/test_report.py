@@ -10,7 +10,8 @@ import edgec
 from edgec.driver.report.charts import tuning_curve
 from edgec.driver.report.loops import inner_loop
 from edgec.records import Curve
-from tests.support.samples import digits_model
+from tests.support.command import edgec as command
+from tests.support.samples import MATMUL_FILE, digits_model
 
 
 class Page(HTMLParser):
@@ -53,6 +54,17 @@ def test_names_from_a_model_stay_text(tmp_path):
     _, page = report(tmp_path / "model.onnx", tmp_path)
     assert all(name in page.text for name in names)
     assert not {"script", "img"} & {tag for tag, _ in page.tags} and not page.values("onmouseover")
+
+
+def test_records_are_used_named_and_drawn(tmp_path):
+    kernel, records = tmp_path / "mm.py", tmp_path / "records.jsonl"
+    kernel.write_text(MATMUL_FILE)
+    edgec.tune(kernel, "cortex-a76", records=records, trials=3, jobs=1)
+    records.write_text(records.read_text() + '{"edgec_record":1,"wor')
+    for _ in ("built", "cached"):
+        result = command("compile", kernel, "--target", "cortex-a76", "--records", records, "-o", tmp_path, "--report")
+        assert "1 of 1 layers use a tuning record" in result.stdout and "Warning: " in result.stderr
+        assert Page((tmp_path / "mm.html").read_text()).values("cx")
 
 
 def test_a_curve_has_a_dot_for_each_trial_and_never_rises():

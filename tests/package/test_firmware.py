@@ -6,6 +6,7 @@ import shlex
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from elftools.elf.elffile import ELFFile
 
@@ -99,6 +100,21 @@ def test_the_programs_suit_every_type_and_several_kernels(tmp_path):
     edgec.build(kernels, "cortex-a76", name="all").export(tmp_path, example=True, self_test=True)
     assert "passed" in emulate(link_c(tmp_path, tmp_path / "all_selftest.c"))
     assert len(emulate(link_c(tmp_path, tmp_path / "all_example/main.c")).splitlines()) == len(kernels)
+
+
+@T.prim_func
+def lower_triangle(X: T.Buffer((5, 5), "int32"), Y: T.Buffer((5, 5), "int32")):
+    for i in range(5):
+        for j in range(i + 1):
+            Y[i, j] = X[i, j]
+
+
+def test_an_output_that_is_only_partly_written_passes_every_check(tmp_path):
+    library, ones = edgec.build(lower_triangle, "cortex-a76", name="part"), np.ones((5, 5), "int32")
+    np.testing.assert_array_equal(library.run(ones)[0], np.tril(ones))
+    assert "exactly equal" in library.check()
+    library.export(tmp_path, self_test=True)
+    assert "passed" in emulate(link_c(tmp_path, tmp_path / "part_selftest.c"))
 
 
 def test_the_programs_reset_a_models_state(tmp_path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -138,10 +139,12 @@ def _layers(entry: Entry, costs: Sequence[Estimate], target: Target) -> Iterator
 
 def _kernel(unit: Unit, assembly: str, compilation: Compilation, options: Options) -> Markup:
     symbol, loop = unit.kernel.symbol, inner_loop(assembly)
-    instructions = sum(not line.endswith(":") for line in loop)
+    opcodes = Counter(line.split()[0] for line in loop if not line.endswith(":"))
+    mix = ", ".join(f"{count} {opcode}" for opcode, count in opcodes.most_common(8))
     sections = [
-        tag("h3", f"Inner loop: {instructions} instructions", id=symbol),  # a link to it opens the details
-        tag("pre", "\n".join(loop)) if loop else tag("p", "The kernel is straight-line code."),
+        tag("h3", "Inner loop", id=symbol),  # a link to it opens the details
+        tag("p", f"{opcodes.total()} instructions, among them {mix}." if loop else "The kernel has no loop."),
+        *([tag("pre", "\n".join(loop))] if loop else []),
         tag("h3", "Schedule"),
         tag("pre", str(unit.schedule.trace) or "As written."),
         tag("h3", "Scheduled program"),
