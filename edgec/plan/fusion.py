@@ -12,9 +12,10 @@ from edgec.ops.reduction import Reduce
 from edgec.plan.storage import needs_no_kernel
 from edgec.target import Target
 
-FUSE_ROLLING_ROWS = False
 _MOST_NODES = 24  # in a group, so that no kernel is slow to compile
-_ROLLING_SHARE_OF_L1 = 1.0  # a tensor larger than this is worth keeping only a few rows of
+# Only a tensor above both sizes is kept as a few rows. Smaller ones would save little and cost code.
+_ROLLING_SHARE_OF_L1 = 4
+_LEAST_ROLLING_BYTES = 256 * 1024
 
 
 @dataclass(eq=False)
@@ -55,7 +56,7 @@ def fuse(graph: Graph, target: Target) -> list[Group]:
         group.nodes.insert(0, node)
         group_of[node] = group
     groups.reverse()
-    return _pair_for_rolling_rows(groups, readers, target) if FUSE_ROLLING_ROWS else groups
+    return _pair_for_rolling_rows(groups, readers, target)
 
 
 def _epilogues(graph: Graph, readers: Readers) -> set[Node]:
@@ -117,7 +118,7 @@ def _pair_for_rolling_rows(groups: list[Group], readers: Readers, target: Target
             and len(between.shape) == 4
             and convolution.groups == between.shape[-1]
             and len(readers[between]) == 1
-            and between.nbytes > _ROLLING_SHARE_OF_L1 * target.l1d_bytes
+            and between.nbytes > max(_ROLLING_SHARE_OF_L1 * target.l1d_bytes, _LEAST_ROLLING_BYTES)
         ):
             group.nodes[:0] = sources[between].nodes
             joined.add(sources[between])

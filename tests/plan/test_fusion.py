@@ -3,9 +3,8 @@ import pytest
 
 from edgec.graph.evaluate import evaluate
 from edgec.ops.reduction import Reduce
-from edgec.plan import fusion
-from tests.support.graphs import Net, random_inputs
-from tests.support.plans import PlannedModel
+from tests.support.graphs import Net, activations, layer, random_inputs
+from tests.support.plans import PlannedModel, compiled
 
 
 def planned(net, *outputs):
@@ -77,9 +76,8 @@ def test_an_elementwise_kernel_has_as_few_axes_as_it_can(other, merged):
     assert model.part.workloads[0].program.params[-1].shape == merged
 
 
-@pytest.mark.parametrize(("size", "is_output", "kernels"), [(24, False, 1), (24, True, 2), (6, False, 2)])
-def test_a_large_expansion_joins_its_depthwise_convolution(monkeypatch, size, is_output, kernels):
-    monkeypatch.setattr(fusion, "FUSE_ROLLING_ROWS", True)
+@pytest.mark.parametrize(("size", "is_output", "kernels"), [(48, False, 1), (48, True, 2), (24, False, 2)])
+def test_a_large_expansion_joins_its_depthwise_convolution(size, is_output, kernels):
     net = Net()
     wide = net.relu(pointwise(net, net.input((1, size, size, 4)), 32))
     y = net.convolve(wide, net.weights(32, 3, 3, 1), stride=2, padding=1)
@@ -92,3 +90,24 @@ def test_a_branch_runs_to_its_end_before_the_next_starts():
     wide = [pointwise(net, x, 32) for _ in range(3)]
     model = planned(net, *(pointwise(net, each) for each in wide))
     assert model.entry.workspace_bytes == wide[0].nbytes
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype", "first_kernel", "kernel", "stride", "threads"),
+    [
+        ("cortex-a76", "int8", 1, 3, 1, 1),
+        ("cortex-a76", "uint8", 1, 5, 2, 1),
+        ("cortex-a53", "int8", 3, 3, 2, 3),
+        ("cortex-a72", "float32", 1, 3, 1, 4),
+    ],
+)
+def test_rolling_rows_give_the_same_results_in_less_memory(target, dtype, first_kernel, kernel, stride, threads):
+    net = Net()
+    x = net.input((1, 83, 81, 3) if dtype != "float32" else (1, 43, 41, 3), dtype, activations(net, dtype))
+    wide = layer(net, x, 40, first_kernel)
+    graph = net.finish(layer(net, wide, 40, kernel, depthwise=True, stride=stride))
+    assert len(PlannedModel(graph, target).layers) == 1
+    session, inputs = compiled(graph, target, threads=threads), random_inputs(graph, net.rng)
+    (want,) = evaluate(graph, inputs)
+    np.testing.assert_allclose(session.run(inputs, parallel=threads > 1)[0], want, rtol=0, atol=1e-4, strict=True)
+    assert session.entry.workspace_bytes < wide.nbytes / 2

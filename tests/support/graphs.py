@@ -106,3 +106,32 @@ class Net:
 
     def finish(self, *outputs, states=()):
         return self.builder.finish(self.inputs, outputs, states)
+
+
+def activations(net, dtype):
+    return None if dtype == "float32" else quantization(0.03, net.rng.integers(-128, -90) + 128 * (dtype == "uint8"))
+
+
+def operands(net, x, shape, dead=(), unread=()):
+    """Dead channels have no weights, or a bias that the clamp always wins against."""
+    weights, bias = net.rng.normal(size=shape) / np.sqrt(np.prod(shape[1:])), net.rng.random(shape[0])
+    weights[..., list(unread)] = 0
+    for channel in dead:
+        if net.rng.integers(2):
+            weights[channel] = 0
+        else:
+            weights[channel], bias[channel] = weights[channel] / 20, net.rng.choice([-50, 50])
+    if x.dtype == "float32":
+        return constant(weights, np.float32), constant(bias, np.float32)
+    scale = net.rng.uniform(0.01, 0.02, shape[0] if x.dtype == "int8" else 1)
+    zero = 120 * (x.dtype == "uint8")
+    stored = np.clip(np.rint(weights / scale.reshape(-1, *[1] * (len(shape) - 1))), -120, 120) + zero
+    return constant(stored, x.dtype, quantization(scale, zero)), constant(bias / scale / 0.03, np.int32)
+
+
+def layer(net, x, channels, kernel=1, depthwise=False, dead=(), unread=(), padding=None, stride=1):
+    """A convolution with ReLU6, in the type of its input."""
+    shape = (channels, kernel, kernel, 1 if depthwise else x.shape[-1])
+    padding = kernel // 2 if padding is None else padding
+    weights, bias = operands(net, x, shape, dead, unread)
+    return net.convolve(x, weights, bias, stride, padding, quantized=activations(net, x.dtype), clamp=(0.0, 6.0))
