@@ -9,7 +9,7 @@ import islpy
 
 from edgec.analysis.facts import constant_divisor
 from edgec.analysis.sites import Access, Context
-from edgec.ir.dtypes import is_integer, limits
+from edgec.ir.dtypes import INDEX, is_integer, limits
 from edgec.ir.expr import Call, Const, Expr, Var
 from edgec.ir.linear import bounds
 
@@ -116,7 +116,27 @@ class Nest:
         if isinstance(test, Call) and test.op in _COMPARISONS and self.decides([test]):
             holds = getattr(self.affine(test.args[0]), _COMPARISONS[test.op])(self.affine(test.args[1]))
             return holds if outcome else holds.complement()
+        if isinstance(test, Call) and test.op in ("lt", "le") and test.args[0].dtype == INDEX:
+            low, high = test.args if outcome else test.args[::-1]
+            least, most = self._extreme(low, upper=False), self._extreme(high, upper=True)
+            return least.lt_set(most) if (test.op == "lt") == outcome else least.le_set(most)
         return self._universe
+
+    def _extreme(self, expr: Expr, upper: bool) -> Affine:
+        """A bound on an index whatever the data are. Where sums of data could wrap, it is the type's limit."""
+        if (exact := self.affine(expr)) is not None:
+            return exact
+        limit = bounds(expr, self.context.ranges)
+        if isinstance(expr, Call) and (expr.op in ("min", "max") or limit != limits(INDEX)):
+            if expr.op in ("add", "sub", "min", "max"):
+                left, right = (
+                    self._extreme(expr.args[0], upper),
+                    self._extreme(expr.args[1], upper != (expr.op == "sub")),
+                )
+                return getattr(left, expr.op)(right)
+            if divisor := constant_divisor(expr, "floordiv"):
+                return self._extreme(expr.args[0], upper).scale_down_val(isl.Val(str(divisor))).floor()
+        return self._constant(limit[upper])
 
     def where(self, conditions: Iterable[Expr], points: Set | None = None) -> Set:
         """The iterations at which all the conditions may hold."""
@@ -156,8 +176,20 @@ class Nest:
 
 
 def first_point(points: Set) -> list[int]:
-    point = points.lexmin().sample_point()
-    return [point.get_coordinate_val(isl.dim_type.set, k).to_python() for k in range(points.dim(isl.dim_type.set))]
+    """Searches by tests of emptiness, as isl's own minimisers fail on some unions that have divisions."""
+    coordinates = []
+    for axis in range(points.dim(isl.dim_type.set)):
+        least, step = _sample(points, axis), 1
+        while step:
+            below = points.upper_bound_val(isl.dim_type.set, axis, isl.Val(str(least - step)))
+            least, step = (least, step // 2) if below.is_empty() else (_sample(below, axis), step * 2)
+        points = points.fix_val(isl.dim_type.set, axis, isl.Val(str(least)))
+        coordinates.append(least)
+    return coordinates
+
+
+def _sample(points: Set, axis: int) -> int:
+    return int(points.sample_point().get_coordinate_val(isl.dim_type.set, axis).to_python())
 
 
 def assignment(variables: Sequence[Var], point: Sequence[int]) -> dict[Var, int]:

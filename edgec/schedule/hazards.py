@@ -88,7 +88,8 @@ def require_unchanged(buffers: Iterable[Buffer], stmts: Iterable[Stmt], action: 
                 if but not in path:
                     raise ScheduleError(
                         f"cannot {action}: {describe(path)} writes {buffer.name} between the old place and the new, "
-                        "so other values would be read. Move that block first, or choose a loop outside it."
+                        "so other values would be read. Place consumers before their producers, "
+                        "or choose a loop further out."
                     )
 
 
@@ -126,7 +127,7 @@ def require_allocated(program: PrimFunc, action: str) -> PrimFunc:
             if buffer not in visible:
                 raise ScheduleError(
                     f"cannot {action}: {buffer.name} is allocated inside a loop and does not exist at the new place. "
-                    "Move consumers before their producers."
+                    "Allocate it further out."
                 )
         for child in children(stmt):
             visit(child, visible.union(stmt.buffers) if isinstance(stmt, Allocate) else visible)

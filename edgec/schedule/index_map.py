@@ -34,7 +34,7 @@ class IndexMap:
         problem = "an index map returns a tuple of indices, made from its own and from integers by +, -, *, // and %."
         try:
             results = function(*inputs)
-        except TypeError:
+        except (TypeError, IndexError):
             raise ScheduleError(problem) from None
         results = results if isinstance(results, tuple | list) else [results]
         outputs = tuple(Const(result) if isinstance(result, int) else result for result in results)

@@ -159,7 +159,7 @@ class LayoutPrimitives(CachePrimitives):
     ) -> None:
         """Pad a buffer so that the stride of an axis is `offset` more than a multiple of `factor`, in elements.
 
-        B = T.alloc_buffer((64, 64), "int8")    ->  B = T.alloc_buffer((64, 80), "int8")    # axis 0, factor 64, offset 16
+        B = T.alloc_buffer((64, 64), "int8")  ->  B = T.alloc_buffer((64, 80), "int8")  # storage_align(B, 0, 0, 64, 16)
 
         A bare index counts the block's results. Use it after `compute_at`, which shrinks the buffer.
         """

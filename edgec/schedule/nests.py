@@ -41,7 +41,7 @@ def _join(nests: Sequence[Sequence[Loop]], context: Context) -> Stmt:
             simplify(functools.reduce(functools.partial(call, op), dict.fromkeys(side)), inside.ranges)
             for op, side in zip(("min", "max"), zip(*ends, strict=True), strict=True)
         )
-        if any(tests) and (start.reads_memory or stop.reads_memory):
+        if any(tests) and any(end.reads_memory for pair in ends for end in pair):
             raise ScheduleError(
                 f"cannot merge loop {level[0].var.name}, whose bounds depend on data, under loops of unequal ranges. "
                 "Merge the outer loops only."

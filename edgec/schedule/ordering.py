@@ -94,7 +94,7 @@ class OrderPrimitives(LoopPrimitives):
         node = loop_at(path)
         action = f"run loop {loop.name} in parallel" if kind == "parallel" else f"vectorize loop {loop.name}"
         if conflict := carried_conflict(node, Context.around(path)):
-            if conflict.first.access.combiner and conflict.second.access.combiner:
+            if conflict.first.site.block is conflict.second.site.block and conflict.second.access.combiner:
                 cure = "The loop is a reduction: rfactor makes its iterations independent."
             else:
                 cure = "Choose a loop whose iterations are independent; skew and reorder can make one."

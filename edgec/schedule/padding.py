@@ -135,12 +135,11 @@ def _padded_shapes(block: Block, grown: dict[Var, int], action: str) -> dict[Buf
         shape = tuple(grown.get(i, size) if isinstance(i, Var) else size for i, size in axes)
         shapes.setdefault(access.buffer, set()).add(shape)
     update = as_update(store, block)
-    for var in grown:
-        if var not in store.indices:
-            if update is None or update.combiner != "add" or not _vanishes(update.term, var):
-                raise ScheduleError(
-                    f"cannot {action} along {var.name}: zeros in the operands must add nothing, as in a sum of "
-                    'products. Split the loop with tail="guard" or "peel".'
-                )
+    for var in (var for var in grown if var not in store.indices):
+        if update is None or update.combiner != "add" or not _vanishes(update.term, var):
+            raise ScheduleError(
+                f"cannot {action} along {var.name}: zeros in the operands must add nothing, as in a sum of "
+                'products. Split the loop with tail="guard" or "peel".'
+            )
     largest = {buffer: tuple(map(max, zip(*found, strict=True))) for buffer, found in shapes.items()}
     return {buffer: shape for buffer, shape in largest.items() if shape != buffer.shape}

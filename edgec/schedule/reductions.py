@@ -93,19 +93,23 @@ class ReductionPrimitives(ScheduleBase):
         new = seq([first, rebuild(path[len(target) - 1 :], replace(node, init=None, reads=None, writes=None))])
         program = splice(self.program, target, new)
         hoisted = instance_context((*target[:-1], *path_to_block(new, init.name)))
-        facts = Facts(hoisted.ranges, hoisted.conditions)
-        runs_once = facts.determined([*outer.variables, *hoisted.values.values()]).issuperset(hoisted.variables)
-        is_first = init_runs_first(site, copies.dropped) and _same_reach(copies, site, outer)
-        if not (runs_once and is_first and is_pointwise_init(node, target[-1])):
+        if not _is_plainly_hoistable(path, target, copies, hoisted):
             _check_hoisting(path, target, new, hoisted, action)
         self.update(hazards.require_allocated(program, action))
         return BlockHandle(init.name)
 
 
-def _same_reach(copies: Mirror, site: Site, outer: Context) -> bool:
-    """Whether the copied loops kept their own bounds."""
-    levels = site.context.levels[len(outer.levels) :]
-    return all(level.var in copies.dropped or level.variables.isdisjoint(copies.dropped) for level in levels)
+def _is_plainly_hoistable(path: Path, target: Path, copies: Mirror, hoisted: Context) -> bool:
+    """The quick proof that the copied loops run the init where it ran before, once each, and nothing comes earlier."""
+    site, outer = init_site(path), Context.around(target)
+    copied = [level for level in site.context.levels[len(outer.levels) :] if level.var not in copies.dropped]
+    fixed = Facts(hoisted.ranges, hoisted.conditions).determined([*outer.variables, *hoisted.values.values()])
+    return (
+        fixed.issuperset(hoisted.variables)
+        and all(level.variables.isdisjoint(copies.dropped) for level in copied)
+        and init_runs_first(site, copies.dropped)
+        and is_pointwise_init(block_at(path), target[-1])
+    )
 
 
 def _check_hoisting(path: Path, target: Path, new: Stmt, hoisted: Context, action: str) -> None:

@@ -68,7 +68,8 @@ class SamplingPrimitives(PlacementPrimitives):
             decision is not None and self._choose is None
         ):  # with `choose`, an earlier choice may have changed the loop
             raise ScheduleError(
-                f"the decision {decision!r} is not {count} factors of {extent} that end in {max_innermost_factor} or less."
+                f"the decision {decision!r} is not {count} factors of {extent} "
+                f"that end in {max_innermost_factor} or less."
             )
         widest = max(range(len(candidates)), key=lambda place: candidates[place][-1])
         self._decision = candidates[self._decide("perfect_tile", candidates, given, widest)]

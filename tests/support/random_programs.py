@@ -38,10 +38,11 @@ def _statement(rng, variables, affine):
     target = _element(rng, variables, "AB", affine)
     left, right = (_element(rng, variables, "ABXX", affine) for _ in range(2))
     lines, kind = [rng.choice(STORES).format(target, left, right)], rng.random()
+    otherwise = ["else:", *_indented(_statement(rng, variables, affine))] if not affine and rng.random() < 0.3 else []
     if kind < 0.12:
-        return [f"if {_index(rng, variables)} <= {_index(rng, variables)}:", *_indented(lines)]
+        return [f"if {_index(rng, variables)} <= {_index(rng, variables)}:", *_indented(lines), *otherwise]
     if kind < 0.2 and not affine:
-        return [f"if {right} > 0:", *_indented(lines)]
+        return [f"if {right} > 0:", *_indented(lines), *otherwise]
     return lines
 
 
@@ -78,6 +79,18 @@ def _with_local_buffer(rng):
     return [allocation, "for i in range(3):", *_indented(body)]
 
 
+def _with_explicit_block(rng):
+    """A reduction whose init reads memory, in loops that may be triangular, beside a statement that may interfere."""
+    total, term = f"A[{MARGIN} + vi, {MARGIN}]", _element(rng, ["vi", "vk"], "BXX", True)
+    first = rng.choice(["0", f"B[{MARGIN} + vi, {MARGIN}]", f"A[{MARGIN - 1} + vi, {MARGIN}]"])
+    update = rng.choice([f"{total} + {term}", f"{total} * 3 + {term}"])
+    block = ["vi = T.axis.spatial(5, i)", "vk = T.axis.reduce(5, k)", "with T.init():", f"    {total} = {first}"]
+    block = ["with T.block('S'):", *_indented([*block, f"{total} = {update}"])]
+    parts = [[f"for k in range({rng.choice([3, 5, 'i', 'i + 1'])}):", *_indented(block)]]
+    parts += [_statement(rng, ["i"], True) for _ in range(rng.choice([0, 0, 1]))]
+    return ["for i in range(5):", *_indented(line for part in rng.sample(parts, len(parts)) for line in part)]
+
+
 def _program(rng, lines):
     promise = rng.choice([None, (0, 4)])
     square = f'T.Buffer(({SIDE}, {SIDE}), "int32")'
@@ -86,8 +99,8 @@ def _program(rng, lines):
 
 
 def random_nests(rng, count=None, affine=False, perfect=False, depth=None):
-    if not affine and rng.random() < 0.2:
-        return _program(rng, _with_local_buffer(rng))
+    if not affine and rng.random() < 0.35:
+        return _program(rng, rng.choice([_with_local_buffer, _with_explicit_block])(rng))
     depths = [depth or rng.choice([1, 2, 2, 2, 3]) for _ in range(count or rng.choice([1, 1, 2, 3]))]
     return _program(rng, [line for each in depths for line in _loop(rng, [], each, affine, perfect)])
 
@@ -100,7 +113,18 @@ def _stage(rng, tensors, name):
     k, whole = te.reduce_axis(reach, "k"), te.reduce_axis(columns, "r")
     stride = rng.choice([1, 1, 2])
     windows = (rows - reach) // stride + 1
+    if rng.random() < 0.05:
+        total = te.compute((), lambda: te.sum(x[k, whole], axis=[k, whole]), name=f"{name}_total")
+        return te.compute(x.shape, lambda i, j: x[i, j] - total[()], name=name)
+    if rng.random() < 0.06 and rows > 1:
+        state = te.placeholder(x.shape, "int32")
+        first = te.compute((1, columns), lambda _, j: x[0, j], name=f"{name}_first")
+        step = te.compute(x.shape, lambda t, j: state[t - 1, columns - 1 - j] * 3, name=f"{name}_step")
+        return te.scan(
+            first, te.compute(x.shape, lambda t, j: step[t, j] + x[t, j], name=f"{name}_next"), state, name=name
+        )
     definitions = [
+        ((rows, 1), lambda i, j: te.argmax(x[i, whole], axis=whole)),
         ((rows, columns), lambda i, j: x[i, j] * 3 + 1),
         ((rows, columns), lambda i, j: x[i, j] * 2 - twin[i, j]),
         ((columns, rows), lambda i, j: x[j, i] + i),

@@ -50,7 +50,7 @@ def random_step(rng, schedule, name=None):
         return rng.choice((schedule.get_loops(rng.choice(relatives)) if relatives else []) or everywhere)
 
     other = schedule.get_loops(rng.choice(blocks))
-    index_map = rng.choice(INDEX_MAPS if schedule.get(block).iterators else INDEX_MAPS[:1])
+    index_map = rng.choice(INDEX_MAPS)
     steps = [
         (4, "split", [loop, rng.choice([[None, size], [size, None], [None, 2, size]]), rng.choice(TAILS)]),
         (2, "fuse", loops[place : place + rng.choice([2, 3])]),
@@ -79,6 +79,9 @@ def random_step(rng, schedule, name=None):
         (1, "pad_einsum", [block, [rng.randint(1, 4) for _ in schedule.get(block).iterators]]),
         (1, "storage_align", [block, 0, 0, 4, rng.randrange(4)]),
         (4, "rolling_buffer", [block, 0]),
+        (1, "reindex", [block, rng.choice([0, 0, 1]), rng.choice([None, loop]), scope]),
+        (1, "pad_reduction", [block, loop]),
+        (0.5, "bind_to_loops", [block]),
         (0.3, "prefetch", [block, 0, loop, 2]),
     ]
     steps = [step for step in steps if name in (None, step[1])]
@@ -134,6 +137,8 @@ def run_case(seed, tally=None, steps=10):
 def main(first, count, compiled):
     tally, failures = Counter(), []
     for seed in range(first, first + count):
+        if seed > first and (seed - first) % 1000 == 0:
+            print(f"{seed - first} cases so far", flush=True)
         try:
             schedule = run_case(seed, tally)
             if compiled:

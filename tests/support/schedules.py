@@ -1,9 +1,12 @@
 """Holds a schedule against the program that it started from."""
 
 import json
+import textwrap
 
 import numpy as np
 
+from edgec import script as T
+from edgec import te
 from edgec.analysis.validate import validate
 from edgec.codegen.link import link_program
 from edgec.devices.emulator import Emulator
@@ -51,3 +54,34 @@ def assert_compiles_to_same_results(schedule, core="cortex-a76"):
         is_set = interpret(schedule.original, arrays | start).get(port.name, arrays[port.name]) == expected[port.name]
         is_set &= (arrays[port.name] != 0) | (expected[port.name] != 0) | (port.name not in start)
         np.testing.assert_array_equal(actual[is_set], expected[port.name][is_set], err_msg=str(schedule.trace))
+
+
+def kernel_program(body, dtype="int32"):
+    """A program over the vectors A, B and C of 8 elements and the 8 by 8 matrices M and N."""
+    shapes = {**dict.fromkeys("ABC", (8,)), **dict.fromkeys("MN", (8, 8))}
+    header = ", ".join(f"{name}: T.Buffer({shape}, {dtype!r})" for name, shape in shapes.items())
+    return T.from_source(f"def kernel({header}):\n{textwrap.indent(body, ' ')}")
+
+
+def kernel(body, dtype="int32"):
+    return Schedule(kernel_program(body, dtype))
+
+
+def matmul(rows, columns, depth, dtype="int32", names="ABC"):
+    a, b = te.placeholder((rows, depth), dtype, name=names[0]), te.placeholder((depth, columns), dtype, name=names[1])
+    k = te.reduce_axis(depth, "k")
+    c = te.compute((rows, columns), lambda i, j: te.sum(a[i, k] * b[k, j], axis=k), name=names[2])
+    return Schedule(te.create_prim_func([a, b, c]))
+
+
+def stencil(size, reach, stride=1, padding=0):
+    """B is elementwise, and C combines the two ends of each window of B."""
+    a = te.placeholder((size,), "int32", name="A")
+    b = te.compute((size,), lambda i: a[i] * 2, name="B")
+
+    def tap(i):
+        return te.if_then_else(te.all(i >= 0, i < size), b[i], 5) if padding else b[i]
+
+    count = (size + 2 * padding - reach) // stride + 1
+    c = te.compute((count,), lambda i: tap(i * stride - padding) + 3 * tap(i * stride - padding + reach - 1), name="C")
+    return Schedule(te.create_prim_func([a, c]))
