@@ -13,6 +13,7 @@ from edgec.ir.simplify import simplify
 from edgec.ir.stmt import Allocate, Block, If, Loop, PrimFunc, Region, Seq, Stmt, Store, allocate, seq
 from edgec.ir.visit import (
     blocks,
+    buffers_read,
     children,
     loads,
     map_children,
@@ -120,6 +121,20 @@ def rebuild(path: Path, new: Stmt) -> Stmt:
 
 def splice(program: PrimFunc, path: Path, new: Stmt) -> PrimFunc:
     return replace(program, body=rebuild(path, new))
+
+
+def body_context(path: Path) -> Context:
+    """The context of a loop's body."""
+    return Context.around((*path, loop_at(path).body))
+
+
+def insert_in_loop(root: Stmt, var: Var, new: Stmt, before: Sequence[Buffer] = ()) -> Stmt:
+    """Puts a statement in a loop: ahead of the first that reads one of the buffers, or else last."""
+    path = path_to_loop(root, var)
+    loop = loop_at(path)
+    buffers, parts = parts_of(loop.body)
+    place = next((k for k, part in enumerate(parts) if not set(before).isdisjoint(buffers_read(part))), len(parts))
+    return rebuild(path, replace(loop, body=allocate(buffers, sequence([*parts[:place], new, *parts[place:]]))))
 
 
 def all_buffers(program: PrimFunc) -> list[Buffer]:

@@ -154,7 +154,17 @@ def test_reverse_compute_at_follows_a_decomposed_reduction():
     assert_same_results(schedule)
 
 
-def test_a_tensorized_tile_moves_as_a_whole():
+def test_a_consumer_follows_a_producer_with_two_branches():
+    schedule = kernel(
+        "L = T.alloc_buffer((8,), 'int32')\nfor i in range(8):\n with T.block('L'):\n  v = T.axis.spatial(8, i)\n"
+        "  if v < 3:\n   L[v] = 1\n  else:\n   L[v] = A[v]\nfor j in range(8):\n C[j] = L[j] + 1"
+    )
+    schedule.reverse_compute_at("C", schedule.split(*schedule.get_loops("L"), [None, 4])[0])
+    assert runs(schedule, "C") == 8
+    assert_same_results(schedule)
+
+
+def test_a_blockized_tile_moves_as_a_whole():
     schedule = stencil(16, reach=1)
     tile = schedule.blockize(schedule.split(schedule.get_loops("B")[0], [None, 4])[1])
     assert [(it.start, it.stop) for it in schedule.get(tile).iterators] == [(0, 4)]

@@ -11,9 +11,8 @@ from edgec.analysis.sites import Context, sites, walk
 from edgec.errors import ScheduleError
 from edgec.ir.stmt import Loop
 from edgec.ir.visit import blocks
-from edgec.schedule import reductions
+from edgec.schedule import following, reductions
 from edgec.schedule.handles import LoopHandle
-from edgec.schedule.placement import PlacementPrimitives
 from edgec.schedule.schedule import Schedule
 from tests.support.enumeration import events, is_independent, keeps_order
 from tests.support.random_programs import random_nests, random_pipeline, random_program
@@ -132,12 +131,12 @@ def test_what_the_quick_checks_of_order_prove_isl_confirms():
 
 
 def test_what_the_quick_checks_of_moves_prove_isl_confirms(monkeypatch):
-    proofs, quick_move, quick_init = Counter(), PlacementPrimitives._follows_safely, reductions._is_plainly_hoistable
+    proofs, quick_move, quick_init = Counter(), following.follows_safely, reductions._is_plainly_hoistable
 
-    def follows_safely(self, path, target, producers, moved):
-        if is_proved := quick_move(self, path, target, producers, moved):
+    def follows_safely(root, path, target, producers, moved):
+        if is_proved := quick_move(root, path, target, producers, moved):
             proofs["move"] += 1
-            assert self._refusal_to_move(path, target, moved) is None
+            assert following.refusal_to_move(path, target, moved) is None
         return is_proved
 
     def is_plainly_hoistable(path, target, copies, hoisted):
@@ -145,7 +144,7 @@ def test_what_the_quick_checks_of_moves_prove_isl_confirms(monkeypatch):
         verdicts.append(is_proved)
         return False
 
-    monkeypatch.setattr(PlacementPrimitives, "_follows_safely", follows_safely)
+    monkeypatch.setattr(following, "follows_safely", follows_safely)
     monkeypatch.setattr(reductions, "_is_plainly_hoistable", is_plainly_hoistable)
     for seed in range(70):
         rng = random.Random(seed)

@@ -71,9 +71,15 @@ def _with_local_buffer(rng):
     size, kind = rng.randint(2, 5), rng.random()
     allocation = f'L = T.alloc_buffer(({size},), "int32")'
     fill = [f"for j in range({size}):", f"    L[j] = {_element(rng, ['i', 'j'], 'ABXX', True)} * 3"]
+    if rng.random() < 0.3:
+        test = rng.choice(["j < 2", f"X[j, {MARGIN}] > 0"])
+        branches = [f"if {test}:", fill[1], "else:", "    L[j] = j"]
+        fill[1:] = _indented(["with T.block('L'):", *_indented(branches)] if rng.random() < 0.7 else branches)
     source = rng.choice(["L[j]", "L[j]", f"L[{size - 1} - j]", "L[j] + L[T.max(j - 1, 0)]"])
     use = [f"for j in range({size}):", f"    {_element(rng, ['i', 'j'], 'AB', True)} = {source} + 1"]
-    if kind < 0.5:
+    if kind < 0.25:
+        return ["i = 1", allocation, *fill, *use]
+    if kind < 0.55:
         return ["for i in range(3):", *_indented([allocation, *fill, *use])]
     body = [*fill, *use] if kind < 0.8 else ["if i > 0:", *_indented(use), *fill]
     return [allocation, "for i in range(3):", *_indented(body)]
