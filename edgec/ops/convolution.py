@@ -47,15 +47,19 @@ class SlidingGeometry:
 
 
 @dataclass(frozen=True)
-class Convolution(Operator):
-    """A depthwise convolution has as many groups as input channels."""
-
+class _Filter(Operator):
     strides: tuple[int, ...]
     dilations: tuple[int, ...]
     padding: Padding
     groups: int = 1
     clamp: Clamp = NO_CLAMP
     rounding: Rounding = "double"
+
+
+@dataclass(frozen=True)
+class Convolution(_Filter):
+    """A depthwise convolution has as many groups as input channels."""
+
     pattern: ClassVar = "anchor"
 
     def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[te.Tensor]:
@@ -72,19 +76,13 @@ class Convolution(Operator):
 
 
 @dataclass(frozen=True)
-class TransposedConvolution(Operator):
+class TransposedConvolution(_Filter):
     """Input i and tap k add to output i * stride + k * dilation - before.
 
     Outputs with the same remainder by the stride, their phase, use the same taps. So this is a plain convolution with
     channels (group, phase, channel of the group), whose phases are then interleaved. No zeros are put between inputs.
     """
 
-    strides: tuple[int, ...]
-    dilations: tuple[int, ...]
-    padding: Padding
-    groups: int = 1
-    clamp: Clamp = NO_CLAMP
-    rounding: Rounding = "double"
     pattern: ClassVar = "opaque"
 
     def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[te.Tensor]:

@@ -5,89 +5,146 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from edgec.importers.limits import check_tensor
 from edgec.importers.tflite.layers import add_weighted
 from edgec.importers.tflite.site import Site, converts
-from edgec.importers.tflite.tensors import Unsupported, quantization_of
+from edgec.importers.tflite.tensors import Unsupported, declared_value
 from edgec.ops.elementwise import Elementwise
 from edgec.ops.matmul import MatMul
-from edgec.ops.movement import Slice
+from edgec.ops.movement import Reshape, Slice
 from edgec.ops.operator import Quantization, Value
-from edgec.ops.quantized.lstm import GATE_SCALE, SequenceLstm
-from edgec.ops.quantized.scaling import scale, zero_point
+from edgec.ops.quantized.lstm import SequenceLstm
+from edgec.ops.quantized.scaling import scale, scales, zero_point
 
-# The first of four inputs, one for each of the file's gates: input, forget, candidate, output.
-_INPUT_WEIGHTS, _RECURRENT_WEIGHTS, _BIASES = 1, 5, 12
-_STATES = (18, 19)
-_EXTRAS = {"peepholes": (9, 10, 11), "a projection": (16, 17), "layer normalisation": (20, 21, 22, 23)}
-_HIDDEN = 4  # among the intermediates
+# Where the file keeps each gate's operands, in the order of `SequenceLstm`'s gates.
+_INPUT_WEIGHTS, _RECURRENT_WEIGHTS, _BIASES, _GAINS = (3, 2, 4, 1), (7, 6, 8, 5), (14, 13, 15, 12), (22, 21, 23, 20)
+_PEEPHOLES = (10, 10, 11, 9)  # the candidate has none, and its place is only filled
+_PROJECTION, _PROJECTION_BIAS, _STATES = 16, 17, (18, 19)
+_GATE_INTERMEDIATES, _HIDDEN_INTERMEDIATE = (2, 1, 3, 0), 4
 _TANH = 4
 
 
-def _stacked(site: Site, first: int, gates: Sequence[int], shape: tuple[int, ...]) -> Value:
-    """The gates' constants as one, with a scale for each row if they are int8."""
-    parts = [site.input(first + gate) for gate in gates]
-    site.require(all(part.shape == shape for part in parts), f"needs weights of shape {list(shape)} from input {first}")
-    data = np.concatenate([site.constant(first + gate, "weights") for gate in gates])
-    quantization = None
-    if site.same_type(*parts) == "int8":
+def _symmetric(scale_of_each: ArrayLike) -> Quantization:
+    array = np.atleast_1d(np.asarray(scale_of_each, np.float32))
+    return Quantization(array, np.zeros(array.size, np.int32))
+
+
+def _stacked(site: Site, indices: Sequence[int], shape: tuple[int, ...], dtype: str) -> Value:
+    """The gates' constants as one, with a scale for each row if they are quantised."""
+    parts = [site.input(index) for index in indices]
+    site.require(all(part.shape == shape for part in parts), f"needs the shape {list(shape)} in inputs {indices}")
+    if site.same_type(*parts) != dtype:
+        raise Unsupported(f"{parts[0].dtype} weights are not supported where {dtype} is expected")
+    data, quantization = np.concatenate([site.constant(index, "weights") for index in indices]), None
+    if dtype in ("int8", "int16"):
         site.quantized(*parts)
-        quantization = Quantization(np.repeat([scale(part) for part in parts], shape[0]), np.zeros(len(data), np.int32))
-    return Value(parts[0].name, data.shape, data.dtype.name, quantization, data)
+        quantization = _symmetric(np.repeat([scale(part) for part in parts], shape[0]))
+    return Value(parts[0].name, data.shape, dtype, quantization, data)
 
 
-def _cell(site: Site, x: Value, h: Value, c: Value) -> SequenceLstm:
-    tanh = site.option("FusedActivationFunction", 0) == _TANH
-    activation = Elementwise("tanh") if tanh or x.dtype == "int8" else Elementwise("clip", site.clamp())
-    cell = SequenceLstm(activation, site.option("CellClip", 0.0), site.option("AsymmetricQuantizeInputs", False))
-    if x.dtype == "float32":
-        site.same_type(x, h, c)
-        return cell
-    site.quantized(h, c)
+def _constants(site: Site, x: Value, units: int, width: int) -> dict[str, Value]:
+    """All but the first two by the names that `SequenceLstm` knows."""
+    gates, integer = 4 if site.optional(_INPUT_WEIGHTS[-1]) else 3, x.dtype == "int8"
+    weight_type = "int8" if integer or site.input(_INPUT_WEIGHTS[0]).dtype == "int8" else "float32"
+    bias_type = "int32" if integer else "float32"
+    layouts = {
+        "weights": (_INPUT_WEIGHTS, (units, x.shape[2]), weight_type),
+        "recurrent": (_RECURRENT_WEIGHTS, (units, width), weight_type),
+        "offsets": (_BIASES, (units,), bias_type),
+    }
+    optional = {
+        "peepholes": (_PEEPHOLES, (units,), "int16" if integer else weight_type),
+        "gains": (_GAINS, (units,), "int16" if integer else "float32"),
+        "projection": ((_PROJECTION,), (width, units), weight_type),
+        "projection_bias": ((_PROJECTION_BIAS,), (width,), bias_type),
+    }
+    given = [*layouts.items(), *(entry for entry in optional.items() if site.optional(entry[1][0][0]))]
+    site.require(width == units or site.optional(_PROJECTION), f"has {units} units and a state of {width}")
+    return {name: _stacked(site, indices[:gates], shape, dtype) for name, (indices, shape, dtype) in given}
+
+
+def _in_integers(
+    site: Site, cell: SequenceLstm, constants: dict[str, Value], x: Value, h: Value, c: Value
+) -> SequenceLstm:
+    """Gives each weight its whole factor as its scale. Here the reference multiplies scales in float32."""
+    site.quantized(x, h, c)
     intermediates = site.record.intermediates
-    hidden = quantization_of(site.tensors[intermediates[_HIDDEN]]) if len(intermediates) == _HIDDEN + 1 else None
-    if hidden is None or (h.dtype, c.dtype) != ("int8", "int16") or not -15.01 < math.log2(scale(c)) < -8.99:
+    if len(intermediates) != 5 or (h.dtype, c.dtype) != ("int8", "int16") or not -15.01 < math.log2(scale(c)) < -8.99:
         raise Unsupported(
             "its integer form needs five intermediates, an int8 state, and an int16 cell of range 1 to 64"
         )
-    written = replace(h, quantization=hidden)
-    site.quantized(written)
-    return replace(cell, hidden=(float(scale(written)), zero_point(written)))
+    if "peepholes" in constants and h.size != c.size:
+        raise Unsupported("integer peepholes are not supported with a projection to another width")
+
+    def intermediate(index: int) -> Value:
+        site.quantized(value := declared_value(site.tensors[intermediates[index]]))
+        return value
+
+    hidden, rows = intermediate(_HIDDEN_INTERMEDIATE), constants["weights"].shape[0]
+    gate_scales: NDArray[Any] = np.full(rows, 2**-12, np.float32)
+    if "gains" in constants:
+        gates = _GATE_INTERMEDIATES[: 4 if site.optional(_INPUT_WEIGHTS[-1]) else 3]
+        gate_scales = np.repeat([scale(intermediate(index)) for index in gates], rows // len(gates))
+    sides = {"weights": (x, gate_scales), "recurrent": (h, gate_scales), "peepholes": (c, gate_scales)}
+    for name, (operand, result) in {**sides, "projection": (hidden, scales(h))}.items():
+        if name in constants:
+            factors = scales(constants[name]) * scale(operand) / result
+            constants[name] = replace(constants[name], quantization=_symmetric(factors))
+    # Ahead of a projection, the reference stores the result with the zero point negated.
+    zero = -zero_point(hidden) if "projection" in constants else zero_point(hidden)
+    return replace(
+        cell,
+        cell_clip=int(min(max(cell.cell_clip, 0) / float(scale(c)), 2**15 - 1)),
+        projection_clip=int(min(max(cell.projection_clip, 0) / float(scale(h)), 127)),
+        hidden=(float(scale(hidden)), zero),
+    )
+
+
+def _input_products(site: Site, x: Value, weights: Value, bias: Value | None, asymmetric: bool) -> Value:
+    products = Value(x.name, (*x.shape[:2], weights.shape[0]), "float32")
+    if x.dtype == "int8":  # the weights' scales hold the whole factor
+        x = site.emit(
+            Reshape(), [x], replace(x, quantization=Quantization(np.ones(1), np.array([zero_point(x)])), data=None)
+        )
+        products = replace(products, dtype="int16", quantization=_symmetric(1))
+    return add_weighted(site, MatMul(transpose_b=True), (x, weights, bias), 0, products, asymmetric)
 
 
 @converts("UNIDIRECTIONAL_SEQUENCE_LSTM", ("float32", "int8"))
 def _sequence_lstm(site: Site) -> Value:
-    for extra, indices in _EXTRAS.items():
-        if any(map(site.optional, indices)):
-            raise Unsupported(f"a cell with {extra} is not supported")
     x, time_major = site.input(0, rank=3), site.option("TimeMajor", False)
     x = x if time_major else site.transposed(x, (1, 0, 2))
-    (steps, batch, depth), units = x.shape, site.input(_INPUT_WEIGHTS + 1, rank=2).shape[0]
-    gates = (2, 1, 3, 0) if site.optional(_INPUT_WEIGHTS) else (2, 1, 3)
-    weights, bias = _stacked(site, _INPUT_WEIGHTS, gates, (units, depth)), _stacked(site, _BIASES, gates, (units,))
-    recurrent = _stacked(site, _RECURRENT_WEIGHTS, gates, (units, units))
-    if site.same_type(weights, recurrent) not in ("int8", x.dtype):
-        raise Unsupported(f"{weights.dtype} weights are not supported")
-    states = [site.input(index) for index in _STATES]
+    (steps, batch, _), (units, width) = x.shape, site.input(_RECURRENT_WEIGHTS[0], rank=2).shape
+    constants = _constants(site, x, units, width)
+    h, c = map(site.input, _STATES)
     records = [site.tensors[site.record.inputs[index]] for index in _STATES]
-    fits = all(record.is_variable for record in records) and all(state.size == batch * units > 0 for state in states)
-    site.require(fits, f"needs two variable tensors of {batch}x{units} as its state")
-    cell = _cell(site, x, *states)
-
-    projected = Value(x.name, (steps, batch, len(gates) * units), "float32")
+    fits = all(record.is_variable for record in records) and (h.size, c.size) == (batch * width, batch * units)
+    site.require(fits and h.size and c.size, f"needs variable tensors of {batch}x{width} and {batch}x{units}")
+    tanh = site.option("FusedActivationFunction", 0) == _TANH or x.dtype == "int8"
+    cell = SequenceLstm(
+        Elementwise("tanh") if tanh else Elementwise("clip", site.clamp()),
+        cell_clip=site.option("CellClip", 0.0),
+        projection_clip=site.option("ProjClip", 0.0),
+        asymmetric=site.option("AsymmetricQuantizeInputs", False),
+    )
     if x.dtype == "int8":
-        projected = replace(projected, dtype="int16", quantization=Quantization(np.array([GATE_SCALE]), np.array([0])))
-    product = MatMul(transpose_b=True, rounding="narrow")
-    projected = add_weighted(site, product, (x, weights, bias), 0, projected, cell.asymmetric)
-    histories = [replace(state, shape=(steps + 1, batch, units), data=None) for state in states]
-    check_tensor(x.name, (steps + 1, *projected.shape[1:]), "int32")
-    firsts = [site.reshaped(state, (batch, units)) for state in states]
-    histories = list(site.builder.add(cell, [projected, recurrent, *firsts], histories, site.record.label))
-    for record, state, history in zip(records, states, histories, strict=True):
-        last = site.derive(Slice((steps, 0, 0), (1, 1, 1)), [history], (1, batch, units))
+        cell = _in_integers(site, cell, constants, x, h, c)
+    else:
+        site.same_type(x, h, c)
+    bias = None if "gains" in constants else constants.pop("offsets")  # it follows a normalisation
+    products = _input_products(site, x, constants.pop("weights"), bias, cell.asymmetric)
+    check_tensor(x.name, (steps + 1, *products.shape[1:]), "int32")
+    firsts = site.reshaped(h, (batch, width)), site.reshaped(c, (batch, units))
+    inputs = [products, constants.pop("recurrent"), *firsts, *constants.values()]
+    declared = [replace(first, shape=(steps + 1, *first.shape), data=None) for first in firsts]
+    histories = site.builder.add(replace(cell, extras=tuple(constants)), inputs, declared, site.record.label)
+    for record, state, history in zip(records, (h, c), histories, strict=True):
+        last = site.derive(Slice((steps, 0, 0), (1, 1, 1)), [history], (1, *history.shape[1:]))
         site.variables.write(record, site.reshaped(last, state.shape))
-    result = site.derive(Slice((1, 0, 0), (1, 1, 1)), [histories[0]], (steps, batch, units))
+    result = site.derive(Slice((1, 0, 0), (1, 1, 1)), [histories[0]], (steps, batch, width))
     return site.finish(result if time_major else site.transposed(result, (1, 0, 2)))

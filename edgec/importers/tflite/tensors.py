@@ -44,7 +44,10 @@ def declared_value(record: TensorRecord) -> Value:
 def quantization_of(record: TensorRecord) -> Quantization | None:
     """None for wider types: a bias takes its scale from the other operands."""
     scales, zeros, axis = record.scales, record.zero_points, record.quantized_axis
-    if record.dtype not in ("int8", "uint8", "int16") or not scales.any():
+    if record.dtype not in ("int8", "uint8", "int16"):
+        return None
+    scales = np.where(np.isfinite(scales), scales, np.float32(-1))  # even comparing a signalling NaN warns
+    if not scales.any():
         return None
     if not ((scales >= (0 if record.content else LEAST_SCALE)) & (scales <= MOST_SCALE)).all():
         raise damaged(f"tensor {record.name!r} has a scale outside {LEAST_SCALE:g} to {MOST_SCALE:g}")

@@ -23,13 +23,13 @@ def round_away(values: ArrayLike) -> NDArray[Any]:
 
 def rounding_mul_high(a: ArrayLike, b: ArrayLike, bits: int = 32) -> Integers:
     product = np.asarray(a, np.int64) * np.asarray(b, np.int64)
-    return np.minimum(product + (1 << bits - 2) >> bits - 1, (1 << bits - 1) - 1)
+    return np.asarray(np.minimum(product + (1 << bits - 2) >> bits - 1, (1 << bits - 1) - 1))
 
 
 def shift_away(values: ArrayLike, amount: ArrayLike) -> Integers:
     """A right shift that rounds halves away from zero."""
     x, half = np.asarray(values, np.int64), (np.int64(1) << np.asarray(amount, np.int64)) >> 1
-    return (x + half - ((x < 0) & (half > 0))) >> np.asarray(amount, np.int64)
+    return np.asarray((x + half - ((x < 0) & (half > 0))) >> np.asarray(amount, np.int64))
 
 
 def channel_constant(values: ArrayLike, channel: te.Value | int, name: str, dtype: str = "int32") -> te.Value:

@@ -3,144 +3,236 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from edgec import te
-from edgec.ops.elementwise import Elementwise
+from edgec.ops.elementwise import Elementwise, divide
 from edgec.ops.operator import Operand, Operator, Value
 from edgec.ops.quantized.dynamic import quantize_dynamically
 from edgec.ops.quantized.fixed_point import Multiplier
-from edgec.ops.quantized.functions import logistic, shift_away, tanh
+from edgec.ops.quantized.functions import inverse_sqrt, logistic, scaled, shift_away, tanh
 from edgec.ops.quantized.scaling import Rescale, Storage, scale, scales, zero_point
+from edgec.ops.reduction import reduce_over
 
-GATE_SCALE = 2.0**-12  # integer gates are Q3 before their activation
+CANDIDATE, FORGET, OUTPUT, INPUT = range(4)  # the order of the gates; without the last, it is one less FORGET
 _Element = Callable[[te.Value, te.Value, te.Value], te.Value]  # of the step, the row of the batch, and the unit
 
 
 @dataclass(frozen=True)
 class SequenceLstm(Operator):
-    """Gates: candidate, forget, output, and input unless that is one less the forget gate.
+    """Outputs: the state and the cell, before the first step and after every step.
 
-    Inputs: the projected inputs [step, batch, gates * units], with their bias; the recurrent weights
-    [gates * units, units]; and the first hidden state and cell [batch, units]. Outputs: those two before the first
-    step and after every step.
+    Inputs: the products of the inputs [step, batch, gates * units]; the recurrent weights [gates * units, width]; the
+    first state [batch, width] and cell [batch, units]; and then those that `extras` names:
+
+        peepholes [gates * units]         gains, offsets [gates * units] (layer normalisation)
+        projection [width, units]         projection_bias [width]
+
+    In an integer cell, a weight's scale is the whole factor from its product to what that product is added to.
     """
 
     activation: Elementwise  # integers always use tanh
-    cell_clip: float = 0.0  # none if 0
-    asymmetric: bool = False  # how a float state is quantised to meet int8 weights
-    hidden: tuple[float, int] = (1.0, 0)  # the scale and zero point that an integer state is written with
+    extras: tuple[str, ...] = ()
+    cell_clip: float = 0.0  # as stored, like the next; none if 0
+    projection_clip: float = 0.0
+    asymmetric: bool = False  # how floats are quantised to meet int8 weights
+    hidden: tuple[float, int] = (1.0, 0)  # the scale and zero point of an integer cell's result, before any projection
 
     def macs(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> int:
-        return inputs[0].size * inputs[1].shape[1]
+        matrices = [value for value in (inputs[1], *inputs[4:]) if len(value.shape) == 2]
+        return math.prod(inputs[0].shape[:2]) * sum(matrix.size for matrix in matrices)
 
     def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[te.Tensor]:
-        projected, weights, first_h, first_c = inputs
+        products, weights, first_h, first_c, *others = inputs
         h, c = (te.placeholder(value.shape, value.dtype, name) for value, name in zip(outputs, "hc", strict=True))
-        units, shape = h.shape[2], (*h.shape[:2], weights.value.shape[0])
-        integer = h.dtype == "int8"
-        recalled = _integer_recall(h, first_h.value, weights) if integer else self._float_recall(h, weights)
+        extras, units = dict(zip(self.extras, others, strict=True)), c.shape[2]
+        arithmetic = (_Integers if h.dtype == "int8" else _Floats)(self, extras, first_h.value, first_c.value)
+        recalled = arithmetic.product(lambda t, b, k: h[t - 1, b, k], h.shape, weights, zero_point(first_h.value))
+        totals = te.compute(
+            (*h.shape[:2], weights.value.shape[0]),
+            lambda t, b, j: arithmetic.add(products.tensor[t - 1, b, j], recalled(t, b, j)),
+            name="gates",
+        )
 
-        def total(t: te.Value, b: te.Value, j: te.Value) -> te.Value:
-            value = projected.tensor[t - 1, b, j] + recalled(t, b, j)
-            return te.sat_cast(value, "int16") if integer else value
+        def gate(number: int, seen: _Element) -> _Element:
+            """Before its activation. `seen` is the cell that a peephole shows it."""
 
-        totals = te.compute(shape, total, name="gates")
-        arithmetic = _Integers(self, first_c.value) if integer else _Floats(self)
+            def total(t: te.Value, b: te.Value, j: te.Value) -> te.Value:
+                row = j + number * units
+                if "peepholes" in extras and number != CANDIDATE:
+                    return arithmetic.add(totals[t, b, row], arithmetic.peep(seen(t, b, j), row))
+                return totals[t, b, row]
 
-        def cell(t: te.Value, b: te.Value, j: te.Value) -> te.Value:
-            keep = arithmetic.gate(totals[t, b, j + units])
-            admit = arithmetic.gate(totals[t, b, j + 3 * units]) if shape[2] > 3 * units else arithmetic.one - keep
-            return arithmetic.cell(keep, c[t - 1, b, j], admit, totals[t, b, j])
+            return (
+                arithmetic.normalized(te.compute(c.shape, total, "gate"), number * units)
+                if "gains" in extras
+                else total
+            )
+
+        def before(t: te.Value, b: te.Value, j: te.Value) -> te.Value:
+            return c[t - 1, b, j]
+
+        gates = {n: gate(n, before) for n in (CANDIDATE, FORGET, INPUT) if n * units < totals.shape[2]}
+
+        def cell(*at: te.Value) -> te.Value:
+            keep = arithmetic.logistic(gates[FORGET](*at))
+            admit = arithmetic.logistic(gates[INPUT](*at)) if INPUT in gates else arithmetic.one - keep
+            return _clipped(arithmetic.cell(keep, before(*at), admit, gates[CANDIDATE](*at)), self.cell_clip)
 
         cells = te.compute(c.shape, cell, name="cell")
-
-        def hidden(t: te.Value, b: te.Value, j: te.Value) -> te.Value:
-            return arithmetic.hidden(arithmetic.gate(totals[t, b, j + 2 * units]), cells[t, b, j])
-
-        firsts = [_with_step_axis(first_h.tensor), _with_step_axis(first_c.tensor)]
-        return te.scan(firsts, [te.compute(h.shape, hidden, name="hidden"), cells], [h, c])
-
-    def _float_recall(self, h: te.Tensor, weights: Operand) -> _Element:
-        if weights.value.dtype == "float32":
-            return _products(lambda t, b, k: h[t - 1, b, k], h.shape, weights.tensor, "float32")
-        previous = te.compute(h.shape, lambda t, b, k: h[t - 1, b, k], name="previous")
-        steps, step = quantize_dynamically(previous, [2], self.asymmetric)
-        sums = _products(steps, h.shape, weights.tensor, "int32")
-        units = te.constant(np.resize(scales(weights.value), weights.value.shape[0]), "scale")
-        return lambda t, b, j: sums(t, b, j).astype("float32") * (step[t, b, 0] * units[j])
+        show = gate(OUTPUT, cells)
+        state = hidden = te.compute(
+            c.shape, lambda *at: arithmetic.hidden(arithmetic.logistic(show(*at)), cells[at]), "hidden"
+        )
+        if "projection" in extras:
+            projected = arithmetic.projected(hidden)
+            state = te.compute(h.shape, lambda *at: _clipped(projected(*at), self.projection_clip), name="projected")
+        return te.scan([_with_step_axis(first_h.tensor), _with_step_axis(first_c.tensor)], [state, cells], [h, c])
 
 
 def _with_step_axis(state: te.Tensor) -> te.Tensor:
     return te.compute((1, *state.shape), lambda t, b, j: state[b, j], name="first")
 
 
-def _products(
-    state: _Element, shape: tuple[int, ...], weights: te.Tensor, dtype: str, init: te.Tensor | None = None
+def _clipped(value: te.Value, bound: float) -> te.Value:
+    return te.clip(value, -bound, bound) if bound > 0 else value
+
+
+def _sums(
+    x: _Element, shape: tuple[int, ...], weights: te.Tensor, dtype: str, init: te.Tensor | None = None
 ) -> te.Tensor:
     k = te.reduce_axis(shape[2], name="k")
 
     def element(t: te.Value, b: te.Value, j: te.Value) -> te.Value:
-        return te.sum(
-            state(t, b, k).astype(dtype) * weights[j, k].astype(dtype), axis=k, init=init[j] if init else None
-        )
+        return te.sum(x(t, b, k).astype(dtype) * weights[j, k].astype(dtype), axis=k, init=init[j] if init else None)
 
     return te.compute((*shape[:2], weights.shape[0]), element, name="sums")
 
 
-def _integer_recall(h: te.Tensor, state: Value, weights: Operand) -> _Element:
-    assert weights.value.data is not None
-    offsets = te.constant(-zero_point(state) * weights.value.data.sum(axis=1, dtype=np.int32), "bias")
-    sums = _products(lambda t, b, k: h[t - 1, b, k], h.shape, weights.tensor, "int32", offsets)
-    multiplier = Multiplier.of(scales(weights.value) * scale(state) / GATE_SCALE)
-    return lambda t, b, j: multiplier.apply(sums[t, b, j], j)
+def _wide_product(a: te.Value, b: te.Value) -> te.Value:
+    return a.astype("int32") * b.astype("int32")
 
 
 @dataclass(frozen=True)
-class _Floats:
+class _Arithmetic:
     lstm: SequenceLstm
+    extras: Mapping[str, Operand]
+    state_value: Value
+    cell_value: Value
+
+
+class _Floats(_Arithmetic):
     one = 1.0
 
-    def gate(self, total: te.Value) -> te.Value:
+    def product(self, x: _Element, shape: tuple[int, ...], weights: Operand, zero: int = 0) -> _Element:
+        if weights.value.dtype == "float32":
+            return _sums(x, shape, weights.tensor, "float32")
+        steps, step = quantize_dynamically(te.compute(shape, x, name="operand"), [2], self.lstm.asymmetric)
+        sums, units = _sums(steps, shape, weights.tensor, "int32"), te.constant(scales(weights.value), "scale")
+        return lambda t, b, j: sums[t, b, j].astype("float32") * (step[t, b, 0] * units[j])
+
+    def add(self, a: te.Value, b: te.Value) -> te.Value:
+        return a + b
+
+    def peep(self, cell: te.Value, row: te.Value) -> te.Value:
+        weights = self.extras["peepholes"].value
+        assert weights.data is not None
+        return cell * te.constant(weights.data * scales(weights), "peepholes")[row]
+
+    def normalized(self, gate: te.Tensor, start: int) -> _Element:
+        share, gains, offsets = 1 / gate.shape[2], self.extras["gains"].tensor, self.extras["offsets"].tensor
+        total = reduce_over(te.sum, gate.__getitem__, gate.shape, [2], "total")
+        centred = te.compute(gate.shape, lambda t, b, j: gate[t, b, j] - total[t, b, 0] * share, name="centred")
+        squares = reduce_over(te.sum, lambda at: centred[at] * centred[at], gate.shape, [2], "squares")
+        factor = te.compute(total.shape, lambda *at: 1 / te.sqrt(squares[at] * share + 1e-8), name="factor")
+        return lambda t, b, j: centred[t, b, j] * factor[t, b, 0] * gains[j + start] + offsets[j + start]
+
+    def logistic(self, total: te.Value) -> te.Value:
         return te.sigmoid(total)
 
     def cell(self, keep: te.Value, before: te.Value, admit: te.Value, candidate: te.Value) -> te.Value:
-        value, clip = keep * before + admit * self.lstm.activation.of(candidate), self.lstm.cell_clip
-        return te.clip(value, -clip, clip) if clip > 0 else value
+        return keep * before + admit * self.lstm.activation.of(candidate)
 
     def hidden(self, show: te.Value, cell: te.Value) -> te.Value:
         return show * self.lstm.activation.of(cell)
 
+    def projected(self, hidden: te.Tensor) -> _Element:
+        product, bias = (
+            self.product(hidden, hidden.shape, self.extras["projection"]),
+            self.extras.get("projection_bias"),
+        )
+        return lambda t, b, j: product(t, b, j) + bias.tensor[j] if bias else product(t, b, j)
 
-@dataclass(frozen=True)
-class _Integers:
-    """Gates are Q0 in int16. The cell is int16 too, and its scale is a power of two."""
 
-    lstm: SequenceLstm
-    cell_value: Value
+class _Integers(_Arithmetic):
+    """Gates are int16: Q3 before their activation, and Q0 after. The cell is int16, and its scale a power of two."""
+
     one = 2**15 - 1
 
     @property
     def cell_bits(self) -> int:
         return 15 + round(math.log2(scale(self.cell_value)))
 
-    def gate(self, total: te.Value) -> te.Value:
+    def product(
+        self, x: _Element, shape: tuple[int, ...], weights: Operand, zero: int, bias: Operand | None = None
+    ) -> _Element:
+        assert weights.value.data is not None
+        offsets = -zero * weights.value.data.sum(axis=1, dtype=np.int32) + (bias.value.data if bias else 0)
+        sums = _sums(x, shape, weights.tensor, "int32", te.constant(offsets, "bias"))
+        multiplier = Multiplier.of(scales(weights.value))
+        return lambda t, b, j: multiplier.apply(sums[t, b, j], j)
+
+    def add(self, a: te.Value, b: te.Value) -> te.Value:
+        return te.sat_cast(a + b, "int16")
+
+    def peep(self, cell: te.Value, row: te.Value) -> te.Value:
+        weights = self.extras["peepholes"]
+        return Multiplier.of(scales(weights.value)).apply(_wide_product(weights.tensor[row], cell), row)
+
+    def normalized(self, gate: te.Tensor, start: int) -> _Element:
+        """The mean, and each deviation from it, have 10 more bits than the gate."""
+        units, gains, offsets = gate.shape[2], self.extras["gains"], self.extras["offsets"].tensor
+        gain_scale = scales(gains.value)[start]
+        total = reduce_over(te.sum, lambda at: gate[at].astype("int64"), gate.shape, [2], "total")
+        squares = reduce_over(
+            te.sum, lambda at: _wide_product(gate[at], gate[at]).astype("int64"), gate.shape, [2], "squares"
+        )
+        mean = te.compute(total.shape, lambda *at: divide(total[at] << 10, te.const(units, "int64")), name="mean")
+
+        def inverse_deviation(*at: te.Value) -> tuple[te.Value, te.Value]:
+            variance = (squares[at] * (2**20 // units) - mean[at] * mean[at] >> 20).astype("int32")
+            return inverse_sqrt(te.if_then_else(variance < 1, min(max(1, int(10000 * gain_scale)), 2**30), variance))
+
+        factor, shift = te.compute(total.shape, inverse_deviation, name="inverse_deviation")
+        multiplier = Multiplier.of(gain_scale * 2**12)
+
+        def element(t: te.Value, b: te.Value, j: te.Value) -> te.Value:
+            deviation = (gate[t, b, j].astype("int32") << 10) - mean[t, b, 0].astype("int32")
+            weighted = (
+                scaled(deviation, factor[t, b, 0], -shift[t, b, 0]) * gains.tensor[j + start] + offsets[j + start]
+            )
+            return te.sat_cast(multiplier.apply(shift_away(weighted, 10)), "int16")
+
+        return element
+
+    def logistic(self, total: te.Value) -> te.Value:
         return logistic(total, 3)
 
     def cell(self, keep: te.Value, before: te.Value, admit: te.Value, candidate: te.Value) -> te.Value:
         kept = shift_away(_wide_product(keep, before), 15).astype("int16")
-        added = shift_away(_wide_product(admit, tanh(candidate, 3)), 15 + self.cell_bits).astype("int16")
-        clip = int(min(self.lstm.cell_clip / float(scale(self.cell_value)), self.one))
-        return te.clip(te.sat_add(kept, added), -clip, clip) if clip > 0 else te.sat_add(kept, added)
+        return te.sat_add(
+            kept, shift_away(_wide_product(admit, tanh(candidate, 3)), 15 + self.cell_bits).astype("int16")
+        )
 
     def hidden(self, show: te.Value, cell: te.Value) -> te.Value:
         step, zero = self.lstm.hidden
         rescale = Rescale.of(np.float32(2.0**-30 / step), Storage("int8", zero, -128, 127), "double")
         return rescale.apply(_wide_product(show, tanh(cell, self.cell_bits)))
 
-
-def _wide_product(a: te.Value, b: te.Value) -> te.Value:
-    return a.astype("int32") * b.astype("int32")
+    def projected(self, hidden: te.Tensor) -> _Element:
+        weights, bias = self.extras["projection"], self.extras.get("projection_bias")
+        product = self.product(hidden, hidden.shape, weights, self.lstm.hidden[1], bias)
+        return lambda t, b, j: Storage.of(self.state_value).store(product(t, b, j))

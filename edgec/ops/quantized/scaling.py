@@ -14,9 +14,8 @@ from edgec.ops.activation import NO_CLAMP, Clamp, clamped
 from edgec.ops.operator import Value
 from edgec.ops.quantized.fixed_point import Integers, Multiplier, channel_constant, round_away
 
-# double: `Multiplier.times`. narrow: the same, from scales that are multiplied in float32.
-# away, even: a float64 product, rounded once, with ties as named.
-Rounding = Literal["double", "narrow", "away", "even"]
+# double: `Multiplier.times`. away, even: a float64 product, rounded once, with ties as named.
+Rounding = Literal["double", "away", "even"]
 
 
 def scales(value: Value) -> NDArray[np.float32]:
@@ -47,8 +46,7 @@ def product_scale(a: Value, b: Value, output: Value, rounding: Rounding) -> NDAr
     """What turns a sum of products of `a` and `b` into steps of `output`."""
     if rounding == "even":
         return (scale(a) * scales(b) / scale(output)).astype(np.float64)
-    product = scale(a) * scales(b).astype(np.float32 if rounding == "narrow" else np.float64)
-    return product.astype(np.float64) / float(scale(output))
+    return scales(b).astype(np.float64) * float(scale(a)) / float(scale(output))
 
 
 @dataclass(frozen=True)
@@ -99,7 +97,7 @@ class Rescale:
 
     @classmethod
     def of(cls, real: ArrayLike, storage: Storage, rounding: Rounding) -> Rescale:
-        if rounding in ("double", "narrow"):
+        if rounding == "double":
             return cls.by(Multiplier.of(real), storage)
         return cls(np.atleast_1d(np.asarray(real, np.float64)), storage, None, rounding == "even")
 

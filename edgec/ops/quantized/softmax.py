@@ -57,4 +57,4 @@ def _powers(step: float) -> NDArray[Any]:
     distances = np.arange(256)
     within = distances <= (2**_DIFFERENCE_BITS - 1 << fraction_bits) >> multiplier.left
     exponents = multiplier.times(-distances * within).astype(np.int32)
-    return tabulate(lambda x: exp_of_negative(x, _DIFFERENCE_BITS), exponents) * within
+    return np.where(within, tabulate(lambda x: exp_of_negative(x, _DIFFERENCE_BITS), exponents), 0)

@@ -11,7 +11,6 @@ from edgec.importers import limits
 from edgec.importers.tflite import load_tflite
 from edgec.importers.unsupported import UnsupportedOperators
 from tests.support.command import edgec as command
-from tests.support.tflite_cases import case
 from tests.support.tflite_fuzzing import damaged, is_accepted
 from tests.support.tflite_models import TfliteNet, compiled
 
@@ -70,6 +69,12 @@ def test_a_file_cut_off_anywhere():
             load_tflite(content[:size])
 
 
+def test_a_signalling_nan_as_a_scale_gives_no_warning():
+    net = chain()
+    quantized_by(0.1, 0)(net)
+    assert not is_accepted(net.content().replace(np.float32(0.1).tobytes(), b"\x01\x00\x80\x7f"))
+
+
 def test_too_many_operators(monkeypatch):
     monkeypatch.setattr(limits, "MAX_NODES", 1)
     with pytest.raises(ModelError, match="2 operators, and the limit is 1"):
@@ -100,13 +105,6 @@ def test_every_unsupported_operator_is_in_one_message(tmp_path):
     (tmp_path / "model.tflite").write_bytes(net.content())
     message = command("compile", tmp_path / "model.tflite", "--target", "cortex-a76", "-o", tmp_path, status=2).stderr
     assert all(word in message for word in ["model.tflite", *caught.value.reasons, "edgec.custom_operator"])
-
-
-def test_an_lstm_with_peepholes_is_refused():
-    net = case("UNIDIRECTIONAL_SEQUENCE_LSTM", "float32", 0)
-    net.graph.operators[0].inputs[10] = net.constant(np.ones(3, np.float32))
-    with pytest.raises(UnsupportedOperators, match="peepholes"):
-        load_tflite(net.content())
 
 
 def test_a_custom_operator_gets_its_options():
