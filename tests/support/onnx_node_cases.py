@@ -78,6 +78,7 @@ def _with_parameters_bound(case) -> NodeCase:
         for side in case.data_sets[0]
     )
     bound = {name for node in graph.node for i, name in enumerate(node.input) if i in PARAMETERS.get(node.op_type, ())}
+    bound |= {"shape", "size"}  # of functions that a case writes out, where they reach an operator through arithmetic
     arrays = {info.name: array for info, array in zip(graph.input, inputs, strict=True)}
     graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in arrays.items() if name in bound)
     fed = [array for name, array in arrays.items() if name not in bound]
