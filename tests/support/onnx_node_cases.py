@@ -72,7 +72,8 @@ def _is_plain(info: onnx.ValueInfoProto) -> bool:
 
 def _with_parameters_bound(case) -> NodeCase:
     model = onnx.ModelProto.FromString(case.model.SerializeToString())
-    graph = model.graph
+    graph, opset = model.graph, model.opset_import[0]
+    opset.version = max(opset.version, 7)  # a case names the opset in which its operator last changed
     inputs, outputs = (
         [numpy_helper.to_array(each) if isinstance(each, TensorProto) else np.asarray(each) for each in side]
         for side in case.data_sets[0]
