@@ -26,6 +26,12 @@ class Target:
     peak_macs: Mapping[str, int] = field(compare=False)  # for each cycle, by operand type
     tables: Mapping[str, Any] = field(compare=False, repr=False)  # the whole file, for the cost models
 
+    def cost(self, kind: str, wide: bool = True) -> Mapping[str, Any]:
+        """The latency and the pipes of a class of instructions, on 128 bits or on 64."""
+        costs = self.tables["costs"]
+        entry: Mapping[str, Any] = costs.get(kind, costs["vector"])
+        return {**entry, **entry.get("wide", {})} if wide else entry
+
 
 def target_names() -> list[str]:
     return sorted(path.stem for path in data_folder("targets").glob("*.toml"))
@@ -39,6 +45,9 @@ def load_target(name: str) -> Target:
         hint = f" Did you mean {close[0]}?" if close else ""
         raise UsageError(f"unknown core {name!r}.{hint} The cores are {', '.join(known)}.")
     tables = tomllib.loads((data_folder("targets") / f"{name}.toml").read_text(encoding="utf-8"))
+    if like := tables["pipeline"].get("like"):
+        for part in ("pipeline", "costs"):
+            tables[part] = {**load_target(like).tables[part], **tables.get(part, {})}
     return Target(
         name=name,
         features=frozenset(tables["features"]),

@@ -107,7 +107,7 @@ def _spread(sch: Schedule, unrolled: Sequence[LoopHandle], vectorized: Sequence[
         sch.vectorize(loop)
 
 
-def spread_copy(sch: Schedule, copy: BlockHandle, below: LoopHandle) -> None:
+def spread_copy(sch: Schedule, copy: BlockHandle, below: LoopHandle, lanes: int = 16) -> None:
     """Unrolls a copy into registers, with vectors along whichever loops read adjacent elements."""
     loops, nest = _own_loops(sch, copy, below), nest_of(sch, copy)
     assert nest is not None
@@ -115,7 +115,7 @@ def spread_copy(sch: Schedule, copy: BlockHandle, below: LoopHandle) -> None:
     # A loop whose stride along the last axis varies, as under a division, still reads near its neighbours.
     last = loads(nest.store.value)[-1].indices[-1].variables
     along, length = [loop for loop in loops if steps[loop] is None and loop.var in last], 1
-    while length < 16 and (following := [loop for loop in loops if steps[loop] == length and loop not in along]):
+    while length < lanes and (following := [loop for loop in loops if steps[loop] == length and loop not in along]):
         # Where windows overlap, the innermost of the loops runs along the window.
         if (
             along

@@ -189,6 +189,15 @@ class _SharedInput(_Sketch):
         per_step = (
             height // shape.rows * (width // shape.lanes) * -(-step // shape.depth) * len(self.match.intrinsic.issues)
         )
+        # Along a window that slides by one, each row of the tile reads next what its neighbour has just read.
+        slides = (
+            bool(rows and taps)
+            and shape.is_by_lane
+            and window_step(loads(self.match.inputs[0])[-1], rows[-1], taps[-1]) == 1
+        )
+        slides = slides and per_step * nest.extents[taps[-1]] <= 2 * _MOST_UNROLLED
+        sliding = [taps.pop()] if slides and pick("slide", True, [False, True]) else []
+        per_step *= self.size(sliding)
         together = pick(
             "unroll_depth",
             self._steps_together(steps, per_step),
@@ -203,6 +212,7 @@ class _SharedInput(_Sketch):
         inner = intrinsic_loops(sch, self.match, tiles)
         # An instruction without a by-lane form copies its row to a register, which the whole row of tiles then uses.
         body = [term, column, *row] if shape.is_by_lane else [term, *row, column]
+        body = [*sliding, *body]
         sch.reorder(*taps, stride_, unrolled_step, *body, *inner)
         self.pad(inner)
 
@@ -329,7 +339,9 @@ class _LaneWise(_Sketch):
             )
         ):
             weights = current_inputs(sch, self.block, self.match)[1]
-            spread_copy(sch, stage(sch, self.block, weights, innermost, "register"), innermost)
+            spread_copy(
+                sch, stage(sch, self.block, weights, innermost, "register"), innermost, self.match.intrinsic.load_bytes
+            )
         self.peel_borders(column_tile)
         self.finish([*sweep, *body], inner, parallel)
 

@@ -4,25 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from functools import cache
 from typing import Any
 
-from edgec.target import Target, load_target
+from edgec.target import Target
 
 
-@cache
-def _tables(name: str) -> tuple[dict[str, Any], dict[str, Any]]:
-    tables = load_target(name).tables
-    like = tables["pipeline"].get("like")
-    pipeline, costs = _tables(like) if like else ({}, {})
-    return {**pipeline, **tables["pipeline"]}, {**costs, **tables.get("costs", {})}
-
-
-def _cost(target: Target, kind: str) -> dict[str, Any]:
+def _cost(target: Target, kind: str) -> Mapping[str, Any]:
     """Of the 128-bit form, or of the 64-bit one for a class that ends in "/2"."""
-    costs = _tables(target.name)[1]
-    entry: dict[str, Any] = costs.get(kind.removesuffix("/2"), costs["vector"])
-    return entry if kind.endswith("/2") else {**entry, **entry.get("wide", {})}
+    return target.cost(kind.removesuffix("/2"), wide=not kind.endswith("/2"))
 
 
 def latency(target: Target, kind: str) -> int:
@@ -32,7 +21,7 @@ def latency(target: Target, kind: str) -> int:
 
 
 def issue_cycles(target: Target, counts: Mapping[str, float]) -> float:
-    pipeline = _tables(target.name)[0]
+    pipeline = target.tables["pipeline"]
     pressure = dict[frozenset[str], float]()
     stalls = 0.0
     for kind, count in counts.items():

@@ -28,11 +28,11 @@ class Test(NamedTuple):
 
 
 class Evaluator:
-    def __init__(self, function: Function, read_only: frozenset[Buffer]) -> None:
+    def __init__(self, function: Function, parameters: Sequence[Buffer], read_only: frozenset[Buffer]) -> None:
         self.function = function
         self.arithmetic = Arithmetic(function)
         self.indices = IndexArithmetic(function)
-        self.memory = Memory(self.arithmetic, self.indices, read_only)
+        self.memory = Memory(self.arithmetic, self.indices, parameters, read_only)
         self.registers = RegisterFile(self.arithmetic.shuffler)
         self.status: str | None = None  # the stack slot that records a bad index
         self._forms: dict[Any, Linear] = {}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -12,6 +12,7 @@ from edgec.ir.dtypes import BITS, is_float
 _FLOAT_TYPES = {"float16": "half", "float32": "float", "float64": "double"}
 # Kernels make no calls, so the frame pointer is theirs to use.
 ATTRIBUTES = 'nounwind "no-builtins" "frame-pointer"="none"'
+REGION_MARK = " ; in "  # ends a load or a store; those in different regions never overlap
 
 
 def llvm_type(dtype: str, lanes: int = 1) -> str:
@@ -113,6 +114,9 @@ class Function:
         yield level.lines
         self._levels.pop()
         self._levels[-1].lines += level.lines
+
+    def reorder(self, order: Callable[[list[str]], list[str]]) -> None:
+        self._levels[0].lines = order(self._levels[0].lines)
 
     def text(self) -> str:
         body = "\n".join([*self._stack_slots, *self._levels[0].lines])

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from edgec.codegen.affine import Frame
 from edgec.codegen.folding import Packer, fold_constants
 from edgec.codegen.function import Function, Module
+from edgec.codegen.interleaving import interleave
 from edgec.codegen.lowering import compact_buffers, lower_blocks
 from edgec.codegen.parallel import Forker
 from edgec.codegen.prefetching import name_prefetches
@@ -56,7 +58,7 @@ def lower(program: PrimFunc, target: Target, symbol: str, threads: int = 1) -> K
 def _emit(body: Stmt, parameters: list[Buffer], packer: Packer, target: Target, symbol: str, threads: int) -> Kernel:
     stores = [stmt for stmt in statements(body) if isinstance(stmt, Store)]
     accumulators = frozenset(store.buffer for store in stores if store.buffer in buffers_read(store))
-    unit = Unit(target, Scratch(body), frozenset(parameters) - set(buffers_written(body)), accumulators)
+    unit = Unit(target, Scratch(body), parameters, frozenset(parameters) - set(buffers_written(body)), accumulators)
     is_parallel = threads > 1 and any(isinstance(stmt, Loop) and stmt.kind == "parallel" for stmt in statements(body))
     pointers = {buffer: f"%p{index}" for index, buffer in enumerate(parameters)}
     # Tasks reach the same memory through a closure, which `noalias` would forbid.
@@ -69,6 +71,8 @@ def _emit(body: Stmt, parameters: list[Buffer], packer: Packer, target: Target, 
     emitter.emit(body, Frame())
     status = emitter.finish()
     function.do(f"ret i32 {status}")
+    for each in function.module.functions if target.in_order else ():
+        each.reorder(partial(interleave, target=target))
 
     for intrinsic in unit.intrinsics.values():
         if lacking := sorted(intrinsic.features - target.features):

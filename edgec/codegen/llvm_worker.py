@@ -13,9 +13,7 @@ import llvmlite.binding as llvm
 TRIPLE = "aarch64-unknown-linux-gnu"
 
 
-def compile_modules(sources: list[str], cpu: str, features: str, reorder: bool, assembly: bool) -> bytes | str:
-    # An out-of-order core needs no reordering, and LLVM's makes register tiles spill.
-    llvm.set_option("edgec", f"-enable-misched={str(reorder).lower()}")
+def compile_modules(sources: list[str], cpu: str, features: str, assembly: bool) -> bytes | str:
     machine = llvm.Target.from_triple(TRIPLE).create_target_machine(
         cpu=cpu, features=features, opt=2, reloc="pic", codemodel="small"
     )
@@ -47,6 +45,8 @@ def compile_modules(sources: list[str], cpu: str, features: str, reorder: bool, 
 
 
 def main() -> None:
+    # The emitter has put instructions in order, and LLVM's reordering makes register tiles spill.
+    llvm.set_option("edgec", "-enable-misched=false")
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     while True:

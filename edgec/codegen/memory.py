@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from edgec.codegen.affine import Affine, Flag, Frame, IndexArithmetic, Terms, span
 from edgec.codegen.arithmetic import Arithmetic
-from edgec.codegen.function import byte_string, llvm_type
+from edgec.codegen.function import REGION_MARK, byte_string, llvm_type
 from edgec.codegen.lanes import Lane, Register, Vector, full_width, legal_width
 from edgec.ir.dtypes import size_of
 from edgec.ir.expr import Buffer, Const
@@ -27,10 +27,16 @@ def lane_offsets(address: Affine, frame: Frame) -> list[int | None]:
 
 
 class Memory:
-    def __init__(self, arithmetic: Arithmetic, indices: IndexArithmetic, read_only: frozenset[Buffer]) -> None:
+    def __init__(
+        self,
+        arithmetic: Arithmetic,
+        indices: IndexArithmetic,
+        parameters: Sequence[Buffer],
+        read_only: frozenset[Buffer],
+    ) -> None:
         self.function, self.arithmetic, self.indices = arithmetic.function, arithmetic, indices
         self.pointers: dict[Buffer, tuple[str, int]] = {}  # name and depth
-        self.read_only = read_only
+        self.parameters, self.read_only = parameters, read_only
         self._loaded: dict[tuple[Any, ...], Register] = {}
         self._ever_loaded: set[Buffer] = set()
         self._fill_origins: dict[tuple[Any, ...], int] = {}
@@ -116,6 +122,7 @@ class Memory:
         # LLVM hoists plain loads to the top of a long body and then spills them; it leaves volatile ones alone.
         opcode = "load volatile" if frame.pinned else "load"
         note = ", !invariant.load !0" if buffer in self.read_only and not frame.pinned else ""
+        note += self._region(buffer)
 
         def emit() -> str:
             if guard and fill:
@@ -141,8 +148,12 @@ class Memory:
         pieces = [(start, self._piece(value.dtype, run)) for start, run in _runs(lanes, full_width(value.dtype))]
         for start, piece in pieces:
             pointer = self.pointer(buffer, address.terms, start)
-            self.function.do(f"store {piece}, ptr {pointer}, align {size_of(value.dtype)}")
+            self.function.do(f"store {piece}, ptr {pointer}, align {size_of(value.dtype)}{self._region(buffer)}")
         self._loaded = {key: register for key, register in self._loaded.items() if key[0] is not buffer}
+
+    def _region(self, buffer: Buffer) -> str:
+        """A kernel's own buffers count as one, since they take one another's places."""
+        return REGION_MARK + (f"p{self.parameters.index(buffer)}" if buffer in self.parameters else "scratch")
 
     def _piece(self, dtype: str, run: list[Lane]) -> str:
         shuffler, count = self.arithmetic.shuffler, len(run)

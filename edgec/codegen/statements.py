@@ -33,6 +33,7 @@ class Unit:
 
     target: Target
     scratch: Scratch
+    parameters: list[Buffer]
     read_only: frozenset[Buffer]
     accumulators: frozenset[Buffer]
     intrinsics: dict[str, Intrinsic] = field(default_factory=dict)  # those emitted
@@ -47,7 +48,7 @@ class Emitter:
 
     def __init__(self, function: Function, unit: Unit, fork: Callable[[Emitter, Loop, Frame], None] | None) -> None:
         self.function, self.unit, self.fork = function, unit, fork
-        self.evaluator = Evaluator(function, unit.read_only)
+        self.evaluator = Evaluator(function, unit.parameters, unit.read_only)
         self.memory, self.registers, self.indices = (
             self.evaluator.memory,
             self.evaluator.registers,

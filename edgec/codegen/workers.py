@@ -77,9 +77,7 @@ def _compile(llvm_ir: str, target: Target, assembly: bool) -> Any:
         except IndexError:
             worker = _Worker()
         try:
-            succeeded, result = worker.ask(
-                (llvm_ir.split(MODULE_SEPARATOR), target.name, features, target.in_order, assembly)
-            )
+            succeeded, result = worker.ask((llvm_ir.split(MODULE_SEPARATOR), target.name, features, assembly))
         except BaseException:
             worker.close()
             raise

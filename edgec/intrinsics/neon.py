@@ -119,7 +119,7 @@ def built_in() -> Iterator[Intrinsic]:
     # LLVM finds no `smlal2` beside a repeated pair, so each half of the weights is loaded by itself.
     yield Intrinsic("smull_sadalp_lane", by_pairs, _BASE, _pairs_by_lane, (*pair, "pairwise_accumulate"), load_bytes=8)
     by_vector = _semantics({k: 2, i: 8}, bytes_to_int, [k, i], [k, i], _SYMMETRIC)
-    yield Intrinsic("smull_saddw", by_vector, _BASE, _pairs_by_vector, (*pair, "widen", "widen"))
+    yield Intrinsic("smull_saddw", by_vector, _BASE, _pairs_by_vector, (*pair, "widen", "widen"), load_bytes=8)
 
     narrow = {"int8": "s8", "uint8": "u8", "int16": "s16"}
     for a, b in ((a, b) for a in narrow for b in narrow):
