@@ -200,7 +200,7 @@ def _cycles(target: Target, nest: Nest, match: Match, lane: LoopHandle) -> float
     first = nest.extents[match.groups[DEPTH][0]]
     padded = terms if shape.depth == 2 else terms // first * -(-first // shape.depth) * shape.depth
     calls = outputs / nest.extents[lane] * -(-nest.extents[lane] // shape.lanes) * padded / shape.depth
-    counts = Counter[str](match.intrinsic.issues) + Counter({"widen": 0.3 * match.intrinsic.widens})  # type: ignore[dict-item]
+    counts = Counter[str](match.intrinsic.issues) + Counter({"widen": 0.3 * match.intrinsic.widens})
     gathers = sum(_gather_cycles(operand, lane, outputs * terms) for operand in match.inputs)
     reloads = 0 if is_constant(packed) or not is_constant(shared) else outputs
     return calls * 1.4 * issue_cycles(target, counts) + scatter + gathers + reloads + outputs / 2

@@ -41,32 +41,21 @@ def auto_schedule(
     while block := _next_block(sch, done):
         own = replace(decider, prefix=f"{len(done)}." if done else "")
         own = own if rolled.keys().isdisjoint(sch.get_loops(block)) else replace(own, threads=1)
+        sch = _apply_first((*map(_adapted, rules), *_BUILT_IN), sch, block, own)
         done.add(block.name)
-        for rule in (
-            *map(_adapted, rules),
-            _use_registered,
-            schedule_contraction,
-            schedule_reduction,
-            schedule_elementwise,
-        ):
-            trial = sch.copy()
-            try:
-                if not rule(trial, block, own):
-                    continue
-            except ScheduleError:
-                continue
-            if (
-                rule is schedule_reduction
-                and len(trial.get_blocks()) > len(sch.get_blocks())
-                and _is_untouched(trial, block)
-            ):
-                done.remove(block.name)  # what rfactor leaves of it is a new problem
-                done.add(f"{block.name} before rfactor")
-            sch = trial
-            break
     for band in filter(None, rolled.values()):
         with suppress(ScheduleError):
             sch.parallel(band)
+    return sch
+
+
+def _apply_first(rules: Sequence[_BuiltInRule], sch: Schedule, block: BlockHandle, decider: Decider) -> Schedule:
+    """A rule that is refused halfway leaves nothing behind. If none applies, the block stays as scalar loops."""
+    for rule in rules:
+        trial = sch.copy()
+        with suppress(ScheduleError):
+            if rule(trial, block, decider):
+                return trial
     return sch
 
 
@@ -100,6 +89,9 @@ def _use_registered(sch: Schedule, block: BlockHandle, decider: Decider) -> bool
             sch.auto_tensorize(block, intrinsic.name)
             return True
     return False
+
+
+_BUILT_IN = (_use_registered, schedule_contraction, schedule_reduction, schedule_elementwise)
 
 
 def _is_untouched(sch: Schedule, block: BlockHandle) -> bool:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 from edgec.autoschedule.accumulation import accumulate_in_registers
 from edgec.autoschedule.decisions import Decider
 from edgec.autoschedule.mapping import VECTOR_BYTES, conditions_of
 from edgec.ir.dtypes import size_of
-from edgec.ir.expr import Call, Expr
+from edgec.ir.expr import Call, Expr, Load
 from edgec.ir.visit import loads, subexpressions
 from edgec.schedule.handles import BlockHandle, LoopHandle
 from edgec.schedule.matching import Nest, stride
@@ -118,26 +119,41 @@ def schedule_elementwise(sch: Schedule, block: BlockHandle, decider: Decider) ->
     return True
 
 
+def _largest_term(nest: Nest) -> Load:
+    terms = [load for load in loads(nest.store.value) if load is not nest.output]
+    return max(terms, key=lambda load: load.buffer.size, default=nest.output)
+
+
+def _contiguous(nest: Nest, loops: list[LoopHandle]) -> list[LoopHandle]:
+    return [loop for loop in loops if stride(_largest_term(nest), loop) == 1]
+
+
+def _term_lanes(nest: Nest) -> int:
+    return max(VECTOR_BYTES // size_of(_largest_term(nest).dtype), 16 if _work(nest) <= 4 else 8)
+
+
 def schedule_reduction(sch: Schedule, block: BlockHandle, decider: Decider) -> bool:
     """Lanes lie across results where the input allows, as in pooling, and otherwise along the sum itself."""
     nest = nest_of(sch, block)
     if nest is None or not nest.reducing:
         return False
-    terms = [load for load in loads(nest.store.value) if load is not nest.output]
-    largest = max(terms, key=lambda load: load.buffer.size, default=nest.output)
-    lanes = max(VECTOR_BYTES // size_of(largest.dtype), 16 if _work(nest) <= 4 else 8)
-    across = [loop for loop in nest.spatial if stride(largest, loop) == 1]
-    along = [loop for loop in nest.reducing if stride(largest, loop) == 1]
+    across, along, lanes = _contiguous(nest, nest.spatial), _contiguous(nest, nest.reducing), _term_lanes(nest)
     width = max((nest.extents[loop] for loop in across), default=0)
     if along and nest.extents[along[-1]] >= 2 * max(width, 8):
         lanes = decider.pick("partial_lanes", min(lanes, 1 << nest.extents[along[-1]].bit_length() - 2), [4, 8, 16, 32])
         _, inner = sch.split(along[-1], [None, lanes])
-        sch.rfactor(inner, factor_axis=len(nest.store.indices))
-        return True
+        sch.rfactor(inner, factor_axis=len(nest.store.indices))  # the partial sums are a new block, with its own turn
+        return _sum_across(sch, block, replace(decider, prefix=f"{decider.prefix}final."))
+    return _sum_across(sch, block, decider)
+
+
+def _sum_across(sch: Schedule, block: BlockHandle, decider: Decider) -> bool:
+    nest = nest_of(sch, block)
+    assert nest is not None
+    across, lanes = _contiguous(nest, nest.spatial), _term_lanes(nest)
     if not nest.spatial:
-        if nest.extents[nest.reducing[-1]] > 16:
-            return False
-        sch.unroll(nest.reducing[-1])
+        if nest.extents[nest.reducing[-1]] <= 32:
+            sch.unroll(nest.reducing[-1])
         return True
     lane = (across or nest.spatial)[-1]
     lanes = decider.pick("lanes", lanes if across else VECTOR_BYTES // size_of(nest.output.dtype), [4, 8, 16, 32])
