@@ -131,6 +131,7 @@ def assert_builds_right(program, target, threads=1):
     expected = interpret(program, arrays)
     for got, (name, want) in zip(library.run(*arrays.values(), parallel=threads > 1), expected.items(), strict=True):
         np.testing.assert_array_equal(got, want, f"{name} of\n{T.to_script(program)}")
+    return library
 
 
 @pytest.mark.parametrize("seed", range(CASES))
@@ -142,3 +143,21 @@ def test_random_pipelines(seed):
 @pytest.mark.parametrize("name", BODIES)
 def test_plain_python(name):
     assert_builds_right(T.from_source(kernel_text(BODIES[name])), "cortex-a76")
+
+
+def test_a_sum_that_is_cleared_inside_its_loops_is_tensorized():
+    @T.prim_func
+    def matmul(A: T.Buffer((5, 19), "int8"), B: T.Buffer((19, 7), "int8"), C: T.Buffer((5, 7), "int32")):
+        for i, j in T.grid(5, 7):
+            C[i, j] = 0
+            for k in range(19):
+                C[i, j] += T.int32(A[i, k]) * B[k, j]
+
+    assert "sdot" in assert_builds_right(matmul, "cortex-a76").assembly
+
+
+def test_a_sum_whose_term_only_ends_in_a_product():
+    x, k = te.placeholder((6, 8)), te.reduce_axis(8)
+    softmax = te.compute(x.shape, lambda i, j: te.exp(x[i, j]) / te.sum(te.exp(x[i, k]), k))
+    (got,) = edgec.build(te.create_prim_func([x, softmax]), target="cortex-a53").run(np.zeros(x.shape, "float32"))
+    assert (got == 1 / 8).all()

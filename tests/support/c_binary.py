@@ -2,7 +2,6 @@
 
 import functools
 import subprocess
-
 import tempfile
 from pathlib import Path
 

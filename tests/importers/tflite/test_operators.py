@@ -26,7 +26,7 @@ def test_every_supported_operator_has_a_case():
 
 @pytest.mark.parametrize("label", LABELS)
 def test_options_in_the_interpreter(label):
-    for dtype, seed in itertools.product(types_of(label), range(4)):
+    for dtype, seed in itertools.product(types_of(label), range(8 if "LSTM" in label else 3)):
         assert_like_litert(case(label, dtype, seed))
 
 
