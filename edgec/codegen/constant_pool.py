@@ -35,7 +35,8 @@ class ConstantPool:
         at = [sum(len(name) + 1 for name in names[:index]) for index in range(len(names))]
         global_object, hidden = 0x11, 2
         symbols = bytes(24) + struct.pack("<IBBHQQ", at[5], global_object, hidden, 1, 0, len(self._content))
-        sections = [  # type, flags, content, link, info, alignment, entry size
+        # type, flags, content, link, info, alignment, entry size
+        sections: list[tuple[int, int, bytes | bytearray, int, int, int, int]] = [
             (1, 2, self._content, 0, 0, _LINE, 0),
             (1, 0, b"", 0, 0, 1, 0),
             (2, 0, symbols, 4, 1, 8, 24),

@@ -36,7 +36,7 @@ def fold_constants(program: PrimFunc) -> tuple[Stmt, Packer]:
     """The body that is left for run time, and the packer of the constants that it reads."""
     body = program.body
     local, body = (body.buffers, body.body) if isinstance(body, Allocate) else ((), body)
-    nests = list(body.stmts) if isinstance(body, Seq) else [body]
+    nests: list[Stmt] = list(body.stmts) if isinstance(body, Seq) else [body]
     effects = {nest: (set(buffers_read(nest)), set(buffers_written(nest))) for nest in nests}
     given = [buffer for buffer in program.params if buffer.scope == "constant"]
     known = {*given, *(buffer for buffer in local if buffer.scope != "register")}

@@ -33,7 +33,7 @@ def prefetch(evaluator: Evaluator, loop: Loop, frame: Frame) -> None:
     for inner in statements(loop.body):
         if isinstance(inner, Loop):
             ranges[inner.var] = loop_range(inner, ranges)
-    now, pointers = frame.values[loop.var], {}
+    now, pointers = frame.values[loop.var], dict[str, None]()
     for load in loads(*(expr for stmt in statements(loop.body) for expr in own_expressions(stmt))):
         form, buffer = flat_index(load), load.buffer
         if buffer.name not in distances or buffer not in evaluator.memory.pointers or form.expr().reads_memory:
@@ -43,9 +43,9 @@ def prefetch(evaluator: Evaluator, loop: Loop, frame: Frame) -> None:
         base = evaluator.affine(
             outer.expr(), frame.bind(loop.var, Affine(now.terms, now.offset + distances[buffer.name]))
         )
-        for offset in range(low, high + 1, _LINE // size_of(buffer.dtype))[:_MOST_LINES] if base else ():
-            assert base is not None
-            pointers[evaluator.memory.pointer(buffer, base.terms, base.offset + offset)] = None
+        if base is not None:
+            for offset in range(low, high + 1, _LINE // size_of(buffer.dtype))[:_MOST_LINES]:
+                pointers[evaluator.memory.pointer(buffer, base.terms, base.offset + offset)] = None
     for pointer in pointers:
         evaluator.function.module.declarations["llvm.prefetch"] = "declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"
         evaluator.function.do(f"call void @llvm.prefetch.p0(ptr {pointer}, i32 0, i32 3, i32 1)")

@@ -124,7 +124,7 @@ class Emitter:
     def _condition(self, stmt: If, frame: Frame) -> None:
         test = self.evaluator.test(stmt.condition, frame.but())
         if test is not None:
-            otherwise = stmt.otherwise and partial(self.emit, stmt.otherwise)
+            otherwise = partial(self.emit, stmt.otherwise) if stmt.otherwise else None
             return self._where(test, frame, stmt, partial(self.emit, stmt.then), otherwise)
         apart = partial(self._lane_by_lane, stmt, frame)
         if flag := self._in_every_lane(stmt.condition, frame):

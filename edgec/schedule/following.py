@@ -77,7 +77,8 @@ def follows_safely(root: Stmt, path: Path, target: Path, producers: Sequence[Sit
         if not others.isdisjoint(buffers_written(stmt)):
             return False
     new = sites(moved, body_context(target))[0].context
-    if any(part.reads_memory for part in (*new.conditions, *new.levels[len(outer.levels) :])):
+    new_levels = new.levels[len(outer.levels) :]
+    if any(test.reads_memory for test in new.conditions) or any(level.reads_memory for level in new_levels):
         return False
     fixed = Facts(new.ranges, new.conditions).determined([*outer.variables, *new.values.values()])
     return fixed.issuperset(new.variables)

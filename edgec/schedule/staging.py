@@ -78,6 +78,10 @@ def operands_of(value: Expr, buffer: Buffer) -> list[Expr]:
     return list(dict.fromkeys(part for arg in value.args for part in operands_of(arg, buffer)))
 
 
+def _element(store: Store, loop_of: dict[Var, Expr]) -> Load:
+    return Load(store.buffer, tuple(substitute(index, loop_of) for index in store.indices))
+
+
 def _needs_of(load: Load, ranges: Ranges, known: Sequence[Expr]) -> list[Expr]:
     """What must hold, beyond `known`, for the load to lie in its buffer."""
     facts = Facts(ranges, known)
@@ -190,8 +194,7 @@ class StagingPrimitives(ScheduleBase):
     def _stage_result(self, path: Path, place: int, storage_scope: str, action: str) -> BlockHandle:
         node, store, loop_of = _on_loops(path, action)
         context, own = Context.around(path), Load(store.buffer, store.indices)
-        element = substitute(own, loop_of)
-        assert isinstance(element, Load)
+        element = _element(store, loop_of)
         axes, kept, _ = _axes_and_guards(path, place, element, action)
         outer = Context.around(path[: place + 1])
         facts = Facts(context.ranges, [*outer.conditions, *kept])
@@ -249,7 +252,7 @@ class StagingPrimitives(ScheduleBase):
         if first not in path:
             raise ScheduleError(f"cannot {action}: {loop.name} is not one of the block's loops.")
         inner = {stmt.var for stmt in path[path.index(first) :] if isinstance(stmt, Loop)}
-        context, written = Context.around(path), substitute(Load(store.buffer, store.indices), loop_of)
+        context, written = Context.around(path), _element(store, loop_of)
         summed = inner - written.variables
         padded = [test for test in conjuncts(node.predicate) if not summed.isdisjoint(test.variables)]
         if not padded:

@@ -123,7 +123,7 @@ def _stage_unless_fitting(
 
 def intrinsic_loops(sch: TensorizePrimitives, match: Match, tiles: Mapping[Signature, LoopHandle]) -> list[LoopHandle]:
     """Splits one tile loop for each group into the intrinsic's own loops, and lists those in its order."""
-    extents, loops = match.intrinsic.pattern.extents, {}
+    extents, loops = match.intrinsic.pattern.extents, dict[int, LoopHandle]()
     for group, positions in match.wanted().items():
         parts = [tiles[group]] if len(positions) == 1 else sch.split(tiles[group], [extents[p] for p in positions])
         loops.update(zip(positions, parts, strict=True))

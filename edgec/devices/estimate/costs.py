@@ -1,4 +1,4 @@
-"""Prices a decoded instruction from a core's `[pipeline]` and `[costs]`. docs/boards.md describes the keys."""
+"""Prices a decoded instruction from a core's `[pipeline]` and `[costs]`. docs/estimate.md describes the keys."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from edgec.devices.estimate.decode import decode
-from edgec.target import Target, load_target
+from edgec.target import Target
 
 
 class Operation(NamedTuple):
@@ -20,19 +20,14 @@ class Operation(NamedTuple):
     writeback: int | None
 
 
-def _table(target: Target, name: str) -> dict[str, Any]:
-    like = target.tables["pipeline"].get("like")
-    return {**(_table(load_target(like), name) if like else {}), **target.tables.get(name, {})}
-
-
 class CoreModel:
     def __init__(self, target: Target) -> None:
-        pipeline = _table(target, "pipeline")
+        pipeline = target.tables["pipeline"]
         self.in_order = target.in_order
         self.width: int = pipeline["width"]
         self.dispatch: int = pipeline.get("dispatch", self.width)
         self.window: int = pipeline.get("window", 0)
-        self.costs = _table(target, "costs")
+        self.costs = target.tables["costs"]
         groups: dict[str, list[str]] = pipeline["pipes"]
         self.pipes = sorted({pipe for group in groups.values() for pipe in group})
         self._groups: dict[str, tuple[int, ...]] = {pipe: (index,) for index, pipe in enumerate(self.pipes)}
