@@ -35,6 +35,9 @@ class _Worker:
             process_group=0,  # Ctrl-C is for the parent; a worker ends when its input closes
         )
 
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
     def ask(self, request: tuple[Any, ...]) -> tuple[bool, Any]:
         assert self._process.stdin and self._process.stdout
         self.jobs += 1
@@ -68,14 +71,19 @@ def _close_idle_workers() -> None:
 os.register_at_fork(after_in_child=_idle.clear)
 
 
+def _take_worker() -> _Worker:
+    with suppress(IndexError):
+        while not (worker := _idle.pop()).is_alive():
+            worker.close()
+        return worker
+    return _Worker()
+
+
 def _compile(llvm_ir: str, target: Target, assembly: bool) -> Any:
     switches = [f"{'+' if feature in target.features else '-'}{feature}" for feature in _OPTIONAL_FEATURES]
     features = ",".join(["+neon", "+reserve-x18", *(f"-{feature}" for feature in _UNUSED_FEATURES), *switches])
     with _slots:
-        try:
-            worker = _idle.pop()
-        except IndexError:
-            worker = _Worker()
+        worker = _take_worker()
         try:
             succeeded, result = worker.ask((llvm_ir.split(MODULE_SEPARATOR), target.name, features, assembly))
         except BaseException:

@@ -1,0 +1,124 @@
+"""Programs that strain the emitter's register tiles, deferred loads and reordering still give the right result."""
+
+import numpy as np
+import pytest
+
+import edgec
+from edgec import script as T
+from edgec import te
+from tests.support.schedules import assert_compiles_to_same_results, kernel
+
+each_pipeline = pytest.mark.parametrize("core", ["cortex-a76", "cortex-a55", "cortex-a53"])
+
+REGISTER_TILES = {
+    "indexed by a loop": """
+R = T.alloc_buffer((8,), "int32", "register")
+for i in range(8):
+    R[i] = A[i] * 3
+for i in range(8):
+    B[i] = R[7 - i]
+""",
+    "indexed by data": """
+R = T.alloc_buffer((8,), "int32", "register")
+for i in T.vectorized(8):
+    R[i] = A[i] * 3
+for i in T.unroll(8):
+    B[i] = R[C[i] & 7]
+""",
+    "changed in a branch": """
+R = T.alloc_buffer((8,), "int32", "register")
+for i in T.vectorized(8):
+    R[i] = A[i]
+for k in range(8):
+    if C[k] > 0:
+        for i in T.vectorized(8):
+            R[i] += M[k, i]
+for i in T.vectorized(8):
+    B[i] = R[i]
+""",
+    "written by rows and read by columns": """
+R = T.alloc_buffer((8, 8), "int32", "register")
+for i in T.unroll(8):
+    for j in T.vectorized(8):
+        R[i, j] = M[i, j]
+for i in T.unroll(8):
+    for j in T.vectorized(8):
+        N[i, j] = R[j, i]
+""",
+    "loaded before its source changes": """
+R = T.alloc_buffer((8,), "int32", "register")
+for i in T.vectorized(8):
+    R[i] = A[i]
+for i in T.vectorized(8):
+    A[i] = C[i]
+for i in T.vectorized(8):
+    B[i] = R[i] - A[i]
+""",
+}
+
+MEMORY_ORDER = {
+    "a gather before a store to its table": """
+for k in T.unroll(8):
+    for i in T.vectorized(8):
+        N[k, i] = A[M[k, i] & 7]
+    for i in T.vectorized(8):
+        A[i] = A[i] + M[k, i]
+""",
+    "a load after a scatter": """
+for k in T.unroll(8):
+    A[C[k] & 7] = B[k]
+    for i in T.vectorized(8):
+        N[k, i] = A[i] * M[k, i]
+""",
+    "rows that feed the next": """
+for k in T.unroll(1, 8):
+    for i in T.vectorized(8):
+        M[k, i] = M[k - 1, 7 - i] * 3 + M[k, i]
+""",
+    "overlapping stores": """
+for k in T.unroll(5):
+    for i in T.vectorized(4):
+        A[k + i] = M[k, i] * N[k, i]
+""",
+}
+
+
+@each_pipeline
+@pytest.mark.parametrize("name", REGISTER_TILES)
+def test_register_tile(name, core):
+    assert_compiles_to_same_results(kernel(REGISTER_TILES[name]), core)
+
+
+@each_pipeline
+@pytest.mark.parametrize("name", MEMORY_ORDER)
+def test_loads_and_stores_keep_their_order(name, core):
+    assert_compiles_to_same_results(kernel(MEMORY_ORDER[name]), core)
+
+
+@each_pipeline
+def test_a_tile_larger_than_the_register_file_spills(core):
+    @T.prim_func
+    def sums(A: T.Buffer((5, 192), "int32"), B: T.Buffer((192,), "int32")):
+        R = T.alloc_buffer((192,), "int32", "register")
+        for i in T.vectorized(192):
+            R[i] = 1
+        for k in range(5):
+            for i in T.vectorized(192):
+                R[i] = R[i] * 3 + A[k, i]
+        for i in T.vectorized(192):
+            B[i] = R[i]
+
+    assert_compiles_to_same_results(edgec.Schedule(sums), core)
+
+
+@each_pipeline
+@pytest.mark.parametrize("width", [1, 3, 16, 37])
+def test_an_index_from_data_never_leaves_its_buffer(width, core):
+    table, rows = te.placeholder((5, width), "float32", "table"), te.placeholder((9,), "int64", "rows")
+    picked = te.compute((9, width), lambda i, j: table[rows[i], j], "picked")
+    library = edgec.build(te.create_prim_func([table, rows, picked]), core)
+    values, good = np.arange(5 * width, dtype="float32").reshape(5, width), np.arange(9) % 5
+    np.testing.assert_array_equal(library.run(values, good)[0], values[good])
+    for place, bad in ((0, -1), (4, 5), (8, 1 << 32)):
+        with pytest.raises(edgec.EdgecError, match="index"):
+            library.run(values, np.where(np.arange(9) == place, bad, good))
