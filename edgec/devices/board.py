@@ -16,10 +16,16 @@ from urllib.parse import unquote, urlsplit
 
 from edgec.errors import UsageError
 from edgec.resources import data_folder
-from edgec.target import load_target
+from edgec.target import Target, load_target, target_names
 
 FORMAT_VERSION = 1
+MAX_FILE_BYTES = 1 << 20
 EMULATORS = ("builtin", "qemu-user", "qemu-system")
+_WRITE_ONE = "`edgec probe ssh://user@host -o FILE.toml` writes one."
+_TOML_CURES = (
+    (r"[\xa0\u2018\u2019\u201c\u201d]", "Retype the line with plain spaces and straight quotes."),
+    (r"\\", "Write a path with / or in single quotes."),
+)
 
 
 @dataclass(frozen=True)
@@ -74,19 +80,31 @@ def board_names() -> list[str]:
 
 def load_board(spec: str | os.PathLike[str]) -> Board:
     """Takes a profile's name, the path of a board file, or `ssh://user@host:port`."""
+    if not isinstance(spec, str | os.PathLike):
+        raise UsageError(f"a board is a profile's name, a path or an ssh:// address, not a {type(spec).__name__}.")
     text = os.fspath(spec)
     if "://" in text:
         return Board(text, None, ssh=parse_address(text))
     if text in board_names():
         return _read(data_folder("boards") / f"{text}.toml")
     path = Path(os.path.expanduser(text))
-    if path.suffix == ".toml" or len(path.parts) > 1 or os.path.isfile(path):
+    if path.suffix.lower() == ".toml" or len(path.parts) > 1 or os.path.isfile(path):
         return _read(path)
-    hint = f" Did you mean ssh://{text}?" if "@" in text else _did_you_mean(text, board_names())
+    if text in target_names():
+        raise UsageError(f"{text} is a core, not a board. Give it as the target: --target {text}.")
+    hint = f" Did you mean ssh://{text}?" if re.search("[@.]", text) else _did_you_mean(text, board_names())
     raise UsageError(
         f"unknown board {text!r}.{hint} Give a profile ({', '.join(board_names())}), a TOML file, "
         "or ssh://user@host:port."
     )
+
+
+def load_core(name: str) -> Target:
+    """`load_target`, which knows no boards and would take the name of one for a misspelt core."""
+    if name.lower() in board_names():
+        board = load_board(name.lower())
+        raise UsageError(f"{name} is a board, not a core. Its core is {board.target}; or use --board {board.name}.")
+    return load_target(name)
 
 
 def format_board(board: Board) -> str:
@@ -179,15 +197,37 @@ def _checked(values: Mapping[str, Any], table: str, path: Path) -> dict[str, Any
     return {key: tuple(value) if isinstance(value, list) else value for key, value in values.items()}
 
 
-def _read(path: Path) -> Board:
+def _read_text(path: Path) -> str:
     try:
-        raw = path.read_bytes()
-        # Windows editors add a byte order mark, and PowerShell's `>` writes UTF-16.
-        document = tomllib.loads(raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
+        with path.open("rb") as stream:
+            raw = stream.read(MAX_FILE_BYTES + 1)
     except OSError as error:
-        raise UsageError(f"cannot read the board file {path}: {error.strerror}.") from None
+        raise UsageError(f"cannot read the board file {path}: {error.strerror}. {_WRITE_ONE}") from None
+    try:
+        # Windows editors add a byte order mark, and PowerShell's `>` writes UTF-16.
+        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = raw.decode("cp1252", errors="replace")  # Notepad's "ANSI"
+    if len(raw) > MAX_FILE_BYTES or "\0" in text:
+        raise UsageError(f"{path} is not a board file, which is TOML text of at most 1 MiB. {_WRITE_ONE}")
+    return re.sub(r"\r\n?", "\n", text)
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    text = _read_text(path)
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise UsageError(f"{path} is not a board file: its values nest too deeply. {_WRITE_ONE}") from None
     except ValueError as error:
-        raise UsageError(f"{path} is not a TOML file: {error}.") from None
+        number = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(number[1]) - 1] if number else text.strip().rpartition("\n")[2]
+        cure = next((cure for sign, cure in _TOML_CURES if re.search(sign, line)), 'Write key = "text" or key = 4.')
+        raise UsageError(f"{path} is not a TOML file: {error}, in {line[:100]!r}. {cure}") from None
+
+
+def _read(path: Path) -> Board:
+    document = _read_toml(path)
     if type(version := document.get("version")) is int and version > FORMAT_VERSION:
         raise UsageError(f"{path} has version {version}, and this edgec reads up to {FORMAT_VERSION}. Upgrade edgec.")
     top = _checked(document, "", path)
@@ -196,6 +236,8 @@ def _read(path: Path) -> Board:
         values = _checked(top["ssh"], "ssh", path)
         if "host" not in values:
             raise UsageError(f'{path}: [ssh] needs a host, such as host = "pi5.local".')
+        if re.search(r"[@/]|^[^:]*:[0-9]+$", values["host"]):
+            raise UsageError(f"{path}: host is {values['host']!r}. Give only the name there, and set user and port.")
         if "emulator" in top:
             raise UsageError(f"{path}: a board has either an emulator or [ssh]. Remove one of them.")
         for key in values.keys() & {"key", "known_hosts", "config"}:
@@ -206,7 +248,7 @@ def _read(path: Path) -> Board:
         raise UsageError(f'{path}: an emulated board needs a target, such as target = "cortex-a76".')
     if "target" in top:
         try:
-            load_target(top["target"])
+            load_core(top["target"])
         except UsageError as error:
             raise UsageError(f"{path}: {error}") from None
     timing = TimingSettings(**_checked(top.get("timing", {}), "timing", path))

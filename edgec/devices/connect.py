@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from edgec.devices.board import Board, load_board
+from edgec.devices.board import Board, load_board, load_core
 from edgec.devices.device import Device
 from edgec.devices.emulator import Emulator
 from edgec.devices.faults import BoardLost
@@ -22,7 +22,7 @@ def open_device(
     board: BoardSpec | None = None, target: Target | str | None = None, prompts: Prompts | None = None
 ) -> Device:
     """With no board, the built-in emulator of `target`. With one, `target` overrides the board's core."""
-    core = load_target(target) if isinstance(target, str) else target
+    core = load_core(target) if isinstance(target, str) else target
     if board is not None and not isinstance(board, Board):
         board = load_board(board)
     if core is None and board is not None and board.target:

@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 from edgec.errors import UsageError
 from edgec.package.names import check_library_name
-from edgec.target import Target, load_target
+from edgec.target import Target
 
 MAX_THREADS = 64
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -40,13 +40,13 @@ class Options:
 
 def resolve_target(target: str | Target | None, board: PathLike | None) -> Target:
     """The core that is named, or else the board's. A board is reached only if nothing else says what its core is."""
-    from edgec.devices.board import load_board
+    from edgec.devices.board import load_board, load_core
 
     named = load_board(board).target if board is not None else None
     if isinstance(target, Target):
         return target
     if target is not None or named:
-        return load_target(str(target or named))
+        return load_core(str(target or named))
     if board is None:
         raise UsageError('say where the code will run: target="cortex-a76", say, or board="rpi5".')
     from edgec.devices.connect import open_device

@@ -127,6 +127,7 @@ def test_a_model_that_is_absent_or_a_folder_or_too_large():
     [
         ("", "--target cortex-a76"),
         ("--target cortex-a67", "Did you mean cortex-a"),
+        ("--target rpi5", "Its core is cortex-a76; or use --board rpi5"),
         ("--board rpi-5", "Did you mean 'rpi5'"),
         ("--board pi.toml", r"pi\.toml: unknown key 'traget'. Did you mean 'target'"),
         ("--board rpi5 --shape pixel=1x64", "Did you mean '?pixels"),

@@ -22,6 +22,12 @@ def test_files_from_windows(tmp_path, encoding):
     assert load_board(tmp_path / FIXTURE.name) == load_board(FIXTURE)
 
 
+@pytest.mark.parametrize("newline", ["\r\n", "\r"])
+def test_a_file_in_the_windows_code_page(tmp_path, newline):
+    (tmp_path / "b.toml").write_text('description = "Zo\xeb"\ntarget = "cortex-a53"', "cp1252", newline=newline)
+    assert load_board(tmp_path / "b.toml").description == "Zo\xeb"
+
+
 def test_any_text_survives_writing(tmp_path):
     board = Board("b", "cortex-a53", description='a "b"\n[ssh]\\ \x7f\x01 é \N{GRINNING FACE}')
     (tmp_path / "b.toml").write_text(format_board(board), encoding="utf-8")
@@ -63,7 +69,12 @@ def test_a_launcher_that_is_an_emulator_marks_the_board():
     [
         ("rpi-5", "Did you mean 'rpi5'"),
         ("pi@pi5.local", "Did you mean ssh://pi@pi5.local"),
+        ("pi5.local", "Did you mean ssh://pi5.local"),
+        ("cortex-a76", "is a core, not a board.*--target cortex-a76"),
+        (5, "not a int"),
         ("none.toml", "cannot read the board file"),
+        ("none.TOML", "cannot read the board file"),
+        ("/dev/zero", "at most 1 MiB"),
         ("ssh://", "cannot read the board's address"),
         ("ssh://pi:99999", "cannot read the board's address"),
         ("http://pi", "cannot read the board's address"),
@@ -89,10 +100,18 @@ def test_bad_names(spec, message):
         ('emulator = "builtin"\n[ssh]\nhost = "a"', "either an emulator or"),
         ('target = "cortex-a76"\n[timing]\ntime_limit = nan', "time_limit in .timing. must be"),
         ("version = 2\nnew = 1", "Upgrade edgec"),
-        ("target = cortex", "is not a TOML file"),
+        ("target = cortex", "is not a TOML file.*in 'target = cortex'. Write key = "),
+        ('cores = 4\ntarget = "cortex', "in 'target = .cortex'"),
+        ('target =\xa0"cortex-a76"', "plain spaces"),
+        ("target = \u201ccortex-a76\u201d", "straight quotes"),
+        ('[ssh]\nkey = "C:\\Users\\me"\n', "line 2.*single quotes"),
+        ('target = "rpi5"', "is a board, not a core. Its core is cortex-a76"),
+        *((f'[ssh]\nhost = "{host}"', "set user and port") for host in ("pi@a", "ssh://a", "a:22")),
+        ("TFL3\0", "not a board file"),
+        pytest.param("a = " + "[" * 5000, "nest too deeply", id="nesting"),
     ],
 )
 def test_bad_files(tmp_path, text, message):
-    (tmp_path / "b.toml").write_text(text)
+    (tmp_path / "b.toml").write_text(text, encoding="utf-8")
     with pytest.raises(UsageError, match=message):
         load_board(tmp_path / "b.toml")

@@ -133,3 +133,10 @@ def test_a_bad_ssh_configuration_is_named(private_home, text):
 def test_a_missing_key_is_named():
     with pytest.raises(UsageError, match=r"the key .*nowhere does not exist"):
         route(SshSettings("127.0.0.1", key="~/nowhere"))
+
+
+def test_an_account_without_a_name_is_asked_for_a_user(monkeypatch):
+    monkeypatch.setattr("getpass.getuser", lambda: {}["uid"])
+    with pytest.raises(UsageError, match="ssh://pi@host"):
+        route(SshSettings("127.0.0.1"))
+    assert route(SshSettings("127.0.0.1", user="pi"))[0].user == "pi"

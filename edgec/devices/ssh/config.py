@@ -39,6 +39,13 @@ def _path(text: str) -> Path:
     return Path(os.path.expanduser(text))
 
 
+def _local_user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # as in a container that runs under a bare number
+        raise UsageError("this account has no name to log in with. Give one, as in ssh://pi@host.") from None
+
+
 def route(settings: SshSettings) -> list[Hop]:
     """The jump hosts in order, then the board."""
     for what, name in (("key", settings.key), ("SSH configuration", settings.config)):
@@ -81,7 +88,7 @@ def _route(config: paramiko.SSHConfig, settings: SshSettings, depth: int, direct
     hop = Hop(
         host,
         port,
-        settings.user or found.get("user") or getpass.getuser(),
+        settings.user or found.get("user") or _local_user(),
         tuple(map(_path, named or _DEFAULT_KEYS)),
         bool(named),
         found.get("identitiesonly", "no").lower() == "yes",
