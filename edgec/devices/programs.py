@@ -20,8 +20,8 @@ Program = Literal["runner", "monitor"]
 
 
 def cache_folder() -> Path:
-    user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(os.environ.get("EDGEC_CACHE_DIR") or Path(user_cache) / "edgec")
+    user_cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    return Path(os.path.expanduser(os.environ.get("EDGEC_CACHE_DIR") or f"{user_cache}/edgec"))
 
 
 def runner_is_available() -> bool:
@@ -36,7 +36,9 @@ def program(name: Program) -> bytes:
     version = hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:16]
     kept = cache_folder() / "programs" / f"{name}-{version}"
     with contextlib.suppress(OSError):
-        return kept.read_bytes()
+        sealed = kept.read_bytes()
+        if sealed[:32] == hashlib.sha256(sealed[32:]).digest():  # a damaged one is built again
+            return sealed[32:]
     if not runner_is_available():
         raise DeviceError(f"a checkout of edgec builds its {name} with zig. Run: pip install ziglang")
     try:
@@ -46,7 +48,7 @@ def program(name: Program) -> bytes:
     with contextlib.suppress(OSError):  # without a cache, it is built each time
         kept.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=kept.parent, delete=False) as draft:
-            draft.write(content)
+            draft.write(hashlib.sha256(content).digest() + content)
         os.replace(draft.name, kept)
     return content
 

@@ -19,7 +19,7 @@ from edgec.devices.programs import cache_folder
 from edgec.resources import data_folder
 
 LIMIT_BYTES = 1 << 30  # beyond this, the entries that were used least recently go
-_DEPENDENCIES = ("islpy", "llvmlite", "numpy", "onnx", "unicorn")
+_DEPENDENCIES = ("islpy", "llvmlite", "numpy", "onnx", "tflite", "unicorn")
 Files = dict[str, bytes]
 
 
@@ -32,7 +32,8 @@ def file_digest(path: Path) -> str:
 def _compiler_digest() -> str:
     """Covers edgec's own source, so that an edited compiler never finds what it built before."""
     package = Path(__file__).resolve().parents[1]
-    files = [*sorted(package.rglob("*.py")), *sorted(package.rglob("*.css")), *sorted(data_folder("targets").iterdir())]
+    sources = (path for path in package.rglob("*") if path.suffix in (".py", ".css", ".ll"))
+    files = [*sorted(sources), *sorted(data_folder("targets").iterdir())]
     versions = [sys.version, *map(metadata.version, _DEPENDENCIES)]
     return _digest([*versions, *((path.name, file_digest(path)) for path in files if path.is_file())])
 

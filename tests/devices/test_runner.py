@@ -25,6 +25,17 @@ def test_it_is_small_and_static():
     assert {segment["p_align"] for segment in elf.iter_segments("PT_LOAD")} == {1 << 16}  # a Pi 5 has 16 KB pages
 
 
+@pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:-1], lambda data: data[:-1] + b"?"])
+def test_a_damaged_copy_in_the_cache_is_built_again(tmp_path, monkeypatch, damage):
+    builds = []
+    monkeypatch.setenv("EDGEC_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr("edgec.devices.zig_build.build", lambda name, folder: builds.append(name) or b"code")
+    assert program.__wrapped__("runner") == program.__wrapped__("runner") == b"code" and len(builds) == 1
+    (kept,) = (tmp_path / "programs").iterdir()
+    kept.write_bytes(damage(kept.read_bytes()))
+    assert program.__wrapped__("runner") == b"code" and len(builds) == 2
+
+
 @pytest.mark.parametrize(
     ("request_bytes", "status", "ending"),
     [
