@@ -16,7 +16,7 @@ from edgec.errors import ScheduleError
 from edgec.ir.stmt import Block, Loop, PrimFunc
 from edgec.schedule.base import Choose
 from edgec.schedule.handles import BlockHandle
-from edgec.schedule.matching import obstacle, usable_intrinsics
+from edgec.schedule.matching import matches, usable_intrinsics
 from edgec.schedule.schedule import Schedule
 from edgec.schedule.tensorize import nest_of
 from edgec.schedule.tree import find
@@ -81,9 +81,11 @@ def _adapted(rule: Rule) -> _BuiltInRule:
 
 
 def _use_registered(sch: Schedule, block: BlockHandle, decider: Decider) -> bool:
-    """An intrinsic that the user has described is taken wherever it fits."""
-    for intrinsic in usable_intrinsics(decider.target):
-        if intrinsic.routine and obstacle(nest_of(sch, block), [intrinsic]) is None:
+    """An intrinsic that the user has described is taken wherever a whole tile of it fits."""
+    routines = [intrinsic for intrinsic in usable_intrinsics(decider.target) if intrinsic.routine]
+    nest = nest_of(sch, block) if routines else None
+    for intrinsic in routines:
+        if nest and any(match.fills_a_tile(nest) for match in matches(nest, intrinsic)):
             if not decider.pick(f"use_{intrinsic.name}", True, [False, True]):
                 continue
             sch.auto_tensorize(block, intrinsic.name)

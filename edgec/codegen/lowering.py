@@ -32,7 +32,8 @@ def lower_blocks(body: Stmt) -> Stmt:
 
     def visit(stmt: Stmt) -> Stmt:
         if isinstance(stmt, Block):
-            return _guard_routine(stmt, ranges) if find_intrinsic(str(stmt.annotations["intrinsic"])).routine else stmt
+            intrinsic = find_intrinsic(str(stmt.annotations["intrinsic"]))
+            return _guard_routine(stmt, intrinsic.semantics is None, ranges) if intrinsic.routine else stmt
         if isinstance(stmt, Loop):
             if stmt.kind in ("unrolled", "vectorized"):
                 stmt = _with_fixed_extent(stmt, ranges)
@@ -94,15 +95,13 @@ def _with_fixed_extent(loop: Loop, ranges: Ranges) -> Loop:
     return Loop(outer, ZERO, simplify((loop.stop - loop.start + (_STRIP - 1)) // _STRIP, ranges), fixed)
 
 
-def _guard_routine(block: Block, ranges: Ranges) -> Stmt:
+def _guard_routine(block: Block, is_opaque: bool, ranges: Ranges) -> Stmt:
     """A user's routine runs on whole tiles; a tile that a guard cuts runs the scalar body."""
     inner = {stmt.var: loop_range(stmt, ranges) for stmt in statements(block) if isinstance(stmt, Loop)}
-    whole: list[Expr] = []
-    for stmt in statements(block):
-        for condition in conjuncts(stmt.condition) if isinstance(stmt, If) else ():
-            if isinstance(condition, Call) and condition.op == "eq" and condition.variables <= inner.keys():
-                continue  # an init inside the tile is the routine's own business
-            whole.append(_holds_throughout(condition, inner))
+    tests = [test for stmt in statements(block) if isinstance(stmt, If) for test in conjuncts(stmt.condition)]
+    if is_opaque:  # an init, and what depends on data, are part of what it is trusted to compute
+        tests = [test for test in tests if not (test.reads_memory or (isinstance(test, Call) and test.op == "eq"))]
+    whole = [_holds_throughout(test, inner) for test in tests]
     return guarded(simplify(conjoin(whole), ranges), block, block.body)
 
 

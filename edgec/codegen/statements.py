@@ -284,9 +284,9 @@ class Emitter:
         def instruction(points: Frame) -> None:
             result = run_instruction(self.evaluator, intrinsic, found, points)
             address = result and self.evaluator.address(found.store.buffer, found.store.indices, result[0])
-            if result and address is not None:
+            if result and address is not None and _is_apart(address, result[0]):
                 self._write(found.store.buffer, address, *result)
-            elif found.store.buffer.scope == "register" and result:
+            elif found.store.buffer.scope == "register" and result and address is None:
                 raise NeedsAddress(found.store.buffer)
             else:
                 scalar()
@@ -297,3 +297,9 @@ class Emitter:
             self.branch(flag, block, partial(instruction, tile), scalar)
         else:
             scalar()
+
+
+def _is_apart(address: Affine, frame: Frame) -> bool:
+    """Whether each active lane has an element of its own."""
+    offsets = np.broadcast_to(address.offset, frame.count)[frame.active_lanes()]
+    return len(np.unique(offsets)) == len(offsets)

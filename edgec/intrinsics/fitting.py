@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from edgec.errors import ScheduleError
 from edgec.intrinsics.record import Intrinsic, Parameter, Pattern
 from edgec.ir.dtypes import is_integer
-from edgec.ir.expr import TRUE, Buffer, Call, Const, Expr, Load, Var
+from edgec.ir.expr import TRUE, Buffer, Call, Const, Expr, Load, Var, conjuncts
 from edgec.ir.flatten import perfect_nest
+from edgec.ir.interpreter import evaluate
 from edgec.ir.linear import Linear, bounds, linearize
 from edgec.ir.simplify import flat_index
-from edgec.ir.stmt import If, Loop, Stmt, Store
+from edgec.ir.stmt import Allocate, If, Loop, Stmt, Store
 from edgec.ir.visit import buffers_written, loads, own_expressions, statements
 
 _COMMUTATIVE = frozenset({"add", "mul", "and", "or", "xor", "min", "max"})
@@ -89,8 +91,26 @@ def fit(intrinsic: Intrinsic, nest: Stmt) -> Fit:
         if varies_with(Load(inner.buffer, inner.indices)) == pattern.output.variables & spatial and all(
             varies_with(got) <= want.variables for want, got in zip(pattern.inputs, inputs, strict=True)
         ):
+            _require_independent_results(refusal, loops, guard, inner)
             return Fit(tuple(loops), guard, inner, inputs)
     raise ScheduleError(f"{refusal}: {reason}")
+
+
+def _require_independent_results(refusal: str, loops: Sequence[Loop], guard: Expr, store: Store) -> None:
+    """An intrinsic reads everything first, and then writes each result once."""
+    if any(load.buffer is store.buffer for load in loads(guard, *store.indices)):
+        raise ScheduleError(f"{refusal}: a condition or an index reads {store.buffer.name}, which the loops write")
+    element = Load(store.buffer, store.indices)
+    spatial = [loop for loop in loops if loop.var in element.variables]
+    ranges = {loop.var: range(evaluate(loop.start, {}), evaluate(loop.stop, {})) for loop in spatial}
+    offset = _split(flat_index(element), list(ranges))[0].expr()
+    is_shared = offset.reads_memory
+    # Where outer loops move the results against one another, the code generator compares their addresses.
+    if not is_shared and offset.variables <= ranges.keys():
+        places = [evaluate(offset, dict(zip(ranges, at, strict=True))) for at in itertools.product(*ranges.values())]
+        is_shared = len(set(places)) < len(places)
+    if is_shared:
+        raise ScheduleError(f"{refusal}: two of its results may go to the same element of {store.buffer.name}")
 
 
 def check_strides(intrinsic: Intrinsic, found: Fit) -> None:
@@ -163,12 +183,15 @@ def _strided_tile(name: str, want: Load, got: Expr, variables: dict[Var, Var]) -
 
 
 def _opaque_tiles(name: str, parameters: Sequence[Parameter], nest: Stmt, loops: Sequence[Loop]) -> list[Tile]:
+    _require_whole_sums(name, nest, loops)
+    own = {buffer for stmt in statements(nest) if isinstance(stmt, Allocate) for buffer in stmt.buffers}
     accesses: dict[Buffer, list[Load]] = {}
     for stmt in statements(nest):
         found = loads(*own_expressions(stmt))
         for load in [Load(stmt.buffer, stmt.indices), *found] if isinstance(stmt, Store) else found:
-            accesses.setdefault(load.buffer, []).append(load)
-    written = buffers_written(nest)
+            if load.buffer not in own:
+                accesses.setdefault(load.buffer, []).append(load)
+    written = [buffer for buffer in buffers_written(nest) if buffer not in own]
     queues = {True: written, False: [buffer for buffer in accesses if buffer not in written]}
     counts = {writes: sum((p.effect != "read") == writes for p in parameters) for writes in queues}
     if any(counts[writes] != len(queue) for writes, queue in queues.items()):
@@ -183,6 +206,17 @@ def _opaque_tiles(name: str, parameters: Sequence[Parameter], nest: Stmt, loops:
             if parameter.effect == "write" and buffer in read:
                 raise ScheduleError(f'cannot use intrinsic {name}: the loops also read {buffer.name}; declare "update"')
     return [_boxed_tile(name, p, accesses[buffer], loops) for p, buffer in zip(parameters, buffers, strict=True)]
+
+
+def _require_whole_sums(name: str, nest: Stmt, loops: Sequence[Loop]) -> None:
+    """One function cannot both clear the first tile of a sum and add to the others."""
+    inner = {loop.var for loop in loops}
+    for test in (test for stmt in statements(nest) if isinstance(stmt, If) for test in conjuncts(stmt.condition)):
+        if isinstance(test, Call) and test.op == "eq" and not test.reads_memory and not test.variables <= inner:
+            raise ScheduleError(
+                f"cannot use intrinsic {name}: the loops hold an init, or another test for equality, that only some "
+                "tiles meet; use decompose_reduction first"
+            )
 
 
 def _boxed_tile(name: str, parameter: Parameter, accesses: Sequence[Load], loops: Sequence[Loop]) -> Tile:

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, Literal, Protocol, Self, TypeAlias
 
 from edgec.errors import ProgramError
-from edgec.ir.expr import Load, Var
+from edgec.ir.expr import TRUE, Load, Var
 from edgec.ir.flatten import perfect_nest
 from edgec.ir.stmt import Block, PrimFunc, Store
 from edgec.ir.visit import loads
@@ -91,6 +91,7 @@ class Intrinsic:
         if not (
             isinstance(block, Block)
             and isinstance(block.body, Store)
+            and block.predicate is TRUE
             and [it.binding for it in block.iterators] == [loop.var for loop in loops]
             and all(it.start == 0 and loop.extent for it, loop in zip(block.iterators, loops, strict=True))
         ):
@@ -99,8 +100,8 @@ class Intrinsic:
                 "declare anything more as opaque"
             )
         store = block.body
-        found = [load for load in loads(store.value) if load.buffer is not store.buffer]
-        if len({load.buffer for load in found}) < len(found):
+        found = [load for load in loads(store.value) if load is not Load(store.buffer, store.indices)]
+        if len({store.buffer, *(load.buffer for load in found)}) <= len(found):
             raise ProgramError(f"the semantics of intrinsic {self.name} must read each operand at one place only")
         inputs = sorted(found, key=lambda load: self.semantics.params.index(load.buffer) if self.semantics else 0)
         variables = tuple(it.var for it in block.iterators)

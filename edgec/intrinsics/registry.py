@@ -7,14 +7,12 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from functools import cache
-from pathlib import Path
 
 from edgec.errors import ScheduleError, UsageError
 from edgec.intrinsics.neon import built_in
-from edgec.intrinsics.record import Effect, Intrinsic, Parameter, Routine
-from edgec.ir.dtypes import BITS
+from edgec.intrinsics.record import Effect, Intrinsic, Routine
+from edgec.intrinsics.routines import check_llvm_ir, declared_parameters, described_parameters, read_object
 from edgec.ir.stmt import PrimFunc
-from edgec.ir.visit import loads
 
 _REGISTERED: dict[str, Intrinsic] = {}
 
@@ -61,7 +59,7 @@ def register_intrinsic(
 
     Give either `semantics`, a program of one statement whose parameters are the function's (its init is left out:
     a sum adds to its output), or `operands`, a `(shape, dtype, "read" | "write" | "update")` for each parameter of
-    an opaque function. `Schedule.auto_tensorize` finds intrinsics with semantics by itself.
+    an opaque function. Automatic schedules take an intrinsic with semantics wherever it fits.
 
     The function is called `symbol`, by default `name`, and is defined in `llvm_ir` or in the AArch64 `object_file`.
     It takes a pointer for each operand and then, for each operand in turn, an `int64_t` stride in elements for
@@ -69,26 +67,20 @@ def register_intrinsic(
     name replaces this one.
     """
     symbol = symbol or name
-    if not all(re.fullmatch(r"[A-Za-z_]\w*", word, re.ASCII) for word in (name, symbol)):
-        raise UsageError(f"the name and symbol of intrinsic {name!r} must be C identifiers")
+    for word in (name, symbol):
+        if not (isinstance(word, str) and re.fullmatch(r"[A-Za-z_]\w*", word, re.ASCII)):
+            shown = repr(word) if isinstance(word, str) else f"a {type(word).__name__}"
+            raise UsageError(f"the name and symbol of an intrinsic must be C identifiers, not {shown}")
     if name in _built_in():
         raise UsageError(f"{name} is a built-in intrinsic; choose another name")
     if (semantics is None) == (operands is None) or (llvm_ir is None) == (object_file is None):
         raise UsageError(f"intrinsic {name} needs one of semantics and operands, and one of llvm_ir and object_file")
-    try:
-        object_code = None if object_file is None else Path(object_file).read_bytes()
-    except OSError as error:
-        raise UsageError(f"cannot read {object_file}, the object file of intrinsic {name}: {error.strerror}") from None
-    if object_code is not None and (object_code[:4], object_code[16:20]) != (b"\x7fELF", b"\x01\x00\xb7\x00"):
-        raise UsageError(f"{object_file} is not an AArch64 object file; build it with aarch64-linux-gnu-gcc -c")
-    if semantics is not None:
-        pattern = Intrinsic(name, semantics).pattern
-        effect: Effect = "update" if pattern.output in loads(pattern.store.value) else "write"
-        operands = [(b.shape, b.dtype, effect if b is pattern.store.buffer else "read") for b in semantics.params]
-    parameters = tuple(Parameter(tuple(shape), dtype, effect) for shape, dtype, effect in operands or ())
-    for parameter in parameters:
-        if parameter.dtype not in BITS or parameter.effect not in ("read", "write", "update"):
-            raise UsageError(f'an operand of intrinsic {name} must be like ((4, 8), "int8", "read"), not {parameter}')
+    if isinstance(features, str):
+        raise UsageError(f"the features of intrinsic {name} must be a list, such as [{features!r}]")
+    parameters = described_parameters(name, semantics) if semantics else declared_parameters(name, operands or ())
+    if llvm_ir is not None:
+        check_llvm_ir(name, llvm_ir, symbol, parameters)
+    object_code = None if object_file is None else read_object(name, object_file, symbol)
     routine = Routine(symbol, parameters, llvm_ir, object_code)
     _REGISTERED[name] = Intrinsic(name, semantics, frozenset({"neon", *features}), routine=routine)
     return name

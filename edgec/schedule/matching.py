@@ -109,6 +109,15 @@ class Match:
     def is_complete(self) -> bool:
         return all(group in self.groups for group in self.wanted())
 
+    def size(self, group: Signature) -> int:
+        """How many iterations of a group's loops the intrinsic covers."""
+        return math.prod(self.intrinsic.pattern.extents[position] for position in self.wanted()[group])
+
+    def fills_a_tile(self, nest: Nest) -> bool:
+        return self.is_complete and all(
+            max(nest.extents[loop] for loop in self.groups[group]) >= self.size(group) for group in self.wanted()
+        )
+
 
 def matches(nest: Nest, intrinsic: Intrinsic) -> Iterator[Match]:
     """One for each way in which the expression fits, whether or not the loops do."""

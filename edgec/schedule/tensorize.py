@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -11,7 +10,7 @@ from functools import partial
 from edgec.errors import ScheduleError
 from edgec.intrinsics.fitting import check_strides, fit, routine_tiles
 from edgec.intrinsics.registry import all_intrinsics, find_intrinsic
-from edgec.ir.expr import Expr, Load
+from edgec.ir.expr import Expr, Load, Var
 from edgec.ir.flatten import flatten
 from edgec.ir.visit import loads
 from edgec.schedule.base import primitive
@@ -80,7 +79,7 @@ class TensorizePrimitives(OrderPrimitives, ReductionPrimitives, BlockPrimitives,
             raise ScheduleError(f"intrinsic {intrinsic.name} is opaque, so it cannot be matched. Tile, then tensorize.")
         if (reason := obstacle(nest, [intrinsic])) or nest is None:
             raise ScheduleError(f"block {self.get(block).name} cannot be tensorized: {reason}.")
-        match = next(match for match in matches(nest, intrinsic) if match.is_complete)
+        match = max(matches(nest, intrinsic), key=lambda each: (each.is_complete, each.fills_a_tile(nest)))
         trial = self.copy()
         result = _tile_and_tensorize(trial, block, nest, match)
         vars(self).update(vars(trial))
@@ -97,28 +96,37 @@ def _tile_and_tensorize(sch: TensorizePrimitives, block: BlockLike, nest: Nest, 
         sch.decompose_reduction(block, outer[0])
     for group in match.wanted():
         operands = [each for each, has in zip((nest.output, *match.inputs), group, strict=True) if has]
-        loop = max(reversed(match.groups[group]), key=partial(_contiguous_in, operands))
-        size = math.prod(match.intrinsic.pattern.extents[position] for position in match.wanted()[group])
+        size = match.size(group)
+        # A user's function runs only on whole tiles.
+        long = [loop for loop in match.groups[group] if nest.extents[loop] >= size]
+        loop = max(reversed(long or match.groups[group]), key=partial(_contiguous_in, operands))
         outer[outer.index(loop)], chosen[group] = sch.split(loop, [None, size])
     inner = intrinsic_loops(sch, match, chosen)
     sch.reorder(*outer, *inner)
-    for position in (None, *range(len(match.inputs))):
-        if position is not None:
-            _stage_unless_fitting(sch, block, match, position, inner)
+    pattern = match.intrinsic.pattern
+    for position, wanted in enumerate((*pattern.inputs, pattern.output)):
         with suppress(ScheduleError):
             return sch.tensorize(inner[0], match.intrinsic.name)
+        along = [loop for loop, var in zip(inner, pattern.variables, strict=True) if var in _last_axis(wanted)]
+        operand = None if wanted is pattern.output else current_inputs(sch, block, match)[position]
+        if operand is None or not _is_laid_out(operand, inner, along):
+            # A copy takes the order of the loops, which need not be that of the operand's axes.
+            sch.reorder(*(loop for loop in inner if loop not in along), *along)
+            if operand is None:
+                sch.reindex(block, ("write", 0))
+            else:
+                stage(sch, block, operand)
+            sch.reorder(*inner)
     return sch.tensorize(inner[0], match.intrinsic.name)
 
 
-def _stage_unless_fitting(
-    sch: TensorizePrimitives, block: BlockLike, match: Match, position: int, inner: Sequence[LoopHandle]
-) -> None:
-    operand, pattern = current_inputs(sch, block, match)[position], match.intrinsic.pattern
-    last = pattern.inputs[position].indices[-1].variables
-    along = [loop for loop, var in zip(inner, pattern.variables, strict=True) if var in last]
-    steps = [stride(operand, loop) for loop in inner]
-    if not isinstance(operand, Load) or None in steps or any(stride(operand, loop) != 1 for loop in along):
-        stage(sch, block, operand)
+def _last_axis(operand: Load) -> frozenset[Var]:
+    return operand.indices[-1].variables if operand.indices else frozenset()
+
+
+def _is_laid_out(operand: Expr, inner: Sequence[LoopHandle], along: Sequence[LoopHandle]) -> bool:
+    steps = {loop: stride(operand, loop) for loop in inner}
+    return isinstance(operand, Load) and None not in steps.values() and all(steps[loop] == 1 for loop in along)
 
 
 def intrinsic_loops(sch: TensorizePrimitives, match: Match, tiles: Mapping[Signature, LoopHandle]) -> list[LoopHandle]:
