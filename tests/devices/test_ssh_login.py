@@ -135,8 +135,7 @@ def test_a_missing_key_is_named():
         route(SshSettings("127.0.0.1", key="~/nowhere"))
 
 
-def test_an_account_without_a_name_is_asked_for_a_user(monkeypatch):
+def test_an_account_without_a_name_is_told_to_set_one(monkeypatch):
     monkeypatch.setattr("getpass.getuser", lambda: {}["uid"])
-    with pytest.raises(UsageError, match="ssh://pi@host"):
+    with pytest.raises(UsageError, match="variable USER"):
         route(SshSettings("127.0.0.1"))
-    assert route(SshSettings("127.0.0.1", user="pi"))[0].user == "pi"

@@ -39,18 +39,15 @@ def _path(text: str) -> Path:
     return Path(os.path.expanduser(text))
 
 
-def _local_user() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # as in a container that runs under a bare number
-        raise UsageError("this account has no name to log in with. Give one, as in ssh://pi@host.") from None
-
-
 def route(settings: SshSettings) -> list[Hop]:
     """The jump hosts in order, then the board."""
     for what, name in (("key", settings.key), ("SSH configuration", settings.config)):
         if name and not _path(name).is_file():
             raise UsageError(f"the {what} {_path(name)} does not exist. Correct it in the board file.")
+    try:
+        getpass.getuser()  # paramiko asks for it even when the board's user is given
+    except (KeyError, OSError):  # as in a container that runs under a bare number
+        raise UsageError("this account has no name, which SSH needs. Set the environment variable USER.") from None
     path = _path(settings.config or "~/.ssh/config")
     try:
         config = paramiko.SSHConfig.from_text(_with_includes(path, 0, "Host *") if path.is_file() else "")
@@ -88,7 +85,7 @@ def _route(config: paramiko.SSHConfig, settings: SshSettings, depth: int, direct
     hop = Hop(
         host,
         port,
-        settings.user or found.get("user") or _local_user(),
+        settings.user or found.get("user") or getpass.getuser(),
         tuple(map(_path, named or _DEFAULT_KEYS)),
         bool(named),
         found.get("identitiesonly", "no").lower() == "yes",
