@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -56,7 +57,7 @@ def write_library(folder: Path, name: str, files: Mapping[str, bytes]) -> None:
             manifest = folder / f"{name}.json"
             earlier = listed_files(manifest.read_bytes()) if manifest.is_file() else {}
             for path in files:
-                _check_replaceable(folder, path, is_ours=path in earlier or path == f"lib{name}.a")
+                _check_replaceable(folder, path, name, is_listed=path in earlier)
             stale = [path for path in earlier if path not in files and _is_unedited(folder, path, earlier[path])]
             transaction.replace(files, stale)
     except OSError as error:
@@ -64,7 +65,7 @@ def write_library(folder: Path, name: str, files: Mapping[str, bytes]) -> None:
         raise UsageError(f"cannot write to {folder}: {error.strerror}. {cure}") from None
 
 
-def _check_replaceable(folder: Path, path: str, is_ours: bool) -> None:
+def _check_replaceable(folder: Path, path: str, name: str, is_listed: bool) -> None:
     file, cure = folder / path, "Move it, or choose another name or folder."
     if file.parent != folder and (file.parent.is_symlink() or file.parent.is_file()):
         raise UsageError(f"{file.parent} is in the way of a folder that this build writes. {cure}")
@@ -72,10 +73,17 @@ def _check_replaceable(folder: Path, path: str, is_ours: bool) -> None:
         return
     if not file.is_file():
         raise UsageError(f"{file} is in the way of a file that this build writes. {cure}")
-    with file.open("rb") as stream:
-        start = stream.read(512)
-    if start and not is_ours and MARK.encode() not in start and FORMAT.encode() not in start:
+    if not is_listed and not _looks_generated(file, name):
         raise UsageError(f"{file} was not written by edgec, and this build would replace it. {cure}")
+
+
+def _looks_generated(file: Path, name: str) -> bool:
+    """For a file whose manifest is gone. An archive has no room for a mark, but starts with its symbols."""
+    with file.open("rb") as stream:
+        start = stream.read(1 << 20 if file.suffix == ".a" else 512)
+    if file.suffix == ".a" and re.search(rf"{name}_(\w+_)?run\0".encode(), start):
+        return True
+    return not start or MARK.encode() in start or FORMAT.encode() in start
 
 
 def _is_unedited(folder: Path, path: str, expected: str) -> bool:

@@ -24,9 +24,11 @@ _KEYWORDS = """
 _LOWER_CASE_MACROS = "complex errno i386 imaginary linux math_errhandling noreturn stderr stdin stdout unix"
 _OWN_PARAMETERS = "parallel_for pool state workspace"
 _RESERVED = frozenset(f"{_KEYWORDS} {_LOWER_CASE_MACROS} {_OWN_PARAMETERS}".split())
+# C's own, and those that its headers or C++'s include on Linux: with -I, NAME.h would be found in their place.
 _STANDARD_HEADERS = """
-    assert complex ctype errno features fenv float inttypes limits locale math pthread setjmp signal stdarg stdbool
-    stddef stdint stdio stdlib string time unistd wchar
+    alloca assert complex ctype endian errno features fenv float inttypes iso646 libintl limits locale math pthread
+    sched semaphore setjmp signal stdalign stdarg stdatomic stdbool stddef stdint stdio stdlib stdnoreturn string
+    strings syscall syslimits tgmath threads time uchar unistd wchar wctype
 """
 
 

@@ -10,10 +10,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import edgec
 from edgec.errors import UsageError
 from edgec.package.export import write_library
 from edgec.package.manifest import digest
 from tests.support.needs import CHECKOUT
+from tests.support.samples import scaled
 
 
 def build(tag, *extras, name="k"):
@@ -111,12 +113,22 @@ def test_builds_at_the_same_time_take_turns(tmp_path):
     assert visible(tmp_path) in builds and is_plain(tmp_path)
 
 
-@pytest.mark.parametrize("path", ["k.json", "k.h", "k_example/main.c", "k_example", "k.h/inside"])
+@pytest.mark.parametrize("path", ["libk.a", "k.json", "k.h", "k_example/main.c", "k_example", "k.h/inside"])
 def test_a_file_of_the_users_is_not_replaced(tmp_path, path):
     fill(tmp_path, {path: b'{"wake_word": "k"}'})
     with pytest.raises(UsageError, match="Move it, or choose another name or folder"):
         write_library(tmp_path, "k", NEW)
     assert visible(tmp_path) == {path: b'{"wake_word": "k"}'}
+
+
+@pytest.mark.parametrize("kernels", [scaled(), {"a": scaled(), "b": scaled(2)}])
+def test_a_build_knows_its_own_files_without_their_manifest(tmp_path, kernels):
+    library = edgec.build(kernels, "cortex-a53", name="k")
+    library.export(tmp_path, example=True, self_test=True)
+    before = visible(tmp_path)
+    (tmp_path / "k.json").unlink()
+    library.export(tmp_path, example=True, self_test=True)
+    assert visible(tmp_path) == before
 
 
 def test_an_edited_file_of_the_last_build_is_not_removed(tmp_path):

@@ -92,3 +92,10 @@ def test_any_file_name_gives_a_library_name(stem, name):
 def test_an_unusable_library_name_is_refused_with_a_usable_one(name):
     with pytest.raises(UsageError, match=r"such as '\w+'"):
         check_library_name(name)
+
+
+def test_no_library_can_hide_a_header_that_the_standard_ones_include(tmp_path):
+    (tmp_path / "all.cpp").write_text("#include <bits/stdc++.h>")
+    listed = call(need_tool("aarch64-linux-gnu-g++"), "-std=c++20", "-M", tmp_path / "all.cpp")
+    names = re.findall(r"/include/(\w+)\.h\b", listed)
+    assert "stdio" in names and [name for name in names if default_library_name(name) == name] == []
