@@ -13,9 +13,11 @@ from typing import Any
 import click
 
 from edgec.cli.console import printable, warn
+from edgec.devices.faults import CodeFault
 from edgec.errors import CompileError, DeviceError, EdgecError
 from edgec.version import VERSION
 
+_INTERRUPTED = 130  # as a shell reports SIGINT
 COMMANDS = {
     "compile": "Compile a model or a kernel into libNAME.a and NAME.h.",
     "run": "Run a model or a kernel on inputs from .npy files.",
@@ -63,7 +65,12 @@ class Subcommands(click.Group):
                 warnings.showwarning = lambda message, *_, **__: warn(str(message))
                 return super().invoke(ctx)
         except EdgecError as error:
-            raise Failure(str(error), 1 if isinstance(error, CompileError | DeviceError) else 2) from None
+            bad_index = isinstance(error, CodeFault) and error.kind == "status"
+            failed = isinstance(error, CompileError | DeviceError) and not bad_index
+            raise Failure(str(error), 1 if failed else 2) from None
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            ctx.exit(_INTERRUPTED)
         except OSError as error:
             if error.errno == errno.EPIPE:  # click ends quietly
                 raise

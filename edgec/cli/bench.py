@@ -18,19 +18,14 @@ if TYPE_CHECKING:
 JSON_VERSION = 1
 
 
-@click.command("bench")
+@click.command("bench", cls=options.InputsTogether)
 @options.source
 @options.target
 @options.board
 @click.option(
-    "-i", "--input", "inputs", metavar="FILE", multiple=True, help="An input, as for `edgec run`. Random by default."
+    "-i", "--input", "inputs", metavar="FILE...", multiple=True, help="Inputs, as for `edgec run`. Random by default."
 )
-@options.shapes
-@options.operators
-@options.records
-@options.threads
-@options.fp16
-@options.cache
+@options.build
 @options.as_json
 def command(inputs: tuple[str, ...], as_json: bool, **build: Any) -> None:
     """Time each layer of SOURCE on a board, or estimate its cycles without one.

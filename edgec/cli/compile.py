@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from edgec.cli import options
-from edgec.cli.console import print_json, printable, progress
+from edgec.cli.console import print_json, printable, progress, shortened
 
 if TYPE_CHECKING:
     from edgec.driver.library import Library
@@ -19,19 +19,14 @@ if TYPE_CHECKING:
 @options.source
 @options.target
 @options.board
-@click.option("-o", "--output", metavar="DIR", required=True, type=click.Path(path_type=Path), help="Where to write.")
+@click.option("-o", "--output", metavar="DIR", required=True, type=options.FOLDER, help="Where to write.")
 @click.option("--name", metavar="NAME", help="Names the files and starts each symbol. By default, from SOURCE.")
-@options.shapes
-@options.operators
-@options.records
-@options.threads
-@options.fp16
+@options.build
 @click.option("--check", is_flag=True, help="Run the library in the emulator, and compare it with the interpreter.")
 @click.option("--report", is_flag=True, help="Also write NAME.html: sizes, costs, the memory plan, inner loops.")
 @click.option("--emit", is_flag=True, help="Also write NAME_emit/: each kernel's IR, trace, LLVM IR and assembly.")
 @click.option("--example", is_flag=True, help="Also write NAME_example/main.c.")
 @click.option("--self-test", is_flag=True, help="Also write NAME_selftest.c, a known-answer test for the device.")
-@options.cache
 @options.as_json
 def command(
     output: Path, check: bool, report: bool, emit: bool, example: bool, self_test: bool, as_json: bool, **build: Any
@@ -51,7 +46,6 @@ def command(
     from edgec.driver.compiler import compile
     from edgec.package.export import check_folder
 
-    output = output.expanduser()
     check_folder(output)
     with progress() as advance:
         library = compile(**build, progress=advance)
@@ -76,12 +70,15 @@ def _print_summary(library: Library, has_records: bool) -> None:
         "workspace": library.workspace_bytes,
         "stack": max(entry.stack_bytes for entry in entries),
     }
+    if parallel := max(entry.parallel_workspace_bytes for entry in entries):
+        sizes["parallel workspace"] = parallel
     if state := sum(entry.state_bytes for entry in entries):
         sizes["state"] = state
     click.echo(f"For {library.target}: " + ", ".join(f"{part} {size:,} B" for part, size in sizes.items()))
     if has_records:
         layers = [layer for entry in entries for layer in entry.layers]
         tuned = [layer for layer in layers if layer.tuned]
-        click.echo(f"{len(tuned)} of {len(layers)} layers use a tuning record" + (":" if tuned else "."))
-        for layer in tuned:
-            click.echo(printable(f"  {layer.name} ({' + '.join(layer.operators)})"))
+        some = 0 < len(tuned) < len(layers)
+        click.echo(f"{len(tuned)} of {len(layers)} layers use a tuning record" + (":" if some else "."))
+        for layer in tuned if some else ():
+            click.echo(printable(f"  {shortened(layer.name)} ({' + '.join(layer.operators)})"))

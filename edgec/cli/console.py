@@ -5,14 +5,21 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import click
+
+_NAME_WIDTH = 32
 
 
 def printable(text: str) -> str:
     """Names come from files, so their control characters must not reach the terminal."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def shortened(name: str) -> str:
+    """TFLite names a layer after every operator that was fused into it."""
+    return name if len(name) <= _NAME_WIDTH else f"{name[: _NAME_WIDTH - 3]}..."
 
 
 def print_json(value: object) -> None:
@@ -29,12 +36,15 @@ def print_table(heading: Sequence[str], rows: Iterable[Sequence[object]], right:
 
 
 def warn(message: str) -> None:
-    click.secho(f"Warning: {message}", err=True, fg="yellow")
+    click.secho(f"Warning: {printable(message)}", err=True, fg="yellow")
 
 
 @contextmanager
 def progress() -> Iterator[Callable[[str, int, int], None]]:
-    """Gives `advance(activity, done, total)`, where a total of 0 means unknown. The bar is erased at the end."""
+    """Gives `advance(activity, done, total)`, where a total of 0 means unknown.
+
+    The bar appears at the first call, since it would erase a login's prompt, and is itself erased at the end.
+    """
     if not sys.stderr.isatty():
         yield lambda activity, done, total: None
         return
@@ -42,11 +52,14 @@ def progress() -> Iterator[Callable[[str, int, int], None]]:
     from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn())
-    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task("Starting", total=None)
+    bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+    task = bar.add_task("", total=None)
+    with ExitStack() as shown:
 
         def advance(activity: str, done: int, total: int) -> None:
             count = f" {done}/{total}" if total else ""
             bar.update(task, description=printable(activity) + count, completed=done, total=total or done + 1)
+            if not bar.live.is_started:
+                shown.enter_context(bar)
 
         yield advance

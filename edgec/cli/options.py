@@ -1,15 +1,40 @@
-"""Arguments and options that several subcommands take. Each is a decorator."""
+"""Arguments and options that several subcommands take."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import click
 
-from edgec.driver.options import MAX_THREADS
+from edgec.driver.options import MAX_THREADS, user_path
 from edgec.driver.user_code import run_file
 from edgec.errors import UsageError
+
+
+class _UserPath(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return super().convert(user_path(value, "a file's name"), param, ctx)
+
+
+FILE = _UserPath(dir_okay=False, path_type=Path)
+FOLDER = _UserPath(path_type=Path)
+
+
+class InputsTogether(click.Command):
+    """Lets one --input take several files."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        words: list[str] = []
+        for word in args:
+            follows_file = words[-2:-1] in (["--input"], ["-i"]) and word.lower().endswith((".npy", ".npz"))
+            if word.startswith("--input="):
+                words += word.split("=", 1)
+            else:
+                words += ["--input", word] if follows_file and not word.startswith("-") else [word]
+        return super().parse_args(ctx, words)
 
 
 def _parse_shapes(_ctx: click.Context, _param: click.Parameter, words: tuple[str, ...]) -> dict[str, tuple[int, ...]]:
@@ -51,14 +76,12 @@ operators = click.option(
     "--operators",
     metavar="FILE.py",
     multiple=True,
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=FILE,
     callback=_run_operator_files,
     expose_value=False,
     help="First run this file, which defines operators with edgec.custom_operator.",
 )
-records = click.option(
-    "--records", metavar="FILE", type=click.Path(dir_okay=False, path_type=Path), help="Use these tuning records."
-)
+_records = click.option("--records", metavar="FILE", type=FILE, help="Use these tuning records.")
 threads = click.option(
     "--threads",
     metavar="N",
@@ -67,10 +90,15 @@ threads = click.option(
     help="Above 1, add NAME_run_parallel, which uses up to N threads.",
 )
 fp16 = click.option("--fp16", is_flag=True, help="Compute a float model in half precision, on a core that can.")
-cache = click.option(
+_cache = click.option(
     "--cache/--no-cache", default=True, show_default=False, help="Reuse an unchanged build (the default)."
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object on standard output.")
+
+
+def build(command: Callable[..., None]) -> Callable[..., None]:
+    """The options that go to `edgec.compile`, besides the source, the core and the name."""
+    return shapes(operators(_records(threads(fp16(_cache(command))))))
 
 
 def require_one(target: str | None, board: object) -> None:

@@ -27,7 +27,7 @@ JSON_VERSION = 1
     "-o",
     "--output",
     metavar="FILE.toml",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=options.FILE,
     help="Write the board file here. For an ssh:// address it is HOST.toml by default, unless that exists.",
 )
 @click.option(
@@ -53,6 +53,8 @@ def command(board: str, target: str | None, output: Path | None, trust: tuple[st
     if output is None and given.ssh and "://" in board:
         default = Path("".join(c if c.isalnum() or c in "-." else "-" for c in given.ssh.host) + ".toml")
         output = None if os.path.lexists(default) else default
+    if output:
+        _check_replaceable(output)
     with open_device(replace(given, target=None, cores=None) if given.ssh else given, target, Prompts(trust)) as device:
         assert isinstance(device, RunnerDevice)
     survey = device.survey
@@ -82,21 +84,24 @@ def _warnings(survey: Survey, board: Board) -> list[str]:
     return warnings
 
 
-def _write(path: Path, board: Board) -> None:
-    from edgec.devices.board import format_board, load_board
+def _check_replaceable(path: Path) -> None:
+    from edgec.devices.board import load_board
 
-    if path.exists():
+    if path.is_file() and path.stat().st_size:
         try:
             load_board(path.absolute())
         except UsageError:
             raise UsageError(f"{path} exists and is not a board file. Choose another name.") from None
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
+
+
+def _write(path: Path, board: Board) -> None:
+    from edgec.devices.board import format_board
+    from edgec.package.transaction import replace_file
+
     try:
-        draft.write_text(format_board(board), encoding="utf-8")
-        draft.replace(path)
+        replace_file(path, format_board(board).encode())
     except OSError as error:
-        draft.unlink(missing_ok=True)
-        raise UsageError(f"cannot write {path}: {error.strerror}.") from None
+        raise UsageError(f"cannot write {path}: {error.strerror}. Choose another place.") from None
 
 
 def _print(report: dict[str, Any]) -> None:

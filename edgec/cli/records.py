@@ -9,12 +9,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from edgec.cli import options
-from edgec.cli.console import print_json, print_table, printable, warn
+from edgec.cli.console import print_json, print_table, printable, shortened, warn
 
 if TYPE_CHECKING:
     from edgec.records import Records
-
-_FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 class _ShowByDefault(click.Group):
@@ -36,7 +34,7 @@ def command() -> None:
 
 
 @command.command()
-@click.argument("file", type=_FILE)
+@click.argument("file", type=options.FILE)
 @options.as_json
 def show(file: Path, as_json: bool) -> None:
     """List each workload's winner beside its default."""
@@ -45,7 +43,7 @@ def show(file: Path, as_json: bool) -> None:
 
     records = Records.load(file)
     for note in records.notes:
-        warn(printable(note))
+        warn(note)
     entries = _summary(records)
     if as_json:
         print_json({"workloads": entries})
@@ -55,7 +53,7 @@ def show(file: Path, as_json: bool) -> None:
         costs = [format_cost(entry[name], entry["method"]) for name in ("default_cost", "cost")]
         speedup = f"{entry['default_cost'] / entry['cost']:.2f}x" if entry["cost"] else "-"
         where = (entry["core"], entry["threads"], entry["method"])
-        rows.append((entry["workload"][:8], entry["layer"][-40:], *where, entry["trials"], *costs, speedup))
+        rows.append((entry["workload"][:8], shortened(entry["layer"]), *where, entry["trials"], *costs, speedup))
     heading = ("workload", "layer", "core", "threads", "measured by", "trials", "default", "best", "speed-up")
     print_table(heading, rows, right=(3, 5, 6, 7, 8))
     if wrong := sum(entry["wrong"] for entry in entries):
@@ -63,8 +61,10 @@ def show(file: Path, as_json: bool) -> None:
 
 
 @command.command()
-@click.argument("files", nargs=-1, required=True, type=_FILE)
-@click.option("-o", "--output", required=True, type=_FILE, help="The file to add them to. It may be one of FILES.")
+@click.argument("files", nargs=-1, required=True, type=options.FILE)
+@click.option(
+    "-o", "--output", required=True, type=options.FILE, help="The file to add them to. It may be one of FILES."
+)
 def merge(files: tuple[Path, ...], output: Path) -> None:
     """Join files, without duplicates or damaged lines."""
     from edgec.records.file import Contents, read, rewrite
@@ -79,7 +79,7 @@ def merge(files: tuple[Path, ...], output: Path) -> None:
 
 
 @command.command()
-@click.argument("file", type=_FILE)
+@click.argument("file", type=options.FILE)
 @click.option("--keep", metavar="N", type=click.IntRange(0), default=0, help="Also keep each workload's N best trials.")
 def prune(file: Path, keep: int) -> None:
     """Keep only what a compile uses, and any wrong candidates."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +11,7 @@ from edgec.cli import options
 from edgec.cli.console import print_table, progress
 
 
-class _InputsTogether(click.Command):
-    """Lets one --input take several files."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        words: list[str] = []
-        for word in args:
-            follows_file = words[-2:-1] in (["--input"], ["-i"]) and word.lower().endswith((".npy", ".npz"))
-            words += ["--input", word] if follows_file and not word.startswith("-") else [word]
-        return super().parse_args(ctx, words)
-
-
-@click.command("run", cls=_InputsTogether)
+@click.command("run", cls=options.InputsTogether)
 @options.source
 @options.target
 @options.board
@@ -40,15 +28,10 @@ class _InputsTogether(click.Command):
     "--output",
     metavar="FILE.npz",
     required=True,
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=options.FILE,
     help="Receives the outputs, in order.",
 )
-@options.shapes
-@options.operators
-@options.records
-@options.threads
-@options.fp16
-@options.cache
+@options.build
 def command(inputs: tuple[str, ...], output: Path, **build: Any) -> None:
     """Compile SOURCE and run it once, in the emulator or on a board.
 
@@ -59,15 +42,12 @@ def command(inputs: tuple[str, ...], output: Path, **build: Any) -> None:
     """
     options.require_one(build["target"], build["board"])
     from edgec.devices.connect import open_device
-    from edgec.driver.arrays import match_inputs, read_inputs, write_outputs
+    from edgec.driver.arrays import check_output, match_inputs, read_inputs, write_outputs
     from edgec.driver.compiler import compile
     from edgec.errors import UsageError
-    from edgec.package.export import check_folder
     from edgec.package.signature import inputs_of, outputs_of, shape_text
 
-    output = output.expanduser()
-    if not os.path.exists(output):
-        check_folder(output.parent)
+    check_output(output)
     given = read_inputs(inputs)
     with open_device(build.pop("board"), build.pop("target")) as device, progress() as advance:
         binary = compile(**build, target=device.target.name, progress=advance).binary

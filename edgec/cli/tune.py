@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import re
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from edgec.cli import options
 from edgec.cli.console import print_json, warn
+from edgec.driver.options import user_path
 from edgec.errors import UsageError
 
 if TYPE_CHECKING:
     from edgec.tuning.result import TuningResult
 
 _SECONDS_IN = {"": 1, "s": 1, "m": 60, "h": 3600}
-_INTERRUPTED = 130
 
 
 def _parse_time(_ctx: click.Context, _param: click.Parameter, text: str | None) -> float | None:
@@ -35,7 +34,7 @@ def _load_rules(_ctx: click.Context, _param: click.Parameter, words: tuple[str, 
         from edgec.driver.user_code import run_file
 
         file, _, name = word.rpartition(":")
-        rule = run_file(Path(file)).get(name) if file else None
+        rule = run_file(user_path(file, "--rule")).get(name) if file else None
         if not callable(rule):
             raise UsageError(f"--rule {word} names no function. Write it as FILE.py:function.")
         rules.append(rule)
@@ -50,7 +49,7 @@ def _load_rules(_ctx: click.Context, _param: click.Parameter, words: tuple[str, 
     "--records",
     metavar="FILE",
     required=True,
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=options.FILE,
     help="Append results here, and resume from what is here.",
 )
 @click.option(
@@ -99,8 +98,8 @@ def command(as_json: bool, **settings: Any) -> None:
     except KeyboardInterrupt:
         for result in latest:
             _print(result, as_json)
-        click.echo("Interrupted. The finished trials are saved, and the same command resumes.", err=True)
-        raise SystemExit(_INTERRUPTED) from None
+        click.echo("The finished trials are saved, and the same command resumes.", err=True)
+        raise
     _print(result, as_json)
     if not result.new_trials and result.budget and result.trials >= result.budget:
         click.echo(f"The records already hold {result.trials} trials. Raise --trials to search further.", err=True)

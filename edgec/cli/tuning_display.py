@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 
 import click
@@ -14,14 +14,13 @@ from rich.progress_bar import ProgressBar
 from rich.table import Column, Table
 from rich.text import Text
 
-from edgec.cli.console import print_table, printable
+from edgec.cli.console import print_table, printable, shortened
 from edgec.records.record import format_cost
 from edgec.tuning.result import LayerResult, TuningResult
 
 _HEADING = ("#", "layer", "operators", "calls", "trials", "default", "tuned", "speed-up")
 _FIRST_NUMBER = 3  # the columns from here on are aligned right
 _LINE_SECONDS = 10
-_NAME_WIDTH = 32
 
 
 @contextmanager
@@ -30,8 +29,16 @@ def progress_display() -> Iterator[Callable[[TuningResult], None]]:
         yield _PlainLines()
         return
     console = Console(stderr=True)
-    with Live(Text("Starting"), console=console, transient=True, redirect_stdout=False, refresh_per_second=2) as live:
-        yield lambda result: live.update(live_view(result, console.height))
+    live = Live(console=console, transient=True, redirect_stdout=False, refresh_per_second=2)
+    click.echo("Measuring the default schedules first.", err=True)
+    with ExitStack() as shown:
+
+        def show(result: TuningResult) -> None:
+            live.update(live_view(result, console.height))
+            if not live.is_started:  # any sooner, it would erase a login's prompt
+                shown.enter_context(live)
+
+        yield show
 
 
 def live_view(result: TuningResult, height: int) -> Group:
@@ -62,7 +69,7 @@ class _PlainLines:
             if layer.cost is not None and layer.cost != self._costs.setdefault(number, layer.cost):
                 self._costs[number] = layer.cost
                 best = f"{format_cost(layer.cost, result.method)}, {_speedup(layer.default_cost, layer.cost)}"
-                click.echo(printable(f"#{number} {_short(layer.name)}: {best} (trial {layer.trials})"), err=True)
+                click.echo(printable(f"#{number} {shortened(layer.name)}: {best} (trial {layer.trials})"), err=True)
         if result.seconds - self._last_line >= _LINE_SECONDS:
             self._last_line = result.seconds
             click.echo(_status(result), err=True)
@@ -80,7 +87,7 @@ def print_closing_table(result: TuningResult) -> None:
 
 def _row(number: int, layer: LayerResult, result: TuningResult) -> list[str]:
     costs = (format_cost(cost, result.method) for cost in (layer.default_cost, layer.cost))
-    names = (_short(layer.name), _short("+".join(layer.operators)))
+    names = (shortened(layer.name), shortened("+".join(layer.operators)))
     return [str(number), *names, str(layer.calls), str(layer.trials), *costs, _speedup(layer.default_cost, layer.cost)]
 
 
@@ -92,10 +99,6 @@ def _status(result: TuningResult) -> str:
 
 def _speedup(default: float | None, tuned: float | None) -> str:
     return f"{default / tuned:.2f}x" if default and tuned else "-"
-
-
-def _short(name: str) -> str:
-    return name if len(name) <= _NAME_WIDTH else f"{name[: _NAME_WIDTH - 3]}..."
 
 
 def _clock(seconds: float) -> str:

@@ -19,7 +19,9 @@ from numpy.typing import NDArray
 from edgec.errors import UsageError
 from edgec.importers.limits import MAX_TENSOR_BYTES
 from edgec.ir.binary import Port
+from edgec.package.export import check_folder
 from edgec.package.signature import is_quantized, shape_text
+from edgec.package.transaction import replace_file
 
 _DAMAGED = (ValueError, EOFError, TypeError, OverflowError, MemoryError, SyntaxError, tokenize.TokenError)
 _DAMAGED_ZIP = (zipfile.BadZipFile, zlib.error, RuntimeError)
@@ -53,7 +55,9 @@ def _read(file: str) -> dict[str, NDArray[Any]]:
                 raise UsageError(f"{file} holds an array above the limit of {MAX_TENSOR_BYTES:,} bytes.")
             return {key: np.asarray(loaded[key]) for key in loaded.files}
     except OSError as error:
-        raise UsageError(f"cannot read {file}: {error.strerror}. Check the path.") from None
+        raise UsageError(
+            f"cannot read {file}: {error.strerror or 'it is not a regular file'}. Check the path."
+        ) from None
     except (*_DAMAGED, *_DAMAGED_ZIP):
         raise UsageError(f"{file} is not a whole NumPy array of numbers. Write it with numpy.save.") from None
 
@@ -97,6 +101,22 @@ def _fitted(port: Port, given: GivenArray) -> NDArray[Any]:
     )
 
 
+def check_output(path: Path) -> None:
+    """Refuses, before a long compile, a place that cannot be written or holds another file, such as the model."""
+    if not path.exists():
+        check_folder(path.parent)
+    elif path.is_file() and path.suffix.lower() != ".npz" and path.stat().st_size and not _holds_arrays(path):
+        raise UsageError(f"{path} is not an .npz file, and the outputs would replace it. Choose another name.")
+
+
+def _holds_arrays(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return all(name.endswith(".npy") for name in archive.namelist())
+    except (*_DAMAGED, *_DAMAGED_ZIP):
+        return False
+
+
 def write_outputs(path: Path, ports: Sequence[Port], arrays: Sequence[NDArray[Any]]) -> list[str]:
     """Replaces the file whole, and returns the arrays' keys: the outputs' names, made distinct and safe to unzip."""
     keys: list[str] = []
@@ -110,20 +130,7 @@ def write_outputs(path: Path, ports: Sequence[Port], arrays: Sequence[NDArray[An
             with archive.open(zipfile.ZipInfo(f"{key}.npy"), "w", force_zip64=True) as stream:
                 np.lib.format.write_array(stream, array)
     try:
-        if path.exists() and not path.is_file():  # such as /dev/null, which a rename would destroy
-            path.write_bytes(content.getbuffer())
-        else:
-            _replace(path.resolve(), content.getbuffer())
+        replace_file(path, content.getvalue())
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}. Choose another place.") from None
     return keys
-
-
-def _replace(path: Path, content: memoryview) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".edgec-{os.getpid()}.npz")
-    try:
-        draft.write_bytes(content)
-        os.replace(draft, path)
-    finally:
-        draft.unlink(missing_ok=True)

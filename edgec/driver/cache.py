@@ -7,7 +7,6 @@ import io
 import json
 import os
 import sys
-import tempfile
 import zipfile
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -16,6 +15,7 @@ from importlib import metadata
 from pathlib import Path
 
 from edgec.devices.programs import cache_folder
+from edgec.package.transaction import replace_file
 from edgec.resources import data_folder
 
 LIMIT_BYTES = 1 << 30  # beyond this, the entries that were used least recently go
@@ -95,13 +95,7 @@ def _write(path: Path, files: Mapping[str, bytes]) -> None:
             archive.writestr(zipfile.ZipInfo(name), content)
     payload = buffer.getvalue()
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    descriptor, temporary = tempfile.mkstemp(dir=path.parent)
-    try:
-        with open(descriptor, "wb") as stream:
-            stream.writelines([_seal(path, payload), payload])
-        os.replace(temporary, path)
-    finally:
-        Path(temporary).unlink(missing_ok=True)
+    replace_file(path, _seal(path, payload) + payload)
 
 
 def _trim(folder: Path) -> None:

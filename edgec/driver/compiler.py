@@ -12,7 +12,7 @@ from edgec.driver.cache import BuildCache
 from edgec.driver.fingerprint import kernel_facts, model_facts, options_facts
 from edgec.driver.job import Job
 from edgec.driver.library import Library
-from edgec.driver.options import Options, PathLike, Progress, no_progress, resolve_target
+from edgec.driver.options import Options, PathLike, Progress, no_progress, resolve_target, user_path
 from edgec.driver.sources import Shapes, Source, checked_shapes, load_source
 from edgec.errors import UsageError
 from edgec.package.names import default_library_name
@@ -84,7 +84,7 @@ def compile(
 
 
 def _path(path: PathLike | None) -> Path | None:
-    return None if path is None else Path(path)
+    return None if path is None else user_path(path, "records")
 
 
 def _library(job: Job) -> Library:

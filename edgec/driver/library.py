@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from edgec.driver.job import Job
-from edgec.driver.options import PathLike
+from edgec.driver.options import PathLike, user_path
 from edgec.ir.binary import Binary
 from edgec.package.contract import checked_members
 from edgec.package.export import library_files, write_library
@@ -125,13 +125,14 @@ class Library:
         emit: bool = False,
     ) -> list[Path]:
         """Writes the archive, header, manifest and build-system files, all or none, and returns their paths."""
+        output = user_path(folder, "the folder")
         extras = {
             **({f"{self.name}_example/main.c": write_example(self.binary).encode()} if example else {}),
             **(self._job.self_test() if self_test else {}),
             **(self._job.report() if report else {}),
             **(self._job.stages() if emit else {}),
         }
-        files, output = library_files(self.binary, self._members, extras), Path(os.path.expanduser(folder))
+        files = library_files(self.binary, self._members, extras)
         write_library(output, self.name, files)
         return [output / path for path in files]
 

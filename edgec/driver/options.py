@@ -21,6 +21,13 @@ def no_progress(activity: str, done: int, total: int) -> None:
     pass
 
 
+def user_path(path: PathLike, what: str) -> Path:
+    """Expands `~`, which a shell leaves alone in `--option=~/file` and in quotes."""
+    if not isinstance(path, str | os.PathLike) or "\0" in os.fspath(path):
+        raise UsageError(f"{what} must be a path, not {path!r}.")
+    return Path(os.path.expanduser(path))
+
+
 @dataclass(frozen=True)
 class Options:
     name: str

@@ -8,7 +8,6 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,7 +15,7 @@ import numpy as np
 from edgec.analysis.validate import validate
 from edgec.devices.connect import open_pool
 from edgec.driver.kernels import Buildable, Kernels, bind_constants, check_constant_names, named_kernels, unscheduled
-from edgec.driver.options import Options, PathLike
+from edgec.driver.options import Options, PathLike, user_path
 from edgec.driver.sources import Shapes, load_source
 from edgec.errors import UsageError
 from edgec.graph.model import Graph
@@ -74,9 +73,7 @@ def tune(
     _check_numbers(trials, seconds, seed, jobs)
     if not isinstance(rules, Sequence) or not all(map(callable, rules)) or not (schedule is None or callable(schedule)):
         raise UsageError("rules must be a list of functions, and schedule a function that takes a Schedule.")
-    if not isinstance(records, str | os.PathLike):
-        raise UsageError(f"records must be the path of a file, not a {type(records).__name__}.")
-    path = Path(records).expanduser()
+    path = user_path(records, "records")
     known = Records.load(path) if path.exists() else Records()
     for note in known.notes:
         warnings.warn(note, stacklevel=2)

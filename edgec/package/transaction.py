@@ -108,6 +108,20 @@ class Transaction:
             shutil.rmtree(self.stage)
 
 
+def replace_file(path: Path, content: bytes) -> None:
+    """Replaces one file whole or not at all, and follows a link to it."""
+    if path.exists() and not path.is_file():  # such as /dev/null, which a rename would destroy
+        path.write_bytes(content)
+        return
+    real = _with_parent(Path(os.path.realpath(path)))
+    draft = real.with_name(f".edgec-{os.urandom(8).hex()}")
+    try:
+        draft.write_bytes(content)
+        os.replace(draft, real)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
 def _with_parent(path: Path) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     return path

@@ -182,6 +182,24 @@ def test_the_wrong_inputs(words, message):
     refused("run", "digits.tflite", *A76, *words.split(), "-o", "out/y.npz", says=message)
 
 
+@pytest.mark.parametrize("path", ["digits.tflite", "digits.npy", "out/net.h", "model.keras"])
+def test_the_outputs_of_a_run_replace_no_other_kind_of_file(path):
+    Path("model.keras").write_bytes(zipped("config.json"))
+    before = Path(path).read_bytes()
+    refused("run", "digits.tflite", *A76, "--input", "digits.npy", "-o", path, says=f"{path} is not an .npz file")
+    assert Path(path).read_bytes() == before
+
+
+@pytest.mark.parametrize("command", ["run -o y.npz", "bench"])
+def test_an_input_that_holds_an_index_out_of_range(command):
+    Path("pick.py").write_text(
+        "from edgec import te\ni = te.placeholder((1,), 'int32', name='i')\n"
+        "pick = te.create_prim_func([i, te.compute((1,), lambda k: i[i[k]])])"
+    )
+    np.save("i.npy", np.array([9], "int32"))
+    refused(*command.split(), "pick.py", *A76, "--input", "i.npy", says="outside its buffer. Check the inputs")
+
+
 def test_an_output_folder_that_is_a_file():
     refused("compile", "digits.tflite", *A76, "-o", "digits.npy/out", says=r"digits\.npy is not a folder")
 

@@ -6,6 +6,7 @@ import json
 import os
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -16,6 +17,7 @@ from edgec import __version__
 from edgec.cli import COMMANDS
 from tests.support.command import edgec
 from tests.support.firmware import call
+from tests.support.needs import CHECKOUT
 from tests.support.samples import MATMUL_FILE, digits_model, matmul
 
 A76 = ("--target", "cortex-a76")
@@ -77,9 +79,12 @@ def test_run_classifies_a_digit(tmp_path):
 
 @pytest.mark.parametrize(
     "words",
-    ["--input a.npy b.npy", "--input a.npy --input b.npy", "-i B=b.npy a.npy", "-i named.npz", "-i ordered.npz"],
+    [
+        *("--input a.npy b.npy", "--input=a.npy b.npy", "--input a.npy --input b.npy", "-i B=b.npy a.npy"),
+        *("-i named.npz", "-i ordered.npz"),
+    ],
 )
-def test_run_takes_inputs_in_order_or_by_name(tmp_path, monkeypatch, words):
+def test_run_and_bench_take_inputs_in_order_or_by_name(tmp_path, monkeypatch, words):
     monkeypatch.chdir(tmp_path)
     _, a, b, product = matmul()
     (tmp_path / "kernel.py").write_text(MATMUL_FILE)
@@ -89,6 +94,28 @@ def test_run_takes_inputs_in_order_or_by_name(tmp_path, monkeypatch, words):
     np.savez_compressed("ordered.npz", a, b)
     edgec("run", *words.split(), "kernel.py:matmul", *A76, "-o", "c.npz")
     np.testing.assert_array_equal(np.load("c.npz")["C"], product)
+    assert "Total" in edgec("bench", *words.split(), "kernel.py:matmul", *A76).stdout
+
+
+@pytest.mark.parametrize(("given", "meant"), [("~", "home"), ("~no-such-user", "~no-such-user")])
+def test_every_path_takes_a_tilde_alike(tmp_path, monkeypatch, given, meant):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    (folder := tmp_path / meant).mkdir()
+    (folder / "k.py").write_text(MATMUL_FILE)
+    (folder / "r.jsonl").touch()
+    np.savez(folder / "in.npz", *matmul()[1:3])
+    build = f"{given}/k.py --board rpi5 --operators={given}/k.py --records={given}/r.jsonl".split()
+    edgec("compile", *build, f"--output={given}/out")
+    edgec("run", *build, f"--input={given}/in.npz", f"--output={given}/y.npz")
+    edgec("records", "merge", f"{given}/r.jsonl", f"--output={given}/all.jsonl")
+    assert {"out", "y.npz", "all.jsonl"} <= set(os.listdir(folder)) and os.listdir() == [meant]
+
+
+@pytest.mark.parametrize("words", ["compile -o out", "tune --records r.jsonl"])
+def test_ctrl_c_exits_130(monkeypatch, words):
+    monkeypatch.setattr("edgec.driver.sources.Source.parse", mock.Mock(side_effect=KeyboardInterrupt))
+    assert edgec(*words.split(), "k.py", *A76, status=130).stderr.endswith("Interrupted.\n")
 
 
 def test_a_file_of_custom_operators_is_run_and_never_cached(tmp_path, monkeypatch):
@@ -119,6 +146,8 @@ def test_inspect_shows_tensors_and_work(tmp_path):
 def test_a_name_cannot_drive_the_terminal(tmp_path):
     model = one_node(tmp_path / "m.onnx", "Relu", shape=[4], name="\x1b]0;title\x07\n")
     assert r"\x1b]0;title\x07\n" in edgec("inspect", model).stdout
+    (tmp_path / "warns.py").write_text("import warnings; warnings.simplefilter('always'); warnings.warn('\\x07')")
+    assert r"Warning: \x07" in edgec("inspect", model, "--operators", tmp_path / "warns.py").stderr
 
 
 def test_a_name_beyond_the_locale_is_escaped(tmp_path):
@@ -137,18 +166,32 @@ def test_run_writes_through_a_link_and_into_a_pipe(tmp_path):
         assert pipe.read() == (tmp_path / "real.npz").read_bytes()
 
 
-def test_a_terminal_sees_progress(tmp_path):
+@pytest.mark.parametrize(
+    ("words", "progress", "result"),
+    [
+        ("compile -o out --no-cache", b"Packing constants", b"Wrote libk.a"),
+        ("tune --records r.jsonl --trials 0 --jobs 1", b"x the default", b"#  layer"),
+    ],
+)
+def test_a_terminal_sees_progress_but_not_while_a_login_may_ask(tmp_path, words, progress, result):
+    (tmp_path / "k.py").write_text(MATMUL_FILE)
+    script = """
+import os
+from edgec.cli import main
+from edgec.devices import connect
+connect.open_device = lambda *_: os.write(2, b"Password: ") and connect.Emulator("cortex-a76")
+main()"""
     ours, theirs = os.openpty()
-    command = [sys.executable, "-m", "edgec", "compile", digits_model(tmp_path), *A76, "-o", tmp_path, "--no-cache"]
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=theirs, env=os.environ | {"TERM": "xterm"}
-    ) as process:
+    command = [sys.executable, "-c", script, *words.split(), "k.py", "--board", "ssh://127.0.0.1"]
+    environment = os.environ | {"TERM": "xterm", "PYTHONPATH": str(CHECKOUT)}
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=theirs, env=environment) as process:
         os.close(theirs)
         shown = b""
         with open(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):  # EIO marks the end
             while chunk := terminal.read(4096):
                 shown += chunk
-        assert b"Packing constants" in shown and process.stdout.read().startswith(b"Wrote libdigits.a")
+        before, _, after = shown.partition(b"Password: ")
+        assert b"\x1b" not in before and progress in after and process.stdout.read().startswith(result)
 
 
 def test_targets_and_boards_agree():
