@@ -42,6 +42,7 @@ def references(
 
 def _graph_reference(graph: Graph, fp16: bool) -> Reference:
     state = initial_state(graph)
+    fp16 = fp16 and any(is_float(value.dtype) for node in graph.nodes for value in (*node.inputs, *node.outputs))
     reducing = [node for node in graph.nodes if node.operator.pattern in ("anchor", "opaque")]
     sums_floats = fp16 or any(is_float(value.dtype) for node in reducing for value in node.inputs if value.data is None)
     narrows = fp16 or any(is_narrow(value.dtype) for node in graph.nodes for value in node.outputs)

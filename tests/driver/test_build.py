@@ -1,5 +1,7 @@
 """`edgec.build` and what it returns."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -7,7 +9,9 @@ import edgec
 from edgec import script as T
 from edgec import te
 from edgec.devices import comparison
-from tests.support.samples import matmul, scaled
+from edgec.driver import checking
+from tests.support.needs import CHECKOUT
+from tests.support.samples import digits_model, matmul, scaled
 
 X = np.arange(37, dtype="int32")
 
@@ -76,6 +80,8 @@ MISTAKES = {
     "writes y, so it cannot be constant": {"constants": {"y": X}},
     "constants must be a dict": {"constants": [X]},
     "does not exist": {"records": "absent.jsonl"},
+    "records must be a path": {"records": 3},
+    "a board is a profile's name": {"board": 3},
     "not a str.*edgec.compile": {"kernel": "model.tflite"},
     "not a Tensor.*create_prim_func": {"kernel": [te.placeholder((1,))]},
     "two kernels are named 'scale'": {"kernel": [scaled(), scaled()]},
@@ -108,6 +114,13 @@ def test_the_check_notices_one_wrong_element(monkeypatch, dtype, error):
         edgec.build(scaled(dtype=dtype), target="cortex-a76").check()
 
 
+def test_fp16_does_not_loosen_the_check_of_an_integer_model(tmp_path, monkeypatch):
+    evaluate = checking.evaluate
+    monkeypatch.setattr(checking, "evaluate", lambda *given: [output ^ 1 for output in evaluate(*given)])
+    with pytest.raises(edgec.CompileError, match="by up to 1"):
+        edgec.compile(digits_model(tmp_path), "cortex-a76", fp16=True).check()
+
+
 def test_the_check_finds_inputs_for_a_kernel_that_takes_indices():
     table, index = te.placeholder((3,), "float32", name="table"), te.placeholder((40,), "int32", name="index")
     picked = te.compute((40,), lambda i: table[index[i]], name="picked")
@@ -118,3 +131,8 @@ def test_every_public_name_exists_and_every_error_is_of_one_family():
     values = [getattr(edgec, name) for name in edgec.__all__]
     assert all(issubclass(value, edgec.EdgecError) for value in values if "Error" in value.__name__)
     assert not hasattr(edgec, "biuld")
+
+
+def test_the_manual_names_all_that_is_public():
+    manual = set(re.findall(r"\w+", "".join(page.read_text(encoding="utf-8") for page in CHECKOUT.glob("docs/*.md"))))
+    assert {name for name in (*edgec.__all__, *vars(edgec.Library)) if not name.startswith("_")} <= manual
