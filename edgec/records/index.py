@@ -111,8 +111,8 @@ class Records:
         key = key_of(program, target, threads)
         for method, unit in UNITS.items():
             measured = [record for record in self.of(key, method) if record.kind in ("trial", "winner")]
-            if measured:
-                trials = [record for record in measured if record.kind == "trial"] or measured
+            gains = [record for record in measured if record.relative_cost < 1]  # all that a pruned file shows
+            if trials := [record for record in measured if record.kind == "trial"] or gains:
                 return Curve(unit, measured[-1].default_cost or 0.0, tuple(trial.cost or 0.0 for trial in trials))
         return None
 

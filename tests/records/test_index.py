@@ -38,6 +38,11 @@ def test_the_fastest_confirmed_winner_is_used():
     assert chosen(record(4, 10, kind="trial")) is None
 
 
+def test_a_workload_that_was_never_searched_has_no_curve():
+    assert Records([record(2, 100)]).curve(PROGRAM, A76) is None
+    assert Records([record(2, 80)]).curve(PROGRAM, A76).costs == (80,)
+
+
 def test_a_board_outranks_an_estimate():
     assert chosen(record(2, 10), record(3, 100, method="board")) == 3
 

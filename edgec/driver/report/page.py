@@ -121,7 +121,7 @@ def _layers(entry: Entry, costs: Sequence[Estimate], target: Target) -> Iterator
                 tag("span", operators, _name(layer.name)),
                 layer.instruction + ", tuned" * layer.tuned,
                 f"{layer.macs:,}" if layer.macs else "",
-                f"{cycles:,.0f}" if cycles else "",
+                f"{cycles:,.0f}" if costs else "",
                 meter(cycles / total) if cycles else "",
                 meter(layer.macs / peak) if layer.macs and peak else "",
             )
