@@ -15,6 +15,7 @@ import tflite
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 from sklearn.neural_network import MLPClassifier
+from threadpoolctl import threadpool_limits
 
 
 @dataclass
@@ -142,7 +143,9 @@ def main():
 
     images, labels = load_digits(return_X_y=True)
     train_images, test_images, train_labels, test_labels = train_test_split(images / 16, labels, random_state=0)
-    classifier = MLPClassifier((48,), learning_rate_init=0.01, tol=1e-3, random_state=0).fit(train_images, train_labels)
+    classifier = MLPClassifier((48,), learning_rate_init=0.01, tol=1e-3, random_state=0)
+    with threadpool_limits(1):  # on matrices this small, more threads only wait for each other
+        classifier.fit(train_images, train_labels)
     tensors, operators = quantized_layers(classifier, train_images)
 
     path.parent.mkdir(parents=True, exist_ok=True)
