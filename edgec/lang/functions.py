@@ -6,8 +6,10 @@ import builtins
 from functools import reduce
 from typing import Any
 
+import numpy as np
+
 from edgec.errors import ProgramError
-from edgec.ir.dtypes import BITS, is_integer
+from edgec.ir.dtypes import BITS, is_float, is_integer, limits
 from edgec.ir.expr import Call, conjoin
 from edgec.lang.value import Scalar, Value, apply, as_value, condition, element_type, literal, shift, unify
 
@@ -15,6 +17,18 @@ from edgec.lang.value import Scalar, Value, apply, as_value, condition, element_
 def const(value: Scalar, dtype: Any = None) -> Value:
     """A number of a given type."""
     return as_value(value) if dtype is None else Value(literal(value, element_type(dtype)))
+
+
+def min_value(dtype: Any) -> Value:
+    """The least finite value of a type."""
+    name = element_type(dtype)
+    return const(float(np.finfo(name).min) if is_float(name) else limits(name)[0], name)
+
+
+def max_value(dtype: Any) -> Value:
+    """The greatest finite value of a type."""
+    name = element_type(dtype)
+    return const(float(np.finfo(name).max) if is_float(name) else limits(name)[1], name)
 
 
 def cast(value: Scalar, dtype: Any) -> Value:
@@ -52,6 +66,16 @@ def any(*tests: Scalar) -> Value:
     """Whether some condition holds; false if there are none."""
     values = [Value(condition(test)) for test in tests]
     return reduce(Value.__or__, values) if values else as_value(False)
+
+
+def floordiv(a: Scalar, b: Scalar) -> Value:
+    """`a // b`."""
+    return apply("floordiv", a, b)
+
+
+def floormod(a: Scalar, b: Scalar) -> Value:
+    """`a % b`."""
+    return apply("floormod", a, b)
 
 
 def minimum(a: Scalar, b: Scalar) -> Value:
@@ -116,6 +140,11 @@ def fma(a: Scalar, b: Scalar, c: Scalar) -> Value:
 
 def sqrt(value: Scalar) -> Value:
     return apply("sqrt", value)
+
+
+def rsqrt(value: Scalar) -> Value:
+    """`1 / sqrt(value)`, with both roundings."""
+    return 1 / sqrt(value)
 
 
 def floor(value: Scalar) -> Value:

@@ -110,17 +110,19 @@ def constant(array: ArrayLike, name: str = "constant", bounds: tuple[int, int] |
 
 
 @overload
-def compute(shape: Shape, fcompute: Callable[..., Scalar], name: str = ..., dtype: Any = ...) -> Tensor: ...
+def compute(
+    shape: Shape, fcompute: Callable[..., Scalar], name: str = ..., dtype: Any = ..., *, tag: str = ...
+) -> Tensor: ...
 @overload
 def compute(
-    shape: Shape, fcompute: Callable[..., Sequence[Scalar]], name: str = ..., dtype: Any = ...
+    shape: Shape, fcompute: Callable[..., Sequence[Scalar]], name: str = ..., dtype: Any = ..., *, tag: str = ...
 ) -> tuple[Tensor, ...]: ...
 def compute(
-    shape: Shape, fcompute: Callable[..., Any], name: str = "compute", dtype: Any = None
+    shape: Shape, fcompute: Callable[..., Any], name: str = "compute", dtype: Any = None, *, tag: str = ""
 ) -> Tensor | tuple[Tensor, ...]:
     """The tensor whose element at (i, j, ...) is `fcompute(i, j, ...)`; several, if that returns a tuple.
 
-    `dtype` is needed only to give a plain number its type.
+    `dtype` is needed only to give a plain number its type. `tag` is accepted only because TVM takes it.
     """
     sizes = static_shape(shape, name)
     names = _axis_names(fcompute, len(sizes), name)

@@ -186,9 +186,15 @@ def element_type(dtype: Any) -> str:
     return str(name)
 
 
+def known_integer(size: Any) -> Any:
+    """A typed constant, such as TVM's `T.int64(128)`, as a Python number. Anything else as it is."""
+    is_known = isinstance(size, Value) and isinstance(size.expr, Const) and is_integer(size.dtype)
+    return size.expr.value if is_known else size
+
+
 def static_shape(shape: Any, name: str) -> tuple[int, ...]:
     """A buffer's shape, from a sequence of sizes or from one size."""
-    sizes = tuple(shape) if isinstance(shape, Sequence | np.ndarray) else (shape,)
+    sizes = tuple(map(known_integer, shape if isinstance(shape, Sequence | np.ndarray) else (shape,)))
     if not all(isinstance(size, int | np.integer) and size >= 0 for size in sizes):
         raise ProgramError(f"the shape of {name} must be whole numbers known at compile time, not {shape!r}.")
     elements = 1
@@ -323,6 +329,8 @@ def index(operand: Scalar) -> Expr:
     expr = operand.expr if isinstance(operand, Value) else unify(number(operand))[0]
     if not is_integer(expr.dtype):
         raise ProgramError(f'an index must be an integer, not {expr.dtype}. Convert it with .astype("int32").')
+    if isinstance(expr, Const) and abs(expr.value) <= limits(INDEX)[1]:
+        return Const(expr.value)
     return cast(expr, INDEX) if np.can_cast(expr.dtype, INDEX) else Call("sat_cast", (expr,), INDEX)
 
 

@@ -220,3 +220,27 @@ def test_a_function_typed_at_the_prompt(tmp_path):
             os.close(keyboard)
             os.close(terminal)
     assert "T.max(vi, 7)" in (tmp_path / "out").read_text()
+
+
+@pytest.mark.parametrize(
+    ("first", "dtype", "kept"),
+    [
+        ("0", "int8", "int32"),
+        ("0", "int64", "int64"),
+        ("0", "float16", "float16"),
+        ("0", "float32", "float32"),
+        ("0.0", "float16", "float32"),
+        ("0.1", "float64", "float64"),
+    ],
+)
+def test_a_variable_that_starts_as_a_number_takes_the_type_that_it_needs(first, dtype, kept):
+    header = f"def f(A: T.Buffer(4, {dtype!r}), B: T.Buffer((), {kept!r})):\n"
+    rest = "\n for i in range(4):\n  total += A[i]\n B[()] = total"
+    plain, typed = (T.from_source(f"{header} total{note} = {first}{rest}") for note in ("", f": T.{kept}"))
+    assert T.structurally_equal(plain, typed)
+
+
+@pytest.mark.parametrize("after", ["for i in range(4):\n  x += A[i]", "for i in range(4):\n  x += 1\n x = x + A[0]"])
+def test_a_variable_with_a_type_keeps_it(after):
+    with pytest.raises(ProgramError, match=r"x holds int32: .* Or start it as `x: T.float32 = ...`"):
+        T.from_source(f'def f(A: T.Buffer(4, "float32")):\n x: T.int32 = 0\n {after}')

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NoReturn, get_args
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from edgec.lang.value import (
     element_type,
     index,
     indices,
+    known_integer,
     number,
     promised_range,
     static_shape,
@@ -124,17 +125,35 @@ class BlockField:
     value: Any
 
 
+class FunctionAttributes:
+    """What `T.func_attr` gives."""
+
+
+def func_attr(attributes: Mapping[str, Any]) -> FunctionAttributes:
+    """Accepted for kernels that come from TVM, and ignored: `build` names the symbols, and arguments never overlap."""
+    return FunctionAttributes()
+
+
+class handle:
+    """The type of a parameter that `T.match_buffer` describes."""
+
+
+def match_buffer(*_: Any, **__: Any) -> NoReturn:
+    """`A = T.match_buffer(a, shape, dtype)`, in the function's own suite, makes the parameter `a` the buffer `A`."""
+    raise ProgramError("match_buffer describes a parameter, once, outside all loops. For a part, index the buffer.")
+
+
 def alloc_buffer(
     shape: Sequence[int] | int,
     dtype: Any = "float32",
-    scope: ir.Scope = "global",
+    scope: ir.Scope | Literal["local"] = "global",
     bounds: tuple[int, int] | None = None,
     name: str | None = None,
 ) -> Allocation:
     """`X = T.alloc_buffer(...)`: a buffer with undefined contents, which lasts to the end of the enclosing suite."""
     if scope == "constant":
         raise ProgramError('only a parameter can be in "constant" scope.')
-    return Allocation(Buffer(shape, dtype, scope, bounds, name))
+    return Allocation(Buffer(shape, dtype, "global" if scope == "local" else scope, bounds, name))
 
 
 def _annotations(given: Annotations | None) -> Annotations:
@@ -199,7 +218,7 @@ def scope() -> Suite:
 
 
 def _axis(kind: Literal["spatial", "reduce"], domain: Domain, binding: Scalar) -> Axis:
-    ends = domain if isinstance(domain, tuple) else (0, domain)
+    ends = [known_integer(end) for end in (domain if isinstance(domain, tuple) else (0, domain))]
     low, high = limits(INDEX)
     if len(ends) != 2 or not all(isinstance(end, int | np.integer) and low <= end <= high for end in ends):
         raise ProgramError("an iterator's domain must be an extent or (start, stop), known at compile time.")
@@ -238,7 +257,7 @@ def where(predicate: Scalar) -> BlockField:
 
 def _regions(given: Iterable[Any]) -> tuple[Region, ...]:
     regions = []
-    for item in given:
+    for item in (item for each in given for item in (each if isinstance(each, tuple | list) else [each])):
         if isinstance(item, Array):
             item = item.region([slice(None)] * len(item.shape))
         elif isinstance(item, Value) and isinstance(item.expr, ir.Load):

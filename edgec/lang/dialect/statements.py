@@ -6,7 +6,7 @@ import ast
 from collections import deque
 from collections.abc import Iterator as Yields
 from collections.abc import Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,6 +22,7 @@ from edgec.lang.dialect import directives
 from edgec.lang.dialect.blocks import BlockHeader, bare_block, explicit_block
 from edgec.lang.dialect.directives import Allocation, Array, Axis, BlockField, Grid, Range, Suite
 from edgec.lang.dialect.expressions import Evaluator, Variable
+from edgec.lang.dialect.handles import with_matched_buffers
 from edgec.lang.dialect.lifetimes import Lifetimes, local_names
 from edgec.lang.dialect.source import Source
 from edgec.lang.dialect.vocabulary import ScalarType
@@ -29,6 +30,10 @@ from edgec.lang.names import UniqueNames
 from edgec.lang.value import Value, as_value, condition, converted
 
 MAX_NESTING = 128
+
+
+class _Retyped(Exception):
+    """A variable that started as a plain number has met its type, so what was parsed with another is void."""
 
 
 @dataclass
@@ -39,6 +44,7 @@ class _Suite:
     header: BlockHeader | None  # when the suite is a block's own
     items: list[Stmt | Buffer] = field(default_factory=list)  # a buffer is allocated for all that follows it
     scalars: list[Buffer] = field(default_factory=list)
+    variables: dict[str, Buffer] = field(default_factory=dict)  # those that it has started
 
     def open_header(self, what: str) -> BlockHeader:
         if self.header is None or self.items:
@@ -60,7 +66,13 @@ class _Suite:
 
 class FunctionParser:
     def __init__(self, source: Source, function: ast.FunctionDef, outer: Mapping[str, Any], trusted: bool) -> None:
-        self._source, self._function = source, function
+        self._source, self._outer, self._trusted = source, outer, trusted
+        self._function = with_matched_buffers(function)
+        self._met_types: dict[ast.expr, str] = {}  # of variables that start as a number, by where they do
+
+    def _start(self) -> None:
+        source, function, outer, trusted = self._source, self._function, self._outer, self._trusted
+        self._untyped: dict[Buffer, ast.expr] = {}
         self._buffer_names, self._block_names = UniqueNames(), UniqueNames()
         self._evaluate = Evaluator(source, outer, trusted, self._buffer_names.claim)
         self._locals = local_names(function)
@@ -77,6 +89,12 @@ class FunctionParser:
 
     def parse(self, annotations: Mapping[str, Any]) -> PrimFunc:
         """`annotations` holds the parameters' types where Python has evaluated them already."""
+        while True:
+            with suppress(_Retyped):
+                self._start()
+                return self._program(annotations)
+
+    def _program(self, annotations: Mapping[str, Any]) -> PrimFunc:
         function, args = self._function, self._function.args
         with self._source.at(function):
             if args.posonlyargs or args.kwonlyargs or args.vararg or args.kwarg or args.defaults:
@@ -164,7 +182,7 @@ class FunctionParser:
     def _assign(self, target: ast.expr, value: Any, suite: _Suite) -> None:
         match target:
             case ast.Name():
-                self._assign_name(target.id, value, suite)
+                self._assign_name(target, value, suite)
             case ast.Subscript(value=ast.Name(id=name)) if isinstance(array := self._evaluate.names.get(name), Array):
                 with self._source.at(target):
                     element = array[self._evaluate(target.slice)].expr
@@ -181,12 +199,18 @@ class FunctionParser:
                 self._evaluate(target)
                 raise ProgramError("only a name, or an element of a parameter or a local buffer, can be assigned.")
 
-    def _assign_name(self, name: str, value: Any, suite: _Suite) -> None:
-        names = self._evaluate.names
+    def _assign_name(self, target: ast.Name, value: Any, suite: _Suite) -> None:
+        name, names = target.id, self._evaluate.names
         if isinstance(value, Axis):
             names[name] = Value(self._iterator(name, value, suite.open_header("an iterator")))
+        elif name in suite.variables and not self._lifetimes.changes(name, suite.later):
+            # No loop or branch assigns it again, so from here on it is a name for an expression. That keeps what
+            # follows a sum in one statement, which a schedule can fuse with it.
+            value = self._for_variable(name, suite.variables[name], value)
+            self._written_as.pop(suite.variables[name], None)
+            self._bind(name, value, suite)
         elif isinstance(variable := names.get(name), Variable):
-            self._store(variable.buffer, (), value, suite)
+            self._store(variable.buffer, (), self._for_variable(name, variable.buffer, value), suite)
         elif isinstance(names.get(name), Array) or (name in names and name not in names.maps[0]):
             raise ProgramError(f"{name} is a buffer, a loop's variable or a constant, and cannot be assigned here.")
         elif isinstance(value, Allocation):
@@ -199,12 +223,30 @@ class FunctionParser:
         elif not all(isinstance(item, Value) or _is_static(item) for item in _flattened(value)):
             raise ProgramError("this cannot be given a name. Write it where it is used.")
         elif isinstance(value, Value | int | float) and self._lifetimes.changes(name, suite.later):
-            names[name] = Variable(self._scalar(name, as_value(value), suite))
+            first = Value(converted(value, self._met_types[target])) if target in self._met_types else value
+            suite.variables[name] = buffer = self._scalar(name, as_value(first), suite)
+            names[name] = Variable(buffer)
+            if not isinstance(first, Value | bool):
+                self._untyped[buffer] = target
         else:
-            read = loads(*(item.expr for item in _flattened(value) if isinstance(item, Value)))
-            sources = {self._written_as[load.buffer] for load in read if load.buffer in self._written_as}
-            stale = sources and self._lifetimes.goes_stale(name, sources, suite.later)
-            names[name] = self._snapshot(name, value, suite) if stale else value
+            self._bind(name, value, suite)
+
+    def _for_variable(self, name: str, buffer: Buffer, value: Any) -> Value:
+        try:
+            return Value(converted(value, buffer.dtype))
+        except ProgramError as error:
+            dtype = as_value(value).dtype if isinstance(value, Value | float) else None
+            if dtype and buffer in self._untyped:
+                self._met_types[self._untyped[buffer]] = dtype
+                raise _Retyped from None
+            cure = f" Or start it as `{name}: T.{dtype} = ...`." if dtype else ""
+            raise ProgramError(f"{name} holds {buffer.dtype}: {error}{cure}") from None
+
+    def _bind(self, name: str, value: Any, suite: _Suite) -> None:
+        read = loads(*(item.expr for item in _flattened(value) if isinstance(item, Value)))
+        sources = {self._written_as[load.buffer] for load in read if load.buffer in self._written_as}
+        stale = sources and self._lifetimes.goes_stale(name, sources, suite.later)
+        self._evaluate.names[name] = self._snapshot(name, value, suite) if stale else value
 
     def _scalar(self, name: str, value: Value, suite: _Suite) -> Buffer:
         buffer = self._declare(name, directives.Buffer((), value.dtype, "register"))
@@ -311,6 +353,8 @@ class FunctionParser:
         return var
 
     def _block_field(self, given: Any, suite: _Suite) -> None:
+        if isinstance(given, directives.FunctionAttributes):
+            return
         if not isinstance(given, BlockField):
             raise ProgramError("this expression has no effect. Assign it to an element of a buffer.")
         word = {"predicate": "where", "annotations": "block_attr"}.get(given.name, given.name)

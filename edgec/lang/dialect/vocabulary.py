@@ -8,8 +8,11 @@ from edgec.lang.dialect.directives import (
     axis,
     block,
     block_attr,
+    func_attr,
     grid,
+    handle,
     init,
+    match_buffer,
     parallel,
     reads,
     scope,
@@ -30,10 +33,14 @@ from edgec.lang.functions import (
     clz,
     const,
     floor,
+    floordiv,
+    floormod,
     fma,
     if_then_else,
     isnan,
+    max_value,
     maximum,
+    min_value,
     minimum,
     mul_high,
     popcount,
@@ -41,6 +48,7 @@ from edgec.lang.functions import (
     round_away,
     rounding_mul_high,
     rounding_shr,
+    rsqrt,
     sat_add,
     sat_cast,
     sat_sub,
@@ -62,10 +70,18 @@ int8, int16, int32, int64 = (ScalarType(f"int{bits}") for bits in (8, 16, 32, 64
 uint8, uint16, uint32, uint64 = (ScalarType(f"uint{bits}") for bits in (8, 16, 32, 64))
 float16, float32, float64 = (ScalarType(f"float{bits}") for bits in (16, 32, 64))
 bool = ScalarType("bool")
-min, max = minimum, maximum
+min, max, pow, Select = minimum, maximum, power, if_then_else
+
+
+def Cast(dtype: str, value: Scalar) -> Value:
+    """`cast`, with its arguments in TVM's order."""
+    return cast(value, dtype)
+
 
 __all__ = [
     "Buffer",
+    "Cast",
+    "Select",
     "abs",
     "all",
     "alloc_buffer",
@@ -88,8 +104,12 @@ __all__ = [
     "float32",
     "float64",
     "floor",
+    "floordiv",
+    "floormod",
     "fma",
+    "func_attr",
     "grid",
+    "handle",
     "if_then_else",
     "init",
     "int8",
@@ -99,19 +119,24 @@ __all__ = [
     "isnan",
     "log",
     "log1p",
+    "match_buffer",
     "max",
+    "max_value",
     "maximum",
     "min",
+    "min_value",
     "minimum",
     "mul_high",
     "parallel",
     "popcount",
+    "pow",
     "power",
     "reads",
     "round",
     "round_away",
     "rounding_mul_high",
     "rounding_shr",
+    "rsqrt",
     "sat_add",
     "sat_cast",
     "sat_sub",
