@@ -11,6 +11,7 @@ from edgec.autoschedule.contraction import schedule_contraction
 from edgec.autoschedule.decisions import Decider
 from edgec.autoschedule.inlining import constant_blocks, inline_stages, is_reduction
 from edgec.autoschedule.rolling import roll_rows
+from edgec.autoschedule.separation import separate_reductions
 from edgec.autoschedule.vectors import schedule_elementwise, schedule_reduction
 from edgec.errors import ScheduleError
 from edgec.ir.stmt import Block, Loop, PrimFunc
@@ -33,8 +34,7 @@ def auto_schedule(
 
     A rule returns whether it has dealt with the block. `rules` are tried before the built-in ones.
     """
-    sch, decider = Schedule(program), Decider(target, threads, choose)
-    _separate_reductions(sch)
+    sch, decider = separate_reductions(Schedule(program)), Decider(target, threads, choose)
     inline_stages(sch, decider)
     sch, rolled = roll_rows(sch, decider)
     done: set[str] = set()
@@ -57,17 +57,6 @@ def _apply_first(rules: Sequence[_BuiltInRule], sch: Schedule, block: BlockHandl
             if rule(trial, block, decider):
                 return trial
     return sch
-
-
-def _separate_reductions(sch: Schedule) -> None:
-    """Gives a sum the loops that it shares with the statements before and after it, as far as dependences allow."""
-    for block in sch.get_blocks():
-        with suppress(ScheduleError):
-            while is_reduction(sch.get(block)) and (nest := nest_of(sch, block)):
-                shared = [loop for loop in sch.get_loops(block) if loop not in nest.extents]
-                if not shared or shared[-1].var not in nest.output.variables:
-                    break
-                sch.distribute(shared[-1])
 
 
 def _adapted(rule: Rule) -> _BuiltInRule:

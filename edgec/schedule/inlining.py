@@ -94,7 +94,7 @@ def _following_outer_loops(block: Block, outer: Context) -> dict[Var, Expr]:
     }
 
 
-def _pass_down(stmt: Stmt, values: Mapping[Var, Expr], context: Context) -> Stmt:
+def pass_down(stmt: Stmt, values: Mapping[Var, Expr], context: Context) -> Stmt:
     """Gives values to stray variables. Blocks that use one take it in through an iterator."""
     used = [expr.variables for inner in statements(stmt) for expr in own_expressions(inner)]
     values = {var: value for var, value in values.items() if any(var in variables for variables in used)}
@@ -102,7 +102,7 @@ def _pass_down(stmt: Stmt, values: Mapping[Var, Expr], context: Context) -> Stmt
         return stmt
     stmt = map_own_expressions(stmt, lambda expr: substitute(expr, values))
     if not isinstance(stmt, Block):
-        return map_children(stmt, lambda child: _pass_down(child, values, context))
+        return map_children(stmt, lambda child: pass_down(child, values, context))
     iterators, inside = list(stmt.iterators), dict[Var, Expr]()
     for var, value in values.items():
         if not any(it.binding is value for it in iterators):
@@ -110,7 +110,7 @@ def _pass_down(stmt: Stmt, values: Mapping[Var, Expr], context: Context) -> Stmt
             iterators.append(Iterator(Var(var.name), low, high + 1, "spatial", value))
         inside[var] = next(it.var for it in iterators if it.binding is value)
     block = replace(stmt, iterators=tuple(iterators))
-    return map_children(block, lambda child: _pass_down(child, inside, Context.around((block, child))))
+    return map_children(block, lambda child: pass_down(child, inside, Context.around((block, child))))
 
 
 class InlinePrimitives(ScheduleBase):
@@ -151,7 +151,7 @@ class InlinePrimitives(ScheduleBase):
             return simplify(substitute(store.value, values), ranges)
 
         inlined = replace_loads(rebuild(path[len(common) - 1 :], NOTHING), buffer, value)
-        inlined = _pass_down(inlined, {stray: steady[var] for var, stray in strays.items()}, context)
+        inlined = pass_down(inlined, {stray: steady[var] for var, stray in strays.items()}, context)
         body = without_allocation(rebuild(common, inlined), buffer)
         self.update(hazards.require_allocated(replace(self.program, body=body), action))
 
@@ -235,4 +235,4 @@ def _fold(source_path: Path, path: Path, outer: Context, action: str) -> Block:
     predicate = tidy_condition([source.predicate, extra], Context.around(source_path).ranges)
     body = Store(store.buffer, tuple(map(fold, store.indices)), fold(store.value))
     folded = replace(source, body=body, predicate=predicate, reads=None, writes=None)
-    return block_at((_pass_down(folded, {stray: steady[var] for var, stray in strays.items()}, outer),))
+    return block_at((pass_down(folded, {stray: steady[var] for var, stray in strays.items()}, outer),))

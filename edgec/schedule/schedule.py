@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from edgec.schedule.annotations import AnnotationPrimitives
 from edgec.schedule.blockizing import BlockPrimitives
+from edgec.schedule.expansion import ExpansionPrimitives
 from edgec.schedule.factoring import FactorPrimitives
 from edgec.schedule.layout import LayoutPrimitives
 from edgec.schedule.nests import NestPrimitives
@@ -24,6 +25,7 @@ class Schedule(
     RollingPrimitives,
     LayoutPrimitives,
     PaddingPrimitives,
+    ExpansionPrimitives,
     FactorPrimitives,
     ReductionPrimitives,
     BlockPrimitives,
