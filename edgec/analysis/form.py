@@ -50,6 +50,11 @@ def _check(stmt: Stmt, variables: frozenset[Var], buffers: frozenset[Buffer], bl
             _require_type([stmt.value], stmt.buffer.dtype, f"the value stored to {stmt.buffer.name}")
         case Loop():
             _require_type(exprs, INDEX, f"a bound of loop {stmt.var.name}")
+            for key, value in stmt.annotations.items():
+                if key.startswith("prefetch.") and not isinstance(value, int):
+                    raise ProgramError(
+                        f"the annotation {key!r} of loop {stmt.var.name} must be a number of iterations."
+                    )
             variables |= {stmt.var}
         case If():
             _require_type(exprs, "bool", f"a condition in {where}")

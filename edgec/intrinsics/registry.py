@@ -37,6 +37,8 @@ def set_registered_intrinsics(intrinsics: Iterable[Intrinsic]) -> None:
 
 
 def find_intrinsic(name: str) -> Intrinsic:
+    if not isinstance(name, str):
+        raise ScheduleError(f"expected the name of an intrinsic, not {name!r}.")
     found = _REGISTERED.get(name) or _built_in().get(name)
     if found is None:
         close = difflib.get_close_matches(name, [intrinsic.name for intrinsic in all_intrinsics()], n=1)

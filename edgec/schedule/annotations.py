@@ -9,7 +9,7 @@ from edgec.ir.stmt import Block, Loop
 from edgec.ir.visit import buffers_read
 from edgec.schedule.base import ScheduleBase, integer, primitive
 from edgec.schedule.handles import BlockLike, BufferLike, LoopHandle
-from edgec.schedule.tree import splice
+from edgec.schedule.tree import loop_at, splice
 
 Note = int | float | str | bool
 
@@ -45,7 +45,7 @@ class AnnotationPrimitives(ScheduleBase):
 
         The note names the buffer by its place among those that the loop reads, so add it after moving blocks.
         """
-        source, node = self.find_buffer(block, buffer, "read"), self.get(loop)
+        source, node = self.find_buffer(block, buffer, "read"), loop_at(self.loop_path(loop))
         if node not in self.block_path(block) or source not in buffers_read(node.body):
             raise ScheduleError(f"cannot prefetch {source.name} at loop {loop.name}, which is not around a read of it.")
         key = f"prefetch.{buffers_read(node.body).index(source)}"

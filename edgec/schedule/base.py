@@ -206,10 +206,10 @@ class ScheduleBase:
         if isinstance(buffer, tuple | list) and len(buffer) == 2 and buffer[0] in ("read", "write"):
             role, index = buffer
         candidates = operands(node, role)
-        if isinstance(index, bool) or not isinstance(index, int) or not 0 <= index < len(candidates):
+        if isinstance(index, bool) or not isinstance(index, numbers.Integral) or not 0 <= int(index) < len(candidates):
             listed = ", ".join(f"{place} is {candidate.name}" for place, candidate in enumerate(candidates)) or "none"
             raise ScheduleError(f"block {node.name} has no buffer {buffer!r} among those it {role}s: {listed}.")
-        return candidates[index]
+        return candidates[int(index)]
 
     def update(self, program: PrimFunc, same_order: bool = False) -> None:
         """Takes a rewritten program, if its parallel and vectorized loops are still independent.
@@ -279,18 +279,21 @@ class ScheduleBase:
 
     @classmethod
     def replay(
-        cls, program: PrimFunc, trace: Trace, choose: Choose | None = None, passes: Mapping[str, Pass] | None = None
+        cls,
+        program: PrimFunc,
+        trace: Trace | dict[str, Any],
+        choose: Choose | None = None,
+        passes: Mapping[str, Pass] | None = None,
     ) -> Self:
-        """Applies a trace to a program, with every check that its primitives make.
+        """Applies a trace, or what its `to_json` gave, to a program, with every check that its primitives make.
 
         With `choose`, each sampling primitive decides again, with the recorded decision as the default. A trace
         holds only the name of a pass that `apply_pass` ran, so `passes` must supply the function.
         """
-        if not isinstance(trace, Trace):
-            raise ScheduleError("replay takes a Trace. Read a stored one with Trace.from_json.")
+        steps = trace if isinstance(trace, Trace) else Trace.from_json(trace)
         schedule = cls(program, choose)
         schedule._passes = dict(passes or {})
-        for number, step in enumerate(trace, 1):
+        for number, step in enumerate(steps, 1):
             try:
                 schedule._apply(step)
             except ScheduleError as error:

@@ -87,7 +87,7 @@ class CachePrimitives(ScheduleBase):
         uses = uses_by_buffer(site for site in sites(place[-1], context) if site.is_in(node.name))[buffer]
         reader = rebuild(path[len(place) - 1 :], replace_buffer(node, buffer, cache))
         new = allocate([cache], seq([copy_region(name, buffer, cache, box(uses, context), context), reader]))
-        self.update(_excuse_copy(splice(self.program, place, new), name, buffer))
+        self.update(excuse_copy(splice(self.program, place, new), name, buffer))
         return BlockHandle(name)
 
     @primitive
@@ -127,7 +127,7 @@ class CachePrimitives(ScheduleBase):
                 load = names.block(f"{name}_load")
                 parts.insert(0, copy_region(load, buffer, cache, region, context))
         program = splice(self.program, place, allocate([cache], seq(parts)))
-        self.update(_excuse_copy(program, load, buffer) if load else program)
+        self.update(excuse_copy(program, load, buffer) if load else program)
         return BlockHandle(name)
 
     @primitive
@@ -142,7 +142,7 @@ class CachePrimitives(ScheduleBase):
         self.update(replace(self.program, body=body), same_order=True)
 
 
-def _excuse_copy(program: PrimFunc, name: str, source: Buffer) -> PrimFunc:
+def excuse_copy(program: PrimFunc, name: str, source: Buffer) -> PrimFunc:
     """A box may hold elements that nothing has written and nothing will use. Their copy is marked as harmless."""
     if source in program.params:
         return program

@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from edgec.errors import ScheduleError
+from edgec.errors import ProgramError, ScheduleError
 from edgec.ir.dtypes import INDEX
 from edgec.ir.expr import Call, Const, Expr, Var
 from edgec.ir.visit import subexpressions, substitute
+from edgec.lang.value import Value, as_value
 
 _OPERATIONS = ("add", "sub", "mul", "floordiv", "floormod")
 
@@ -33,13 +34,12 @@ class IndexMap:
             raise ScheduleError(f"the index map must be a function of {rank} indices.") from None
         problem = "an index map returns a tuple of indices, made from its own and from integers by +, -, *, // and %."
         try:
-            results = function(*inputs)
-        except (TypeError, IndexError):
+            results = function(*map(Value, inputs))
+            outputs = tuple(
+                as_value(each).expr for each in (results if isinstance(results, tuple | list) else [results])
+            )
+        except (TypeError, IndexError, ProgramError):
             raise ScheduleError(problem) from None
-        results = results if isinstance(results, tuple | list) else [results]
-        outputs = tuple(Const(result) if isinstance(result, int) else result for result in results)
-        if not all(isinstance(output, Expr) for output in outputs):
-            raise ScheduleError(problem)
         for node in subexpressions(*outputs):
             is_allowed = (
                 node in inputs or isinstance(node, Const) or (isinstance(node, Call) and node.op in _OPERATIONS)

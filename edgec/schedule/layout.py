@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,6 +17,7 @@ from edgec.ir.linear import Ranges
 from edgec.ir.simplify import simplify
 from edgec.ir.stmt import Allocate, Block, Iterator, Loop, Stmt, Store, seq
 from edgec.ir.visit import buffers_read, buffers_written, map_expressions, substitute
+from edgec.lang.value import Value
 from edgec.schedule import hazards
 from edgec.schedule.base import integer, primitive
 from edgec.schedule.caching import CachePrimitives
@@ -34,7 +36,7 @@ def _as_map(index_map: MapLike, rank: int) -> IndexMap:
 
 def _pad_constant(value: float, buffer: Buffer) -> Const:
     low, high = (-math.inf, math.inf) if is_float(buffer.dtype) else buffer.bounds or limits(buffer.dtype)
-    if not isinstance(value, int | float) or not (
+    if not isinstance(value, numbers.Real) or not (
         is_float(buffer.dtype) or (low <= value <= high and value == int(value))
     ):
         raise ScheduleError(f"the pad value {value!r} is not one that {buffer.name}, of type {buffer.dtype}, can hold.")
@@ -50,7 +52,7 @@ def _sweep(
 
 class LayoutPrimitives(CachePrimitives):
     def transform_layout(
-        self, block: BlockLike, buffer: BufferLike, index_map: MapLike, pad_value: float | None = None
+        self, block: BlockLike, buffer: BufferLike, index_map: MapLike, pad_value: float | Value | None = None
     ) -> None:
         """Lay a buffer out by a one-to-one map of its indices. A bare index counts the buffers that the block reads.
 
@@ -61,7 +63,9 @@ class LayoutPrimitives(CachePrimitives):
         gets a copy in the new one, named NAME_global; the copy of a constant is made at compile time.
         """
         rank = len(self.find_buffer(block, buffer, "read").shape)
-        self._transform_layout(block, buffer, _as_map(index_map, rank), pad_value)
+        constant = pad_value.expr if isinstance(pad_value, Value) else None
+        padding: Any = constant.value if isinstance(constant, Const) else pad_value
+        self._transform_layout(block, buffer, _as_map(index_map, rank), padding)
 
     @primitive
     def _transform_layout(

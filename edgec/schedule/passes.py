@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import astuple, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from edgec.ir.expr import Buffer
 from edgec.ir.interpreter import interpret
 from edgec.ir.stmt import PrimFunc
 from edgec.schedule.base import Pass, ScheduleBase, primitive
+from edgec.schedule.tree import replace_buffer
 
 _TOLERANCE = {"float16": 3e-2, "float32": 1e-4, "float64": 1e-9}  # of a result's largest magnitude
 
@@ -43,8 +45,15 @@ class PassPrimitives(ScheduleBase):
         result = self._passes[name](self.program)
         if not isinstance(result, PrimFunc):
             raise ScheduleError(f"the pass {name} returned {type(result).__name__}, and must return a program.")
-        if result.params != self.program.params or set(result.constants) != set(self.program.constants):
-            raise ScheduleError(f"the pass {name} changed the parameters. Use dataclasses.replace(program, body=...).")
+        if list(map(astuple, result.params)) != list(map(astuple, self.program.params)):
+            raise ScheduleError(f"the pass {name} changed the parameters. Keep their names, shapes and types.")
+        body = result.body
+        for theirs, ours in zip(result.params, self.program.params, strict=True):
+            # A program that was parsed from text has buffers of its own, and no contents for its constants.
+            body = body if theirs is ours else replace_buffer(body, theirs, ours)
+        result = replace(
+            result, params=self.program.params, body=body, constants={**self.program.constants, **result.constants}
+        )
         try:
             validate(result)
             changed = _first_difference(self.program, result) if check else None

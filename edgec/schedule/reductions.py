@@ -9,14 +9,16 @@ from edgec.analysis.facts import Facts
 from edgec.analysis.sites import Context, Path, Site, sites
 from edgec.errors import ScheduleError
 from edgec.ir.expr import Const, Expr, Var
+from edgec.ir.flatten import perfect_nest
 from edgec.ir.stmt import Block, Iterator, Loop, Stmt, Store, seq
 from edgec.ir.visit import buffers_read, buffers_written, statements, substitute_in
 from edgec.schedule import hazards
-from edgec.schedule.base import ScheduleBase, primitive
+from edgec.schedule.base import is_tensorized, primitive
+from edgec.schedule.blockizing import BlockPrimitives
 from edgec.schedule.handles import BlockHandle, BlockLike, LoopHandle
 from edgec.schedule.inlining import axes_of, unit_values
 from edgec.schedule.instances import Mirror, instance_context, mirror
-from edgec.schedule.tree import Names, block_at, duplicate, path_to_block, rebuild, scope_start, splice
+from edgec.schedule.tree import Names, block_at, duplicate, guard, path_to_block, rebind, rebuild, scope_start, splice
 
 
 def _iterators(block: Block, kind: str) -> list[Iterator]:
@@ -55,7 +57,7 @@ def init_site(path: Path) -> Site:
     return Site(store, Context.around(path).enter(block, block.init), 0)
 
 
-class ReductionPrimitives(ScheduleBase):
+class ReductionPrimitives(BlockPrimitives):
     @primitive
     def decompose_reduction(self, block: BlockLike, loop: LoopHandle) -> BlockHandle:
         """Move a reduction's init into a block NAME_init, just before a loop. Returns that block.
@@ -66,12 +68,16 @@ class ReductionPrimitives(ScheduleBase):
                     C[i] = 0                for k in range(8):
                 C[i] += A[i, k]                 C[i] += A[i, k]
 
-        The init gets copies of the spatial loops from `loop` inwards. The update keeps the block's name.
+        The init gets copies of the spatial loops from `loop` inwards. The update keeps the block's name. A block
+        that `blockize` made around a reduction gives a block around the init's tile.
         """
         path, target = self.block_path(block), self.loop_path(loop)
         node = block_at(path)
         action = f"decompose block {node.name} at loop {loop.name}"
         if node.init is None:
+            tile, inner = perfect_nest(node.body)
+            if tile and isinstance(inner, Block) and inner.init and not is_tensorized(node):
+                return self._decompose_tiles(path, loop, action)
             raise ScheduleError(f"cannot {action}: the block has no init.")
         if target[-1] not in path[scope_start(path) :]:
             raise ScheduleError(f"cannot {action}: that is not one of the block's loops.")
@@ -97,6 +103,24 @@ class ReductionPrimitives(ScheduleBase):
             _check_hoisting(path, target, new, hoisted, action)
         self.update(hazards.require_allocated(program, action))
         return BlockHandle(init.name)
+
+    def _decompose_tiles(self, path: Path, loop: LoopHandle, action: str) -> BlockHandle:
+        """Opens the outer block, decomposes the one inside it, and closes both parts again."""
+        node = block_at(path)
+        if self.loop_path(loop)[-1] not in path[scope_start(path) :]:
+            raise ScheduleError(f"cannot {action}: that is not one of the block's loops.")
+        if any(it.binding.reads_memory for it in node.iterators) or node.predicate.reads_memory:
+            raise ScheduleError(f"cannot {action}: which of its instances run depends on data.")
+        (inner,), tile = self.get_child_blocks(node.name), perfect_nest(node.body)[0]
+        opened = rebind(node.body, {it.var: it.binding for it in node.iterators}, Context.around(path))
+        self.update(splice(self.program, path, guard(opened, node.predicate)), same_order=True)
+        spatial = frozenset[Var]().union(*(it.binding.variables for it in _iterators(self.get(inner), "spatial")))
+        init = self.decompose_reduction(inner, loop)
+        closed = self.block_path(self.blockize(LoopHandle(tile[0].var)))
+        named = replace(block_at(closed), name=node.name, annotations=node.annotations)
+        self.update(splice(self.program, closed, named), same_order=True)
+        copied = sum(each.var in spatial for each in tile)
+        return self.blockize(self.get_loops(init)[-copied]) if copied else init
 
 
 def _is_plainly_hoistable(path: Path, target: Path, copies: Mirror, hoisted: Context) -> bool:

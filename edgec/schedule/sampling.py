@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import numbers
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar, cast
 
 from edgec.errors import ScheduleError
@@ -37,8 +38,8 @@ class SamplingPrimitives(PlacementPrimitives):
         if not isinstance(candidates, list | tuple | range) or not candidates:
             raise ScheduleError("sample_categorical takes a list of one or more candidates.")
         values = [str(each) if isinstance(each, str) else integer(each, "a candidate") for each in candidates]
-        weights = [1.0] * len(values) if probs is None else list(probs)
-        is_sound = all(isinstance(weight, int | float) and 0 <= weight < math.inf for weight in weights)
+        weights = [1.0] * len(values) if probs is None else list(probs) if isinstance(probs, Iterable) else []
+        is_sound = all(isinstance(weight, numbers.Real) and 0 <= float(weight) < math.inf for weight in weights)
         if len(weights) != len(values) or not is_sound or not sum(weights):
             raise ScheduleError("probs must give each candidate a weight of 0 or more, and some a positive one.")
         given = None if decision is None else integer(decision, "the decision", 0, len(values) - 1)
@@ -50,7 +51,7 @@ class SamplingPrimitives(PlacementPrimitives):
     def sample_perfect_tile(
         self, loop: LoopHandle, n: int, max_innermost_factor: int = 16, decision: Sequence[int] | None = None
     ) -> list[int]:
-        """Choose `n` factors whose product is a loop's extent, to give to `split`.
+        """Choose `n` factors whose product is a loop's extent, to give to `split`. A limit of -1 is no limit.
 
         for i in range(24): ...     ->      [3, 8]          # sample_perfect_tile(i, 2)
         """
@@ -60,16 +61,16 @@ class SamplingPrimitives(PlacementPrimitives):
                 f"cannot sample tiles of loop {loop.name}, whose extent is 0 or varies. Use sample_categorical."
             )
         count = integer(n, "the number of factors", 2, _MOST_TILE_LEVELS)
-        candidates = _factorings(extent, count, integer(max_innermost_factor, "max_innermost_factor", 1))
+        most = extent if max_innermost_factor == -1 else integer(max_innermost_factor, "max_innermost_factor", 1)
+        candidates = _factorings(extent, count, most)
         given = None
-        if decision is not None and list(decision) in candidates:
+        if isinstance(decision, Iterable) and list(decision) in candidates:
             given = candidates.index(list(decision))
         elif (
             decision is not None and self._choose is None
         ):  # with `choose`, an earlier choice may have changed the loop
             raise ScheduleError(
-                f"the decision {decision!r} is not {count} factors of {extent} "
-                f"that end in {max_innermost_factor} or less."
+                f"the decision {decision!r} is not {count} factors of {extent} that end in {most} or less."
             )
         widest = max(range(len(candidates)), key=lambda place: candidates[place][-1])
         self._decision = candidates[self._decide("perfect_tile", candidates, given, widest)]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from edgec.schedule.annotations import AnnotationPrimitives
-from edgec.schedule.blockizing import BlockPrimitives
 from edgec.schedule.expansion import ExpansionPrimitives
 from edgec.schedule.factoring import FactorPrimitives
 from edgec.schedule.layout import LayoutPrimitives
@@ -28,7 +27,6 @@ class Schedule(
     ExpansionPrimitives,
     FactorPrimitives,
     ReductionPrimitives,
-    BlockPrimitives,
     AnnotationPrimitives,
     PassPrimitives,
 ):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+from edgec.analysis.dependences import is_self_contained
 from edgec.analysis.facts import Facts, slack
 from edgec.analysis.sites import Context, Path
 from edgec.analysis.updates import as_update
@@ -26,8 +27,8 @@ from edgec.ir.visit import (
     substitute_in,
     with_args,
 )
-from edgec.schedule.base import ScheduleBase, primitive
-from edgec.schedule.caching import storage_scope_named
+from edgec.schedule.base import ScheduleBase, integer, primitive
+from edgec.schedule.caching import excuse_copy, storage_scope_named
 from edgec.schedule.handles import BlockHandle, BlockLike, BufferLike, LoopHandle
 from edgec.schedule.tree import NOTHING, Names, block_at, loop_at, nest, rebuild, replace_buffer, scope_start, splice
 
@@ -155,7 +156,7 @@ class StagingPrimitives(ScheduleBase):
         The block then reads it front to back. Elements are repeated where windows overlap, and a padding select
         around the load goes with it. With `loop`, the copy is made in each of its iterations and covers the loops
         inside. The copy of a constant is made by the compiler. `occurrence` picks among several reads of the buffer.
-        The block's own result is copied in by a block NAME_load, and back by the one that is returned.
+        The block's own result is copied back by the block that is returned, and in by NAME_load if it is updated.
         """
         path, source = self.block_path(block), self.find_buffer(block, buffer, "read")
         action = f"reindex {source.name} in block {block_at(path).name}"
@@ -163,7 +164,7 @@ class StagingPrimitives(ScheduleBase):
         if source is store.buffer:
             return self._stage_result(path, self._place(path, loop, action), storage_scope, action)
         found = operands_of(store.value, source)
-        if not 0 <= occurrence < len(found):
+        if not 0 <= integer(occurrence, "the occurrence") < len(found):
             raise ScheduleError(f"cannot {action}: its value has {len(found)} reads of it, counted from 0.")
         operand, place = found[occurrence], self._place(path, loop, action)
         if not set(buffers_written(path[place])).isdisjoint(load.buffer for load in loads(operand)):
@@ -217,11 +218,15 @@ class StagingPrimitives(ScheduleBase):
         iterator_of = {var: iterator for iterator, var in loop_of.items()}
         inside = tuple(iterator_of[var] for var in slot)
         parts = [
-            _copy(names.block(f"{name}_load"), Store(staged, slot, element), axes, kept, context),
             rebuild(path[place:], replace_buffer(node, store.buffer, staged, lambda _, __: inside)),
             _copy(name, Store(store.buffer, element.indices, Load(staged, slot)), axes, kept, context),
         ]
-        self.update(splice(self.program, path[: place + 1], allocate([staged], seq(parts))))
+        load = None
+        if (node.init is None and own in loads(store.value)) or not is_self_contained(seq(parts), outer, staged):
+            load = names.block(f"{name}_load")
+            parts.insert(0, _copy(load, Store(staged, slot, element), axes, kept, context))
+        program = splice(self.program, path[: place + 1], allocate([staged], seq(parts)))
+        self.update(excuse_copy(program, load, store.buffer) if load else program)
         return BlockHandle(name)
 
     def _place(self, path: Path, loop: LoopHandle | None, action: str) -> int:

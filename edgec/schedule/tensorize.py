@@ -14,7 +14,6 @@ from edgec.ir.expr import Expr, Load, Var
 from edgec.ir.flatten import flatten
 from edgec.ir.visit import loads
 from edgec.schedule.base import primitive
-from edgec.schedule.blockizing import BlockPrimitives
 from edgec.schedule.handles import BlockHandle, BlockLike, LoopHandle
 from edgec.schedule.matching import Match, Nest, Signature, matches, obstacle, stride, usable_intrinsics
 from edgec.schedule.ordering import OrderPrimitives
@@ -24,7 +23,7 @@ from edgec.schedule.tree import block_at, splice
 from edgec.target import load_target
 
 
-class TensorizePrimitives(OrderPrimitives, ReductionPrimitives, BlockPrimitives, StagingPrimitives):
+class TensorizePrimitives(OrderPrimitives, ReductionPrimitives, StagingPrimitives):
     @primitive
     def tensorize(self, block_or_loop: BlockLike | LoopHandle, tensor_intrin: str) -> BlockHandle:
         """Run a loop nest, or the inside of a block, on an intrinsic. Returns the block that names it.
@@ -37,8 +36,6 @@ class TensorizePrimitives(OrderPrimitives, ReductionPrimitives, BlockPrimitives,
         intrinsic's last axis. Guards may stay: they mask an instruction's lanes, and a tile that they cut runs the
         scalar body in place of a user's function. An opaque intrinsic is trusted to compute what the nest does.
         """
-        if not isinstance(tensor_intrin, str):
-            raise ScheduleError(f"tensorize takes the name of an intrinsic, not {tensor_intrin!r}.")
         intrinsic = find_intrinsic(tensor_intrin)
         handle = self.blockize(block_or_loop) if isinstance(block_or_loop, LoopHandle) else block_or_loop
         path = self.block_path(handle)

@@ -1,0 +1,69 @@
+"""Sequences of primitives, and forms of their arguments, that TVM's tutorials use."""
+
+import numpy as np
+import pytest
+
+import edgec
+from edgec import script as T
+from edgec import te
+from tests.support.schedules import assert_compiles_to_same_results, assert_same_results, kernel, matmul, stencil
+
+
+@pytest.mark.parametrize("columns", [8, 7])
+@pytest.mark.parametrize("depth", [0, 2])
+def test_blockize_then_decompose_then_tensorize(columns, depth):
+    schedule = matmul(3, columns, 5, "float32")
+    i, j, k = schedule.get_loops("C")
+    j0, j1 = schedule.split(j, factors=[None, 4])
+    schedule.reorder(j0, k, j1)
+    block = schedule.blockize(j1)
+    init = schedule.decompose_reduction(block, [i, j0, k][depth])
+    schedule.vectorize(*schedule.get_loops(*schedule.get_child_blocks(init)))
+    schedule.tensorize(block, "fmla_lane")
+    assert_same_results(schedule)
+    assert_compiles_to_same_results(schedule)
+
+
+@pytest.mark.parametrize(
+    ("make", "block", "is_loaded"),
+    [
+        (lambda: matmul(3, 4, 5), "C", False),
+        (lambda: stencil(8, reach=3), "B", False),
+        (lambda: stencil(8, reach=3), "C", False),
+        (lambda: kernel("for i in range(8):\n B[i] += A[i]"), "B", True),
+        (lambda: kernel("for i, k in T.grid(8, 8):\n if k < i:\n  B[i] = M[i, k]"), "B", True),
+    ],
+)
+def test_reindex_copies_a_result_in_only_if_its_old_values_count(make, block, is_loaded):
+    """A needless copy would make an output an input too, or read an intermediate that nothing has written."""
+    schedule = make()
+    schedule.reindex(block, ("write", 0))
+    assert any(each.name.endswith("_load") for each in schedule.get_blocks()) == is_loaded
+    assert_same_results(schedule)
+
+
+@pytest.mark.parametrize("zero", [0, np.float32(0), T.float32(0)])
+def test_numbers_may_be_numpys_or_the_dialects(zero):
+    schedule = matmul(3, 7, 5, "float32")
+    schedule.transform_layout("C", ("read", np.int64(1)), lambda k, j: [te.floordiv(j, 4), k, te.floormod(j, 4)], zero)
+    assert schedule.get("B_global").body.buffer.shape == (2, 5, 4)
+    assert_same_results(schedule)
+
+
+def test_a_tile_may_have_no_limit():
+    schedule = matmul(64, 2, 2)
+    assert schedule.sample_perfect_tile(schedule.get_loops("C")[0], 2, -1, decision=[1, 64]) == [1, 64]
+
+
+def test_a_pass_may_work_on_the_text():
+    x, table = te.placeholder(4, "int32", "X"), te.constant([1, 2, 3, 4])
+    schedule = edgec.Schedule(te.create_prim_func([x, te.compute(4, lambda i: x[i] * 2 + table[i])]))
+    schedule.apply_pass(lambda program: T.from_source(T.to_script(program).replace("X[vi] * 2", "(X[vi] << 1)")))
+    assert "<<" in T.to_script(schedule.program)
+    assert edgec.build(schedule, "cortex-a53").run(np.ones(4, "int32"))[0].tolist() == [3, 4, 5, 6]
+
+
+def test_a_prefetch_that_is_written_out_needs_a_distance():
+    schedule = kernel("for i in T.serial(8, annotations={'prefetch.0': 'far'}):\n B[i] = A[i]")
+    with pytest.raises(edgec.ProgramError, match="must be a number of iterations"):
+        edgec.build(schedule, "cortex-a53")
