@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -14,6 +14,8 @@ from edgec.ops.operator import Operand, Operator, Value
 from edgec.ops.quantized.functions import shift_away
 
 WEIGHT_BITS = 10
+_CORNERS = ((0, 0), (1, 0), (0, 1), (1, 1))
+_Corner = Callable[[Sequence[te.Value], int, int], te.Value]
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,18 +38,35 @@ class QuantizedBilinear(Operator):
             te.constant(taps.sources.astype(np.int32), "sources", bounds=(0, extent - 1))
             for taps, extent in zip((self.rows, self.columns), source.shape[1:3], strict=True)
         )
+
+        def corner(at: Sequence[te.Value], i: int, j: int) -> te.Value:
+            n, y, x, c = at
+            return source[n, rows[y, i], columns[x, j], c]
+
+        blend = self._blend_reals if self.rows.weights.dtype == np.float32 else self._blend_integers
+        return [te.compute(outputs[0].shape, lambda *at: blend(at, corner).astype(source.dtype), name="bilinear")]
+
+    def _blend_reals(self, at: Sequence[te.Value], corner: _Corner) -> te.Value:
         down, across = (te.constant(taps.weights, "weights") for taps in (self.rows, self.columns))
+        # In this order, since each operation rounds.
+        a, b, d, e = (corner(at, i, j).astype("float32") * down[at[1], i] * across[at[2], j] for i, j in _CORNERS)
+        return (a + b + d + e + 0.5).astype("int32")
 
-        def element(n: te.Value, y: te.Value, x: te.Value, c: te.Value) -> te.Value:
-            def corner(i: int, j: int) -> te.Value:
-                return source[n, rows[y, i], columns[x, j], c].astype("int32")
+    def _blend_integers(self, at: Sequence[te.Value], corner: _Corner) -> te.Value:
+        row_bits, column_bits = _needed_bits(self.rows), _needed_bits(self.columns)
+        bits = row_bits + column_bits
+        weight, total = ("int8", "int16") if bits < 7 else ("int16", "int32") if bits < 15 else ("int32", "int32")
+        down, across = (
+            te.constant((taps.weights >> (WEIGHT_BITS - kept)).astype(weight), "weights")
+            for taps, kept in ((self.rows, row_bits), (self.columns, column_bits))
+        )
+        a, b, d, e = (
+            corner(at, i, j).astype(weight).astype(total) * (down[at[1], i] * across[at[2], j]).astype(total)
+            for i, j in _CORNERS
+        )
+        return shift_away(a + b + d + e, bits)
 
-            if down.dtype == "float32":  # in this order, since each operation rounds
-                a, b, d, e = (
-                    corner(i, j).astype("float32") * down[y, i] * across[x, j] for j in (0, 1) for i in (0, 1)
-                )
-                return (a + b + d + e + 0.5).astype("int32").astype(source.dtype)
-            a, b, d, e = (corner(i, j) * (down[y, i] * across[x, j]) for j in (0, 1) for i in (0, 1))
-            return shift_away(a + b + d + e, 2 * WEIGHT_BITS).astype(source.dtype)
 
-        return [te.compute(outputs[0].shape, element, name="bilinear")]
+def _needed_bits(taps: Taps) -> int:
+    """Enlarging by a power of two leaves the weights' low bits zero, and narrower products cost less."""
+    return next(bits for bits in range(1, WEIGHT_BITS + 1) if not (taps.weights % (1 << (WEIGHT_BITS - bits))).any())

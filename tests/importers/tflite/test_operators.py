@@ -165,3 +165,11 @@ def test_shape_arithmetic_is_folded():
     net.add("PACK", [doubled, net.constant(-1)], [target], "Pack", valuesCount=2)
     net.add("RESHAPE", [x, target], [net.output("float32")])
     assert_like_litert(net, "cortex-a76")
+
+
+@pytest.mark.parametrize("factors", [(1, 2), (2, 2), (4, 4), (4, 8), (16, 16), (64, 64), (64, 128)])
+def test_bilinear_enlarging_on_each_side_of_a_narrower_product(factors):
+    net, encoding = TfliteNet(3), (0.5, -7)
+    inputs = [net.input([1, 2, 2, 19], "int8", encoding), net.constant([2 * factor for factor in factors])]
+    net.add("RESIZE_BILINEAR", inputs, [net.output("int8", encoding)], "ResizeBilinear", halfPixelCenters=True)
+    assert_like_litert(net, "cortex-a76", calls=1)

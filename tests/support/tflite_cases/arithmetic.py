@@ -152,7 +152,8 @@ def normalization(net, label, dtype):
 @makes("RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR")
 def resize(net, label, dtype):
     shape = shape_of(net, 4)
-    size = net.pick([2 * shape[1], 2 * shape[2]], [net.integer(1, 14), net.integer(1, 14)])
+    enlarged = [net.pick(1, 2, 2, 4, 8, 16) * side for side in shape[1:3]]
+    size = net.pick(enlarged, [net.integer(1, 14), net.integer(1, 14)])
     x, output = moved(net, dtype, shape)
     options = net.pick({}, {"alignCorners": True}, {"halfPixelCenters": True})
     net.add(label, [x, net.constant(size)], [output()], label.title().replace("_", ""), **options)
