@@ -21,7 +21,9 @@ from edgec.ir.visit import (
     buffers_written,
     loads,
     map_expressions,
+    own_expressions,
     rewrite,
+    statements,
     subexpressions,
     substitute,
     substitute_in,
@@ -200,9 +202,12 @@ class StagingPrimitives(ScheduleBase):
         outer = Context.around(path[: place + 1])
         facts = Facts(context.ranges, [*outer.conditions, *kept])
         rest = rebuild(path[place:], NOTHING)
+        control = loads(*(expr for stmt in path[place:] for expr in own_expressions(stmt)))
+        touched = [Load(each.buffer, each.indices) for each in statements(node) if isinstance(each, Store)]
+        touched += loads(*(expr for stmt in statements(node) for expr in own_expressions(stmt)))
         if (
-            store.buffer in (*buffers_read(rest), *buffers_written(rest))
-            or any(load.buffer is store.buffer and load is not own for load in loads(store.value, node.predicate))
+            store.buffer in (*buffers_read(rest), *buffers_written(rest), *(load.buffer for load in control))
+            or any(access.buffer is store.buffer and access is not own for access in touched)
             or any(index.reads_memory for index in element.indices)
             or not all(map(facts.proves, _needs_of(element, context.ranges, [])))
             or not facts.determined([*outer.variables, *element.indices]).issuperset(each.var for each in axes)

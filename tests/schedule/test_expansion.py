@@ -79,7 +79,7 @@ def test_what_compose_reduction_refuses(body, reason):
         kernel(body).compose_reduction("B_1", "B")
 
 
-def random_sums(rng):
+def random_sums(rng, dtype="int32"):
     """Variables and elements that are set, summed into and used, at any depth and in any order."""
 
     def suite(loops, variables, depth):
@@ -100,13 +100,13 @@ def random_sums(rng):
                 lines.append(f"{element()} = {value()}")
             bounds = rng.choice(["3", "3", "1, 4", f"{loops[-1]} + 1" if loops else "2"])
             inner = suite([*loops, var], variables, depth + 1) if rng.random() < 0.9 - 0.45 * depth else []
-            term = rng.choice([f"M[{var}, {rng.choice([*loops, var])}] * {element()}", value()])
+            term = rng.choice([f"M[{rng.choice([*loops, var])}, {var}] * N[{var}, {rng.choice([*loops, 1])}]", value()])
             inner += [f"{target} += {term}"] * (not inner or rng.random() < 0.3)
             lines += [f"for {var} in range({bounds}):", *(f" {line}" for line in inner)]
             lines.append(f"{element()} {rng.choice(['=', '+='])} {target}")
         return lines
 
-    return kernel("\n".join(suite([], [], 0)))
+    return kernel("\n".join(suite([], [], 0)), dtype)
 
 
 @pytest.mark.parametrize("seed", range(CASES))

@@ -1,11 +1,15 @@
 """Sequences of primitives, and forms of their arguments, that TVM's tutorials use."""
 
+import random
+from contextlib import suppress
+
 import numpy as np
 import pytest
 
 import edgec
 from edgec import script as T
 from edgec import te
+from tests.support.random_programs import random_program
 from tests.support.schedules import assert_compiles_to_same_results, assert_same_results, kernel, matmul, stencil
 
 
@@ -40,6 +44,37 @@ def test_reindex_copies_a_result_in_only_if_its_old_values_count(make, block, is
     schedule.reindex(block, ("write", 0))
     assert any(each.name.endswith("_load") for each in schedule.get_blocks()) == is_loaded
     assert_same_results(schedule)
+
+
+INIT = "with T.block('B'):\n  vi, vk = T.axis.remap('SR', [i, k])\n  with T.init():\n   {}\n  B[vi] += M[vi, vk]"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        INIT.format("B[vi] = B[vi + 1]"),
+        INIT.format("B[vi + 1] = 0"),
+        "if B[0] < 5:\n  B[i] += M[i, k]",
+        "for r in range(B[0] % 3):\n  B[i] += M[i, k]",
+    ],
+)
+def test_reindex_refuses_a_result_that_the_nest_also_uses_elsewhere(body):
+    schedule = kernel(f"for i, k in T.grid(7, 8):\n {body}")
+    with pytest.raises(edgec.ScheduleError, match="only this block may use the buffer"):
+        schedule.reindex("B", ("write", 0))
+
+
+def test_reindex_of_a_result_is_refused_or_right_in_random_programs():
+    accepted = 0
+    for seed in range(60):
+        rng = random.Random(seed)
+        schedule = edgec.Schedule(random_program(rng))
+        block = rng.choice(schedule.get_blocks())
+        with suppress(edgec.ScheduleError):
+            schedule.reindex(block, ("write", 0), rng.choice([None, *schedule.get_loops(block)]))
+            accepted += 1
+        assert_same_results(schedule)
+    assert accepted > 20
 
 
 @pytest.mark.parametrize("zero", [0, np.float32(0), T.float32(0)])
