@@ -103,11 +103,12 @@ def _require_independent_results(refusal: str, loops: Sequence[Loop], guard: Exp
     element = Load(store.buffer, store.indices)
     spatial = [loop for loop in loops if loop.var in element.variables]
     ranges = {loop.var: range(evaluate(loop.start, {}), evaluate(loop.stop, {})) for loop in spatial}
-    offset = _split(flat_index(element), list(ranges))[0].expr()
-    is_shared = offset.reads_memory
+    offsets = [_split(linearize(index), list(ranges))[0].expr() for index in store.indices]
+    is_shared = any(offset.reads_memory for offset in offsets)
     # Where outer loops move the results against one another, the code generator compares their addresses.
-    if not is_shared and offset.variables <= ranges.keys():
-        places = [evaluate(offset, dict(zip(ranges, at, strict=True))) for at in itertools.product(*ranges.values())]
+    if not is_shared and all(offset.variables <= ranges.keys() for offset in offsets):
+        points = [dict(zip(ranges, point, strict=True)) for point in itertools.product(*ranges.values())]
+        places = [tuple(evaluate(offset, point) for offset in offsets) for point in points]
         is_shared = len(set(places)) < len(places)
     if is_shared:
         raise ScheduleError(f"{refusal}: two of its results may go to the same element of {store.buffer.name}")

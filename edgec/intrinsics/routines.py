@@ -14,6 +14,7 @@ from edgec.intrinsics.record import Effect, Intrinsic, Parameter
 from edgec.ir.dtypes import BITS
 from edgec.ir.stmt import PrimFunc
 from edgec.ir.visit import loads
+from edgec.lang.value import static_shape
 
 
 def described_parameters(name: str, semantics: PrimFunc) -> tuple[Parameter, ...]:
@@ -37,7 +38,7 @@ def declared_parameters(name: str, operands: Sequence[object]) -> tuple[Paramete
             case [[*shape], str(dtype), "read" | "write" | "update" as effect] if dtype in BITS and all(
                 isinstance(size, numbers.Integral) and int(size) > 0 for size in shape
             ):
-                parameters.append(Parameter(tuple(map(int, shape)), dtype, effect))
+                parameters.append(Parameter(static_shape(shape, name), dtype, effect))
             case _:
                 raise UsageError(f'an operand of intrinsic {name} must be like ((4, 8), "int8", "read"), not {operand}')
     if all(parameter.effect == "read" for parameter in parameters):

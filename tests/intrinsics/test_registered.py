@@ -122,6 +122,13 @@ def test_tails(marked, declared, tail):
     np.testing.assert_array_equal(marks(schedule), whole)
 
 
+def test_a_tile_that_is_wider_than_the_matrix_runs_the_loops(marked):
+    edgec.register_intrinsic("marked", product, **marked)
+    schedule = matmul(3, 3, 6)
+    schedule.auto_tensorize("C", "marked")
+    assert not marks(schedule).any()
+
+
 def test_the_matcher_finds_an_intrinsic_with_semantics(marked):
     edgec.register_intrinsic("marked", product, **marked)
     assert (marks(matmul(4, 8, 9).program) == 3).all()
