@@ -59,6 +59,23 @@ def test_a_handle_is_matched_once_to_a_dense_buffer(body, reason):
         T.from_source(f"def f(a: T.handle):\n {body}")
 
 
+def test_a_root_block_need_not_declare_what_it_touches():
+    @T.prim_func
+    def product(A: T.Buffer((4, 8), "float32"), B: T.Buffer((8, 8), "float32"), C: T.Buffer((4, 8), "float32")):
+        with T.block("root"):
+            T.reads()
+            T.writes()
+            for i, j, k in T.grid(4, 8, 8):
+                with T.block("C"):
+                    vi, vj, vk = T.axis.remap("SSR", [i, j, k])
+                    with T.init():
+                        C[vi, vj] = T.float32(0)
+                    C[vi, vj] = C[vi, vj] + A[vi, vk] * B[vk, vj]
+
+    library = edgec.build(product, "cortex-a53")
+    assert "fmla" in library.assembly and library.check()
+
+
 def test_tensor_expressions():
     x = te.placeholder((2, 3), name="X")
     y = te.compute(

@@ -25,6 +25,8 @@ class BlockHeader:
 
 def explicit_block(name: str, header: BlockHeader, body: Stmt, domains: Domains) -> Block:
     block = Block(name, tuple(header.iterators), body, **header.fields)
+    if name == "root" and block.reads == block.writes == ():  # how TVM prints the block around a whole function
+        block = replace(block, reads=None, writes=None)
     regions = (*(block.reads or ()), *(block.writes or ()))
     used = {var for region in regions for span in region.ranges for end in span for var in end.variables}
     pending = list(children(block))
