@@ -74,9 +74,14 @@ def depth_loops(nest: Nest, match: Match) -> list[LoopHandle]:
     """The reducing loops that the instruction sums over: one, or several that the first input has side by side."""
     group, shared = match.groups[DEPTH], match.inputs[0]
     chain = [max(group, key=lambda loop: (stride(shared, loop) == 1, nest.extents[loop], group.index(loop)))]
+    bordered = {var for condition in conditions_of(shared) for var in condition.variables}
     for loop in reversed(group[: group.index(chain[0])]):
         length = math.prod(nest.extents[each] for each in chain)
-        if length % Shape.of(match).depth == 0 and length * size_of(shared.dtype) % 8 == 0:
+        is_whole, run_bytes = length % Shape.of(match).depth == 0, length * size_of(shared.dtype)
+        if is_whole and run_bytes % 8 == 0:
+            break
+        # A border that cuts through vectors costs more than the few lanes that a longer run leaves empty.
+        if loop.var in bordered and run_bytes > (8 if is_whole else VECTOR_BYTES):
             break
         if stride(shared, chain[-1]) != 1 or stride(shared, loop) != length:
             break

@@ -12,6 +12,7 @@ from edgec.codegen.interleaving import interleave
 from edgec.codegen.lowering import compact_buffers, lower_blocks
 from edgec.codegen.parallel import Forker
 from edgec.codegen.prefetching import name_prefetches
+from edgec.codegen.quotients import clear_quotients
 from edgec.codegen.registers import NeedsAddress
 from edgec.codegen.scratch import Scratch
 from edgec.codegen.statements import Emitter, Unit
@@ -44,7 +45,7 @@ class Kernel:
 
 def lower(program: PrimFunc, target: Target, symbol: str, threads: int = 1) -> Kernel:
     body, packer = fold_constants(replace(program, body=name_prefetches(program.body)))
-    body = lower_blocks(body)
+    body = clear_quotients(lower_blocks(body))
     parameters = [*(buffer for buffer in program.params if buffer.scope != "constant"), *packer.results]
     addressed: list[Buffer] = []
     while True:

@@ -122,3 +122,35 @@ def test_an_index_from_data_never_leaves_its_buffer(width, core):
     for place, bad in ((0, -1), (4, 5), (8, 1 << 32)):
         with pytest.raises(edgec.EdgecError, match="index"):
             library.run(values, np.where(np.arange(9) == place, bad, good))
+
+
+@pytest.mark.parametrize(
+    ("channels", "taps", "core"), [(3, 7, "cortex-a76"), (9, 5, "cortex-a55"), (13, 9, "cortex-a76")]
+)
+def test_a_border_across_fused_taps_and_channels_divides_nothing_at_run_time(channels, taps, core):
+    rng, half = np.random.default_rng(0), taps // 2
+    weights, signal = (rng.integers(-127, 128, shape, "int8") for shape in ((8, taps, channels), (41, channels)))
+    x, w = te.placeholder(signal.shape, "int8"), te.constant(weights)
+    padded = te.compute(
+        (41 + 2 * half, channels), lambda t, c: te.if_then_else((t >= half) & (t < 41 + half), x[t - half, c], 5)
+    )
+    k, c = te.reduce_axis(taps), te.reduce_axis(channels)
+    y = te.compute((41, 8), lambda t, o: te.sum(padded[t + k, c].astype("int32") * w[o, k, c], axis=[k, c]))
+    library = edgec.build(te.create_prim_func([x, y]), core)
+    rows = np.pad(signal.astype("int32"), [(half, half), (0, 0)], constant_values=5)
+    windows = np.lib.stride_tricks.sliding_window_view(rows, taps, axis=0)
+    np.testing.assert_array_equal(library.run(signal)[0], np.einsum("tck,okc->to", windows, weights))
+    assert "sdot" in library.assembly and not {"umulh", "smull", "udiv", "sdiv"} & set(library.assembly.split())
+
+
+@pytest.mark.parametrize(
+    "test", ["i + q < 3", "i + q <= 3", "q - i > 1", "i - q >= -2", "2 * q < i", "(k - 9) // 3 < i - 2"]
+)
+def test_conditions_on_quotients(test):
+    body = f"""
+for i in range(8):
+    for h in range(2):
+        for j in T.vectorized(4):
+            N[i, h * 4 + j] = M[i, h * 4 + j] if {test.replace("q", "k // 3").replace("k", "(h * 4 + j)")} else 77
+"""
+    assert_compiles_to_same_results(kernel(body))
