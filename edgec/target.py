@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -11,6 +12,8 @@ from typing import Any
 
 from edgec.errors import UsageError
 from edgec.resources import data_folder
+
+_NOT_AARCH64 = re.compile(r"[mr]\d.*|a(5|7|8|9|12|15|17|32)")
 
 
 @dataclass(frozen=True)
@@ -37,13 +40,19 @@ def target_names() -> list[str]:
     return sorted(path.stem for path in data_folder("targets").glob("*.toml"))
 
 
+def _hint(name: str, known: list[str]) -> str:
+    model = name.lower().removeprefix("cortex").lstrip("-_ ")
+    if _NOT_AARCH64.fullmatch(model):
+        return " edgec compiles only for 64-bit Cortex-A cores, not for Cortex-M, Cortex-R or 32-bit ones."
+    close = difflib.get_close_matches(f"cortex-{model}", known, n=1)
+    return f" Did you mean {close[0]}?" if close else ""
+
+
 @cache
 def load_target(name: str) -> Target:
     known = target_names()
     if name not in known:
-        close = difflib.get_close_matches(f"cortex-{name.lower().removeprefix('cortex').lstrip('-_ ')}", known, n=1)
-        hint = f" Did you mean {close[0]}?" if close else ""
-        raise UsageError(f"unknown core {name!r}.{hint} The cores are {', '.join(known)}.")
+        raise UsageError(f"unknown core {name!r}.{_hint(name, known)} The cores are {', '.join(known)}.")
     tables = tomllib.loads((data_folder("targets") / f"{name}.toml").read_text(encoding="utf-8"))
     if like := tables["pipeline"].get("like"):
         for part in ("pipeline", "costs"):
