@@ -30,6 +30,8 @@ def reads_elementwise(sch: Schedule, consumer: BlockHandle, producer: BlockHandl
     reader, written = sch.get(consumer), sch.get(producer).body
     if not (isinstance(reader.body, Store) and isinstance(written, Store)) or reader.init is not None:
         return False
+    if any(it.kind == "reduce" for it in reader.iterators):
+        return False
     reads: list[Load] = [load for load in loads(reader.body.value) if load.buffer is written.buffer]
     if len(reads) != 1 or math.prod(it.stop - it.start for it in reader.iterators) != written.buffer.size:
         return False

@@ -76,7 +76,9 @@ def compile_kernels(kernels: Kernels, constants: Mapping[str, ArrayLike], option
                 unit = pipeline.add(f"{name}_kernel", program, kernel, bind_constants(kernel.program, constants))
             else:
                 unit = pipeline.add(f"{name}_kernel", program)
-            plan = plan_program(unit.scheduled, unit.kernel, name, options.threads, index)
+            # The interface is the author's, whatever the schedule reads. A pass may have changed the constants.
+            declared = replace(program, constants=unit.scheduled.constants)
+            plan = plan_program(declared, unit.kernel, name, options.threads, index)
             layers = tuple(replace(layer, tuned=unit.tuned) for layer in plan.entry.layers)
             plans.append(replace(plan, entry=replace(plan.entry, layers=layers)))
         return Compilation(pipeline.link(plans), pipeline.units, pipeline.records)

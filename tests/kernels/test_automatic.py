@@ -161,3 +161,28 @@ def test_a_sum_whose_term_only_ends_in_a_product():
     softmax = te.compute(x.shape, lambda i, j: te.exp(x[i, j]) / te.sum(te.exp(x[i, k]), k))
     (got,) = edgec.build(te.create_prim_func([x, softmax]), target="cortex-a53").run(np.zeros(x.shape, "float32"))
     assert (got == 1 / 8).all()
+
+
+def test_a_sum_that_feeds_a_reduction_with_no_init_is_tensorized():
+    @T.prim_func
+    def best_score(A: T.Buffer((5, 19), "int8"), B: T.Buffer((7, 19), "int8"), C: T.Buffer((5,), "int32")):
+        for i, j in T.grid(5, 7):
+            score = 0
+            for k in range(19):
+                score += T.int32(A[i, k]) * B[j, k]
+            C[i] = max(C[i], score)
+
+    assert "sdot" in assert_builds_right(best_score, "cortex-a76").assembly
+
+
+def test_a_schedule_does_not_change_which_arrays_a_kernel_takes():
+    @T.prim_func
+    def positive(A: T.Buffer((8,), "int32"), B: T.Buffer((8,), "int32")):
+        for i in range(8):
+            if A[i] > 0:
+                B[i] = A[i]
+
+    sch, values = edgec.Schedule(positive), np.arange(1, 9, dtype="int32")
+    sch.cache_write("B", 0, "global")
+    for kernel in (positive, sch):
+        np.testing.assert_array_equal(edgec.build(kernel, "cortex-a76").run(values)[0], values)
