@@ -30,6 +30,17 @@ def require_serial(loop: Loop, action: str) -> None:
         raise ScheduleError(f"cannot {action} loop {loop.var.name}, which is {loop.kind}. Choose its kind afterwards.")
 
 
+def _bounded_by_data(loop: Loop, around: Path) -> Loop | None:
+    """The loop, or one that its bounds follow, whose bounds read memory."""
+    followed = {loop.var}
+    for each in (loop, *reversed(around)):
+        if isinstance(each, Loop) and each.var in followed:
+            if each.start.reads_memory or each.stop.reads_memory:
+                return each
+            followed |= each.start.variables | each.stop.variables
+    return None
+
+
 def require_steady_bounds(loop: Loop, action: str, body: Stmt | None = None) -> None:
     """A bound is read once on entry, and a rewrite reads it again."""
     written = buffers_written(body or loop)
@@ -206,9 +217,10 @@ class LoopPrimitives(ScheduleBase):
         node, context = loop_at(path), Context.around(path)
         new = replace(node, var=var, start=node.start + offset, stop=node.stop + offset)
         if rectangular:
-            if node.start.reads_memory or node.stop.reads_memory:
+            if ragged := _bounded_by_data(new, path[:-1]):
                 raise ScheduleError(
-                    f"the bounds of loop {node.var.name} depend on data, so it cannot be made rectangular."
+                    f"the bounds of loop {ragged.var.name} depend on data, so {node.var.name} cannot be made "
+                    "rectangular. Leave out `rectangular`."
                 )
             low, high = span(simplify(new.start), simplify(new.stop), context.ranges)
             inside = conjoin([call("le", node.start, node.var), call("lt", node.var, node.stop)])

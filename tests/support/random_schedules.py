@@ -4,6 +4,7 @@ python -m tests.support.random_schedules FIRST COUNT [--compile] runs many cases
 """
 
 import random
+import signal
 import sys
 from collections import Counter
 from dataclasses import replace
@@ -20,7 +21,7 @@ from edgec.schedule.schedule import Schedule
 from tests.support.random_programs import random_program, random_stencils
 from tests.support.schedules import assert_compiles_to_same_results, assert_same_results, random_arrays
 
-ATTEMPTS, MOST_STATEMENTS = 6, 70
+ATTEMPTS, MOST_STATEMENTS, MOST_SECONDS = 6, 70, 60
 TAILS = ["guard", "guard", "peel", "overlap"]
 INDEX_MAPS = [
     lambda *i: i[::-1],
@@ -137,12 +138,18 @@ def run_case(seed, tally=None, steps=10):
     return schedule
 
 
+def give_up(*_):
+    raise TimeoutError(f"no end after {MOST_SECONDS} s")
+
+
 def main(first, count, compiled):
+    signal.signal(signal.SIGALRM, give_up)
     tally, failures = Counter(), []
     for seed in range(first, first + count):
         if seed > first and (seed - first) % 1000 == 0:
             print(f"{seed - first} cases so far", flush=True)
         try:
+            signal.alarm(MOST_SECONDS)
             schedule = run_case(seed, tally)
             if compiled:
                 assert_compiles_to_same_results(schedule)
