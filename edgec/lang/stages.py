@@ -74,12 +74,18 @@ def free_axes(expressions: Iterable[Expr], bound: Sequence[Var]) -> tuple[AxisVa
     return tuple(sorted(found.difference(bound), key=lambda axis: (axis.reducing, axis.serial)))
 
 
+def _is_reduction(stage: Stage) -> bool:
+    return isinstance(stage.definition, Formula) and stage.definition.reduction is not None
+
+
 def producers(stage: Stage) -> list[Stage]:
     """The stages that must be complete before this one starts."""
     match stage.definition:
         case Formula() as formula:
             read = (load.buffer for load in loads(*formula.expressions))
-            return list(dict.fromkeys(buffer for buffer in read if isinstance(buffer, Stage)))
+            found = dict.fromkeys(buffer for buffer in read if isinstance(buffer, Stage))
+            # A sum can take this stage as its epilogue only if all else that the stage reads is complete by then.
+            return sorted(found, key=lambda other: _is_reduction(other) and other.size == stage.size)
         case Recurrence() as scan:
             inside = {*scan.states, *scan.cell}
             return [p for member in (*scan.inits, *scan.cell) for p in producers(member) if p not in inside]

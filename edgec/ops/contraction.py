@@ -228,7 +228,8 @@ class _IntegerProduct:
         """w_zero * sum(x), as a contraction with one channel for each group."""
         geometry, groups = self.geometry, self.geometry.groups
         shape = list(self.w.shape)
-        shape[geometry.channel_axis] = groups
+        # A lone channel is summed a word of each pixel at a time. Without whole words, four copies of it cost less.
+        shape[geometry.channel_axis] = 4 if groups == 1 and self.x.shape[-1] % 4 else groups
         shared = self.w_zero.size == 1
         ones = _weights(np.full(shape, self.w_zero[0] if shared else 1))
         sums = weighted_sums(geometry, self.x, ones, "int32", name="input_sums")

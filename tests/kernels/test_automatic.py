@@ -186,3 +186,12 @@ def test_a_schedule_does_not_change_which_arrays_a_kernel_takes():
     sch.cache_write("B", 0, "global")
     for kernel in (positive, sch):
         np.testing.assert_array_equal(edgec.build(kernel, "cortex-a76").run(values)[0], values)
+
+
+def test_an_epilogue_that_also_reads_row_sums_is_fused():
+    a, b = te.placeholder((64, 32), "int8"), te.constant(np.arange(32 * 48).astype("int8").reshape(32, 48))
+    k = te.reduce_axis(32)
+    products = te.compute((64, 48), lambda i, j: te.sum(a[i, k].astype("int32") * b[k, j], axis=k))
+    rows = te.compute((64,), lambda i: te.sum(a[i, k].astype("int32"), axis=k))
+    c = te.compute((64, 48), lambda i, j: te.sat_cast((products[i, j] - 3 * rows[i]) >> 9, "int8"))
+    assert assert_builds_right(te.create_prim_func([a, c]), "cortex-a76").workspace_bytes < 64 * 48 * 4
