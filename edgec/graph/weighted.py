@@ -79,8 +79,11 @@ class WeightedSum:
         (x, w), output, masks = self.node.inputs[:2], self.node.outputs[0], []
         geometry = zip(self.operator.strides, self.operator.dilations, self.operator.padding, strict=True)
         for axis, (stride, dilation, (before, _)) in enumerate(geometry, start=1):
-            index = np.arange(output.shape[axis])[:, None] * stride + np.arange(w.shape[axis]) * dilation - before
-            masks.append(np.unique((index >= 0) & (index < x.shape[axis]), axis=0))
+            offsets = np.arange(w.shape[axis]) * dilation - before
+            # A new kind starts only where some tap enters or leaves the input.
+            starts = np.concatenate([[0], *(-((offsets - edge) // stride) for edge in (0, x.shape[axis]))])
+            index = np.unique(starts[(starts >= 0) & (starts < output.shape[axis])])[:, None] * stride + offsets
+            masks.append((index >= 0) & (index < x.shape[axis]))
         return masks
 
     def operands(self, weights: NDArray[Any], bias: NDArray[Any], channels: NDArray[np.intp]) -> tuple[Value, Value]:

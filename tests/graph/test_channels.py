@@ -4,6 +4,8 @@ import pytest
 from edgec.graph.evaluate import evaluate
 from edgec.graph.optimize import optimize
 from edgec.graph.ranges import channel_ranges
+from edgec.graph.weighted import WeightedSum
+from edgec.ops.convolution import Convolution
 from edgec.ops.matmul import MatMul
 from edgec.ops.movement import Pad
 from edgec.ops.pooling import AveragePool, MaxPool
@@ -111,3 +113,14 @@ def test_an_output_keeps_its_constant_channels():
     graph = net.finish(x, layer(net, x, 5))
     assert widths(optimize(graph)) == [8, 32, 5]
     assert_equivalent(graph, optimize(graph))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_kinds_of_border_are_those_of_every_position(seed):
+    size, taps, stride, dilation, before, count = np.random.default_rng(seed).integers(1, [12, 6, 4, 4, 9, 20]).tolist()
+    net = Net(seed)
+    operands = [net.input((1, size, 1)), net.weights(1, taps, 1)]
+    y = net.add(Convolution((stride,), (dilation,), ((before, 0),)), operands, (1, count, 1))
+    (mask,) = WeightedSum.of(net.finish(y).nodes[0]).borders
+    index = np.arange(count)[:, None] * stride + np.arange(taps) * dilation - before
+    assert set(map(tuple, mask)) == set(map(tuple, (index >= 0) & (index < size)))
