@@ -15,7 +15,7 @@ from edgec.codegen.memory import Memory
 from edgec.codegen.registers import NeedsAddress, RegisterFile
 from edgec.ir.dtypes import BITS, INDEX, is_integer, limits, size_of
 from edgec.ir.expr import COMPARISONS, Buffer, Call, Const, Expr, Load, Var, cast
-from edgec.ir.linear import Linear, bounds, is_index, linearize
+from edgec.ir.linear import Linear, Ranges, bounds, is_index, linearize
 from edgec.ir.simplify import flat_index
 from edgec.ir.visit import loads
 
@@ -28,8 +28,10 @@ class Test(NamedTuple):
 
 
 class Evaluator:
-    def __init__(self, function: Function, parameters: Sequence[Buffer], read_only: frozenset[Buffer]) -> None:
-        self.function = function
+    def __init__(
+        self, function: Function, parameters: Sequence[Buffer], read_only: frozenset[Buffer], ranges: Ranges
+    ) -> None:
+        self.function, self._ranges = function, ranges
         self.arithmetic = Arithmetic(function)
         self.indices = IndexArithmetic(function)
         self.memory = Memory(self.arithmetic, self.indices, parameters, read_only)
@@ -105,7 +107,7 @@ class Evaluator:
     def _flat(self, buffer: Buffer, indices: tuple[Expr, ...], first_axis: int) -> Linear:
         key = (buffer, indices, first_axis)
         if key not in self._forms:
-            self._forms[key] = flat_index(Load(buffer, indices), first_axis)
+            self._forms[key] = flat_index(Load(buffer, indices), first_axis, self._ranges)
         return self._forms[key]
 
     def _checked(self, index: Affine, extent: int, frame: Frame) -> Affine | None:

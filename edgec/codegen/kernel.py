@@ -19,6 +19,7 @@ from edgec.codegen.statements import Emitter, Unit
 from edgec.codegen.workers import MODULE_SEPARATOR
 from edgec.errors import ScheduleError
 from edgec.ir.expr import Buffer
+from edgec.ir.flatten import loop_ranges
 from edgec.ir.stmt import Loop, PrimFunc, Stmt, Store
 from edgec.ir.visit import buffers_read, buffers_written, statements
 from edgec.target import Target
@@ -59,7 +60,8 @@ def lower(program: PrimFunc, target: Target, symbol: str, threads: int = 1) -> K
 def _emit(body: Stmt, parameters: list[Buffer], packer: Packer, target: Target, symbol: str, threads: int) -> Kernel:
     stores = [stmt for stmt in statements(body) if isinstance(stmt, Store)]
     accumulators = frozenset(store.buffer for store in stores if store.buffer in buffers_read(store))
-    unit = Unit(target, Scratch(body), parameters, frozenset(parameters) - set(buffers_written(body)), accumulators)
+    read_only = frozenset(parameters) - set(buffers_written(body))
+    unit = Unit(target, Scratch(body), parameters, read_only, accumulators, loop_ranges(body))
     is_parallel = threads > 1 and any(isinstance(stmt, Loop) and stmt.kind == "parallel" for stmt in statements(body))
     pointers = {buffer: f"%p{index}" for index, buffer in enumerate(parameters)}
     # Tasks reach the same memory through a closure, which `noalias` would forbid.

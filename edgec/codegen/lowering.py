@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from edgec.intrinsics.registry import find_intrinsic
 from edgec.ir.expr import FALSE, ZERO, Buffer, Call, Const, Expr, Load, Var, call, conjoin, conjuncts
-from edgec.ir.flatten import flatten, guarded, loop_range
+from edgec.ir.flatten import flatten, guarded, loop_range, loop_ranges
 from edgec.ir.linear import Interval, Linear, Ranges, bounds, is_index, linearize
 from edgec.ir.simplify import flat_index, simplify
 from edgec.ir.stmt import Allocate, Block, If, Loop, Stmt, Store
@@ -120,10 +120,7 @@ def compact_buffers(body: Stmt, addressed: Collection[Buffer]) -> Stmt:
 
     `addressed` are the buffers in register scope that must go to memory after all.
     """
-    ranges: dict[Var, Interval] = {}
-    for stmt in statements(body):
-        if isinstance(stmt, Loop):
-            ranges[stmt.var] = loop_range(stmt, ranges)
+    ranges = loop_ranges(body)
 
     def visit(stmt: Stmt, outer: frozenset[Var]) -> Stmt:
         if isinstance(stmt, Allocate):

@@ -6,9 +6,9 @@
 from __future__ import annotations
 
 from edgec.ir.dtypes import INDEX, limits
-from edgec.ir.expr import ZERO, Call, Const, Expr, Var, call
-from edgec.ir.flatten import loop_range
-from edgec.ir.linear import Interval, Linear, is_index, linearize
+from edgec.ir.expr import ZERO, Call, Const, Expr, call
+from edgec.ir.flatten import loop_ranges
+from edgec.ir.linear import Linear, is_index, linearize
 from edgec.ir.stmt import Loop, Stmt
 from edgec.ir.visit import map_expressions, rewrite, statements
 
@@ -17,11 +17,7 @@ def clear_quotients(body: Stmt) -> Stmt:
     loops = [stmt for stmt in statements(body) if isinstance(stmt, Loop)]
     lanes = {loop.var for loop in loops if loop.kind == "vectorized"}
     counters = {loop.var for loop in loops if loop.kind in ("serial", "parallel")}
-    ranges: dict[Var, Interval] = {}
-    for loop in loops:
-        low, high = loop_range(loop, ranges)
-        earlier = ranges.get(loop.var, (low, high))
-        ranges[loop.var] = min(low, earlier[0]), max(high, earlier[1])
+    ranges = loop_ranges(body)
 
     def is_divided_at_run_time(atom: Expr) -> bool:
         return (

@@ -22,6 +22,7 @@ from edgec.intrinsics.fitting import Fit, fit, routine_tiles
 from edgec.intrinsics.record import Intrinsic
 from edgec.intrinsics.registry import find_intrinsic
 from edgec.ir.expr import Buffer, Call, Expr, conjuncts
+from edgec.ir.linear import Ranges
 from edgec.ir.stmt import Allocate, Block, If, Loop, Seq, Stmt, Store
 from edgec.ir.visit import buffers_written
 from edgec.target import Target
@@ -36,6 +37,7 @@ class Unit:
     parameters: list[Buffer]
     read_only: frozenset[Buffer]
     accumulators: frozenset[Buffer]
+    ranges: Ranges  # of the loops
     intrinsics: dict[str, Intrinsic] = field(default_factory=dict)  # those emitted
     is_vectorized: bool = False
     uses_float16: bool = False
@@ -48,7 +50,7 @@ class Emitter:
 
     def __init__(self, function: Function, unit: Unit, fork: Callable[[Emitter, Loop, Frame], None] | None) -> None:
         self.function, self.unit, self.fork = function, unit, fork
-        self.evaluator = Evaluator(function, unit.parameters, unit.read_only)
+        self.evaluator = Evaluator(function, unit.parameters, unit.read_only, unit.ranges)
         self.memory, self.registers, self.indices = (
             self.evaluator.memory,
             self.evaluator.registers,

@@ -9,12 +9,23 @@ from edgec.ir.expr import FALSE, TRUE, Expr, Var, call, conjoin
 from edgec.ir.linear import Interval, bounds
 from edgec.ir.simplify import simplify
 from edgec.ir.stmt import Block, If, Loop, Seq, Stmt, Store, seq
-from edgec.ir.visit import map_children, substitute
+from edgec.ir.visit import map_children, statements, substitute
 
 
 def loop_range(loop: Loop, ranges: Mapping[Var, Interval]) -> Interval:
     low = bounds(loop.start, ranges)[0]
     return low, max(low, bounds(loop.stop, ranges)[1] - 1)
+
+
+def loop_ranges(root: Stmt) -> dict[Var, Interval]:
+    """The range of every loop variable in a statement."""
+    ranges: dict[Var, Interval] = {}
+    for loop in statements(root):
+        if isinstance(loop, Loop):
+            low, high = loop_range(loop, ranges)
+            earlier = ranges.get(loop.var, (low, high))
+            ranges[loop.var] = min(low, earlier[0]), max(high, earlier[1])
+    return ranges
 
 
 def guarded(condition: Expr, then: Stmt, otherwise: Stmt | None = None) -> Stmt:

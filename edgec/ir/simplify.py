@@ -67,12 +67,38 @@ def rejoin(form: Linear) -> Linear:
     return form
 
 
-def flat_index(load: Load, first_axis: int = 0) -> Linear:
-    """The offset in elements, over the axes from `first_axis` on."""
+def _rejoin_within(form: Linear, ranges: Ranges) -> Linear:
+    """Like `rejoin`, where the ranges have already given the quotient another form."""
+    for atom, coefficient in form.terms.items():
+        remainder = _by_constant(atom, "floormod")
+        if remainder and (dividend := _exact_form(remainder[0], ranges)):
+            quotient = linearize(simplify(_single_quotient(dividend, remainder[1], ranges), ranges))
+            joined = form.plus(Linear({atom: 1}).plus(dividend, -1).plus(quotient, remainder[1]), -coefficient)
+            if _count_divisions(joined) < _count_divisions(form):
+                return _rejoin_within(joined, ranges)
+    return form
+
+
+def _single_quotient(dividend: Linear, divisor: int, ranges: Ranges) -> Expr:
+    """`(a + b // m) // n` as `(m * a + b) // (m * n)`."""
+    for atom, coefficient in dividend.terms.items():
+        if coefficient == 1 and (inner := _by_constant(atom, "floordiv")) and inner[1] * divisor < 1 << 31:
+            numerator = _exact_form(inner[0], ranges)
+            if numerator and _fits(whole := numerator.plus(dividend.plus(Linear({atom: 1}), -1), inner[1]), ranges):
+                return whole.expr() // (inner[1] * divisor)
+    return dividend.expr() // divisor
+
+
+def _count_divisions(form: Linear) -> int:
+    return sum(isinstance(atom, Call) and atom.op in ("floordiv", "floormod") for atom in form.terms)
+
+
+def flat_index(load: Load, first_axis: int = 0, ranges: Ranges | None = None) -> Linear:
+    """The offset in elements, over the axes from `first_axis` on, wherever each variable is in its range."""
     form = Linear()
     for index, stride in zip(load.indices[first_axis:], load.buffer.strides[first_axis:], strict=True):
         form = form.plus(linearize(index), stride)
-    return rejoin(form)
+    return rejoin(form) if ranges is None else _rejoin_within(rejoin(form), ranges)
 
 
 def _exact_form(expr: Expr, ranges: Ranges) -> Linear | None:

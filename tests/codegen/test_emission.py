@@ -154,3 +154,12 @@ for i in range(8):
             N[i, h * 4 + j] = M[i, h * 4 + j] if {test.replace("q", "k // 3").replace("k", "(h * 4 + j)")} else 77
 """
     assert_compiles_to_same_results(kernel(body))
+
+
+@pytest.mark.parametrize("shape", [(20, 160, 3), (32, 32, 12), (48, 40, 2), (6, 4, 16, 6), (3, 8, 2, 4, 3), (7, 9, 5)])
+def test_loops_that_are_fused_and_split_again_still_move_whole_vectors(shape):
+    x = te.placeholder(shape, "int8")
+    library = edgec.build(te.create_prim_func([x, te.compute(shape, lambda *at: x[at] ^ 1)]), "cortex-a76")
+    values = np.random.default_rng(0).integers(-128, 128, shape, "int8")
+    np.testing.assert_array_equal(library.run(values)[0], values ^ 1)
+    assert library.assembly.count("ldrb") <= 1

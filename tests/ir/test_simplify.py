@@ -9,7 +9,7 @@ import pytest
 from edgec.ir.expr import TRUE, Buffer, Call, Const, Load, Var, call, cast
 from edgec.ir.interpreter import evaluate
 from edgec.ir.linear import bounds, linearize
-from edgec.ir.simplify import simplify
+from edgec.ir.simplify import flat_index, simplify
 from tests.support.random_expressions import TYPES, random_array, random_expression
 
 CASES = int(os.environ.get("EDGEC_FUZZ_CASES", "1500"))
@@ -102,3 +102,15 @@ def test_float_arithmetic_is_left_alone():
     x = Load(Buffer("x", (), "float32"), ())
     expr = (x + 0) * 0 - x + x
     assert simplify(expr) is expr
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_the_flat_index_of_a_fused_and_split_nest_has_no_division(seed):
+    rng = random.Random(seed)
+    shape = tuple(rng.choice([2, 3, 4, 6, 8, 10]) for _ in range(rng.randint(2, 4)))
+    buffer, width, outer, inner = Buffer("A", shape, "int8"), rng.choice([2, 4, 8, 16, 24]), Var("o"), Var("i")
+    ranges = {outer: (0, -(-buffer.size // width) - 1), inner: (0, width - 1)}
+    digits = [(outer * width + inner) // stride for stride in buffer.strides]
+    indices = [digits[0], *(digit % size for digit, size in zip(digits[1:], shape[1:], strict=True))]
+    flat = flat_index(Load(buffer, tuple(simplify(index, ranges) for index in indices)), ranges=ranges)
+    assert flat.expr() is simplify(outer * width + inner, ranges)
