@@ -62,9 +62,13 @@ def box(uses: Sequence[Use], outer: Context) -> list[Extremes]:
         context = site.context
         inner = {level.var: level for level in context.levels[len(outer.levels) :]}
         facts = Facts(context.ranges, (*context.conditions, *access.conditions))
+        from_data: set[Var] = set()
+        for level in inner.values():
+            if level.reads_memory or not from_data.isdisjoint(level.variables):
+                from_data.add(level.var)
         for axis, size, index in zip(axes, shape, access.indices, strict=True):
             low, high = _extremes(simplify(index, context.ranges), inner, facts)
-            if index.reads_memory or any(inner[var].reads_memory for var in index.variables if var in inner):
+            if index.reads_memory or not from_data.isdisjoint(index.variables):
                 low, high = Const(0), Const(size - 1)
             axis.append((simplify(low, outer.ranges), simplify(high, outer.ranges)))
     return [hull(axis, outer.ranges) for axis in axes]

@@ -311,3 +311,10 @@ def test_a_copy_goes_its_own_way():
     other = schedule.copy()
     other.unroll(schedule.get_loops("C")[0])
     assert (len(schedule.trace), len(other.trace)) == (0, 1) and schedule.program is schedule.original
+
+
+@pytest.mark.parametrize("primitive", ["cache_read", "cache_write"])
+def test_a_copy_stays_small_under_a_loop_that_follows_one_bounded_by_data(primitive):
+    schedule = kernel("for i in range(A[0]):\n for j in range(i + 1):\n  B[j] = C[j] + 1")
+    copy = getattr(schedule, primitive)("B", 0)
+    assert [schedule.get(loop).extent for loop in schedule.get_loops(copy)] == [8]
