@@ -1,7 +1,8 @@
 """Holds guided search against random search, on estimates: `python -m benchmarks.search_quality [--memo FOLDER]`.
 
 Neither starts from the default, and a decision that a proposal leaves open is drawn at random. A trial is a distinct
-kernel. Each schedule is sketched and costed once, and shared between seeds and methods.
+kernel. Each schedule is sketched and costed once, and shared between seeds and methods. To save time, each seed of the
+random search draws its 300 trials from one pool of 400 random kernels.
 """
 
 import argparse
@@ -25,7 +26,7 @@ from edgec.tuning.measuring import build, estimate
 from edgec.tuning.search import Search
 from edgec.tuning.space import Candidate, Chooser, Proposal, Space
 
-GUIDED_TRIALS, RANDOM_TRIALS, BATCH, SEEDS = 100, 300, 8, (0, 1, 2)
+GUIDED_TRIALS, RANDOM_TRIALS, POOL, BATCH, SEEDS = 100, 300, 400, 8, (0, 1, 2)
 
 
 def weights(*shape: int) -> te.Tensor:
@@ -132,11 +133,11 @@ class MemoisedSpace:
         return candidate
 
 
-def random_search(space: MemoisedSpace, seed: int) -> list[Candidate]:
-    space.random.seed(f"random {seed}")
+def random_pool(space: MemoisedSpace) -> list[Candidate]:
+    space.random.seed("random 0")
     found: dict[str, Candidate] = {}
-    for _ in range(100 * RANDOM_TRIALS):
-        if len(found) < RANDOM_TRIALS and (candidate := space.sketch([Proposal()])[0]):
+    for _ in range(100 * POOL):
+        if len(found) < POOL and (candidate := space.sketch([Proposal()])[0]):
             found.setdefault(candidate.digest, candidate)
     return list(found.values())
 
@@ -156,7 +157,9 @@ def guided_search(space: MemoisedSpace, seed: int) -> tuple[list[Candidate], Cos
 
 def compare(space: MemoisedSpace) -> tuple[float, float, float, float]:
     """Medians over the seeds: each method's best, the guided trials that match random's, and the rank correlation."""
-    baselines, guided = [random_search(space, seed) for seed in SEEDS], [guided_search(space, seed) for seed in SEEDS]
+    pool = random_pool(space)
+    baselines = [random.Random(seed).sample(pool, min(RANDOM_TRIALS, len(pool))) for seed in SEEDS]
+    guided = [guided_search(space, seed) for seed in SEEDS]
     goal = statistics.median(min(space.costs[each.digest] for each in run) for run in baselines)
     bests, needed, correlations = [], [], []
     for baseline, (tried, model) in zip(baselines, guided, strict=True):

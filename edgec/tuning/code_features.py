@@ -16,6 +16,7 @@ _LAST = re.compile(r"icmp ne i64 %v\d+, (\S+)$")
 _VECTOR = re.compile(r"<(\d+) x (i\d+|half|float|double)>")
 _VALUE = re.compile(r"%v\d+")
 _MULTIPLY = re.compile(r"dot|mull|mmla|llvm\.fma|= f?mul ")
+_ACCUMULATING = re.compile(r"mull|addlp")  # these take in the add that follows, as `smlal` or `sadalp`
 _BITS = {"half": 16, "float": 32, "double": 64}
 
 
@@ -66,7 +67,10 @@ def _bodies(llvm_ir: str, open_trips: float) -> list[_Body]:
             current = _Body(current)
             bodies.append(current)
         elif line.startswith("done") and current.parent:
-            first, last = _COUNTER.match(current.lines[0]), _LAST.search(current.lines[-2])
+            # For an in-order core, the test stands wherever the instructions' order put it.
+            test = f"{_VALUE.findall(current.lines[-1])[0]} = "
+            last = _LAST.search(next((each for each in current.lines if each.startswith(test)), ""))
+            first = _COUNTER.match(current.lines[0])
             try:
                 current.trips = max(1, int(last[1]) - int(first[1])) if first and last else open_trips
             except ValueError:
@@ -89,9 +93,12 @@ def _opcode(line: str) -> str:
 
 def _mix(lines: list[str]) -> Counter[str]:
     mix: Counter[str] = Counter()
+    accumulating = {line.partition(" ")[0] for line in lines if _ACCUMULATING.search(line)}
     for line in lines:
         opcode, bits = _opcode(line), _bits(line)
         registers = max(1, math.ceil(bits / 128))
+        if opcode == "add" and not accumulating.isdisjoint(_VALUE.findall(line)):
+            continue
         if opcode == "load":
             mix["load" if bits >= 128 else "narrow_load"] += registers
         elif opcode == "store":

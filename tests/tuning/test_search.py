@@ -2,6 +2,7 @@ import io
 import math
 import random
 
+import numpy as np
 import pytest
 from rich.console import Console
 from scipy.stats import spearmanr
@@ -125,3 +126,14 @@ def test_the_live_view_shows_the_costliest_layers_as_text():
     shown = console.file.getvalue()
     assert "[red]layer8\\x1b" in shown and "layer5" not in shown
     assert "24/48 trials, 2.00x the default, about 0:01:15 left" in shown
+
+
+@pytest.mark.parametrize("core", ["cortex-a53", "cortex-a55", "cortex-a76"])
+def test_the_rough_count_of_cycles_is_near_the_estimate(core):
+    x, w, k = te.placeholder((44, 96), "int8"), te.constant(np.ones((96, 48), "int8")), te.reduce_axis(96)
+    y = te.compute((44, 48), lambda i, j: te.sum(x[i, k].astype("int32") * w[k, j], axis=k))
+    space = Space(te.create_prim_func([x, y]), load_target(core))
+    candidate = space.default()
+    binary = build(space, candidate.kernel)
+    cycles = estimate(binary, space.target, sample_inputs(binary.entries[0]), 60).value
+    assert 0.6 < math.exp(candidate.features[0]) / cycles < 1.6
