@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from edgec.autoschedule.channels_last import move_channels_last
 from edgec.autoschedule.decisions import Decider
 from edgec.autoschedule.lane_wise import LaneWiseSketch
 from edgec.autoschedule.mapping import Mapping, mappings
@@ -22,6 +23,9 @@ def schedule_contraction(sch: Schedule, block: BlockHandle, decider: Decider) ->
         return False
     nest = _split_groups(sch, block, nest)
     found = mappings(decider.target, nest)
+    if found and move_channels_last(sch, block, nest, found[0], decider):
+        nest = nest_of(sch, block) or nest
+        found = mappings(decider.target, nest)
     if not found:
         return False
     places = list(nest.extents)

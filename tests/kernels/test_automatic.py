@@ -9,7 +9,9 @@ import pytest
 import edgec
 from edgec import script as T
 from edgec import te
+from edgec.autoschedule.sketch import auto_schedule
 from edgec.ir.interpreter import interpret
+from edgec.target import load_target
 from tests.support.python_kernels import BODIES, kernel_text
 
 CASES = int(os.environ.get("EDGEC_FUZZ_CASES", "12"))
@@ -195,3 +197,24 @@ def test_an_epilogue_that_also_reads_row_sums_is_fused():
     rows = te.compute((64,), lambda i: te.sum(a[i, k].astype("int32"), axis=k))
     c = te.compute((64, 48), lambda i, j: te.sat_cast((products[i, j] - 3 * rows[i]) >> 9, "int8"))
     assert assert_builds_right(te.create_prim_func([a, c]), "cortex-a76").workspace_bytes < 64 * 48 * 4
+
+
+@pytest.mark.parametrize(("channels", "stride", "border"), [(8, 1, 0), (7, 2, 1), (3, 1, 1)])
+def test_a_channels_first_convolution_is_copied_for_sdot(channels, stride, border):
+    x, w = te.placeholder((2, channels, 9, 11), "int8"), te.placeholder((19, channels, 3, 3), "int8")
+
+    def pixel(n, c, i, j):
+        inside = te.all(i >= border, i < 9 + border, j >= border, j < 11 + border)
+        return te.if_then_else(inside, x[n, c, i - border, j - border], 0)
+
+    padded = te.compute((2, channels, 9 + 2 * border, 11 + 2 * border), pixel)
+    c, r, s = map(te.reduce_axis, (channels, 3, 3))
+    y = te.compute(
+        (2, 19, *((side - 3) // stride + 1 for side in padded.shape[2:])),
+        lambda n, o, i, j: te.sum(
+            padded[n, c, i * stride + r, j * stride + s].astype("int32") * w[o, c, r, s], [c, r, s]
+        ),
+    )
+    program = te.create_prim_func([x, w, y])
+    assert "sdot" in assert_builds_right(program, "cortex-a76").assembly
+    assert "transform_layout" in str(auto_schedule(program, load_target("cortex-a76")).trace)
