@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import pickle
 import queue
@@ -47,6 +48,7 @@ def answer(request: bytes) -> bytes:
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # a build makes millions of small objects and few cycles
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # a user's rule may print
     requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
