@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -82,11 +82,15 @@ class Affine(NamedTuple):
 
 def combine(parts: Iterable[tuple[Affine, int]], offset: Any = 0) -> Affine:
     terms: dict[Symbol, int] = {}
-    for part, scale in parts:
-        offset = offset + part.offset * scale
-        for symbol, coefficient in part.terms:
+    by_lane = []  # added last, since each step on an array costs as much as ten on numbers
+    for (symbols, constant), scale in parts:
+        if isinstance(constant, int):
+            offset = offset + constant * scale
+        else:
+            by_lane.append(constant if scale == 1 else constant * scale)
+        for symbol, coefficient in symbols:
             terms[symbol] = terms.get(symbol, 0) + coefficient * scale
-    return Affine(tuple(sorted(term for term in terms.items() if term[1])), offset)
+    return Affine(tuple(sorted([term for term in terms.items() if term[1]])) if terms else (), sum(by_lane, offset))
 
 
 def of_symbol(symbol: Symbol) -> Affine:
@@ -108,7 +112,12 @@ class Frame:
     known: dict[Expr, Vector] = field(default_factory=dict)
 
     def but(self, **changes: Any) -> Frame:
-        return replace(self, known={}, **changes)
+        # `dataclasses.replace` would take a twentieth of a lowering.
+        frame = Frame(self.values, self.count, self.lane_variables, self.active, self.guard, self.pinned, self.unshared)
+        frame.load_bytes = self.load_bytes
+        for name, value in changes.items():
+            setattr(frame, name, value)
+        return frame
 
     def bind(self, var: Var, value: Affine) -> Frame:
         return Frame({**self.values, var: value}, self.count, self.lane_variables, self.active)

@@ -287,6 +287,8 @@ class Evaluator:
             if not all(self._is_safe(load, frame) for load in risky):
                 return self._lane_by_lane(expr, frame)
             return self.arithmetic.apply("select", *(self.value(arg, frame) for arg in expr.args))
+        if isinstance(test.mask, bool):
+            return self._choose(test.flag, then, otherwise, frame) if test.mask else self.value(otherwise, frame)
         mask = np.broadcast_to(test.mask, frame.count)
         live = mask if frame.active is None else mask[frame.active]
         if not live.any():
