@@ -105,7 +105,8 @@ def _sums(layer: WeightedSum, given: Range | None) -> Range:
     for mask in layer.borders:
         terms = np.tensordot(terms, mask.astype(np.float64), axes=(1, 1))
     terms = terms.reshape(len(weights), 2, -1)
-    return Range(terms[:, 0].min(axis=1) + layer.bias, terms[:, 1].max(axis=1) + layer.bias)
+    with np.errstate(invalid="ignore"):  # a bias may be a signalling NaN
+        return Range(terms[:, 0].min(axis=1) + layer.bias, terms[:, 1].max(axis=1) + layer.bias)
 
 
 def _activated(layer: WeightedSum, sums: Range) -> Range:

@@ -100,6 +100,7 @@ class Site:
         if dtype not in (None, value.dtype):
             raise Unsupported(f"{value.dtype} outputs are not supported where {dtype} is expected")
         self.require(min(shape, default=0) >= 0, f"would have an output of shape {list(shape)}")
+        check_tensor(value.name, shape, value.dtype)
         self.require(not value.per_axis or value.shape == tuple(shape), "has an output with scales for another shape")
         return replace(value, shape=tuple(shape), data=None)
 

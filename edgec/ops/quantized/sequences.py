@@ -15,6 +15,7 @@ from edgec.ops.quantized.line import find_line
 from edgec.ops.quantized.scaling import Rescale, Storage
 from edgec.ops.quantized.staircase import Staircase, staircase_of
 
+_MOST_PROVED_CHANNELS = 1 << 15  # a proof holds tens of kilobytes for each
 _MOST_REMEMBERED = 1024  # layers; a compile defines each several times
 
 
@@ -93,6 +94,8 @@ def _proved(rescale: Rescale, low: Integers, high: Integers) -> Requantizer | No
     multiplier = rescale.multiplier or Multiplier.of(rescale.scale)
     magnitude = np.maximum(-low, high)
     if rescale.storage.dtype not in ("int8", "uint8") or multiplier.left.any() or magnitude.max() > INT32_MAX:
+        return None
+    if low.size > _MOST_PROVED_CHANNELS:
         return None
     stairs = staircase_of(rescale, low, high)
     for precise in (False, True):

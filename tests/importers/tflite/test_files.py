@@ -75,6 +75,22 @@ def test_a_signalling_nan_as_a_scale_gives_no_warning():
     assert not is_accepted(net.content().replace(np.float32(0.1).tobytes(), b"\x01\x00\x80\x7f"))
 
 
+@pytest.mark.parametrize("label", ["BROADCAST_TO", "RESHAPE"])
+def test_an_output_of_very_many_axes_is_refused(label):
+    net = TfliteNet()
+    net.add(label, [net.input([1], "float32"), net.constant([1] * 35)], [net.output("float32")])
+    with pytest.raises(ModelError, match=r"35 axes|cannot reshape"):
+        load_tflite(net.content())
+
+
+def test_a_signalling_nan_as_a_bias_gives_no_warning():
+    net = TfliteNet()
+    bias = np.frombuffer(b"\x01\x00\x80\x7f" * 4, np.float32)
+    inputs = [net.input([1, 3], "float32"), net.constant(np.ones((4, 3), np.float32)), net.constant(bias)]
+    net.add("FULLY_CONNECTED", inputs, [net.output("float32")], "FullyConnected")
+    assert is_accepted(net.content())
+
+
 def test_too_many_operators(monkeypatch):
     monkeypatch.setattr(limits, "MAX_NODES", 1)
     with pytest.raises(ModelError, match="2 operators, and the limit is 1"):

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from edgec.ops.activation import NO_CLAMP
+from edgec.ops.operator import Quantization, Value
 from edgec.ops.quantized.fixed_point import Multiplier
 from edgec.ops.quantized.functions import tabulate
 from edgec.ops.quantized.line import Line
@@ -81,3 +83,12 @@ def test_constant_channels_do_not_spoil_a_layer():
 
 def test_sums_that_may_overflow_keep_the_reference():
     assert isinstance(cheapest_requantizer(Rescale.of(1e-7, RELU, "double"), 0, 2**31 + 5), Reference)
+
+
+def test_a_layer_of_very_many_scales_is_not_proved():
+    rescale = Rescale.of(
+        np.linspace(0.001, 0.002, 100_000),
+        Storage.of(Value("y", (1,), "int8", Quantization(np.ones(1), np.zeros(1, int))), NO_CLAMP),
+        "double",
+    )
+    assert isinstance(cheapest_requantizer(rescale, -1000, 1000), Reference)
