@@ -75,11 +75,11 @@ def test_a_signalling_nan_as_a_scale_gives_no_warning():
     assert not is_accepted(net.content().replace(np.float32(0.1).tobytes(), b"\x01\x00\x80\x7f"))
 
 
-@pytest.mark.parametrize("label", ["BROADCAST_TO", "RESHAPE"])
-def test_an_output_of_very_many_axes_is_refused(label):
+@pytest.mark.parametrize(("label", "message"), [("BROADCAST_TO", "35 axes"), ("RESHAPE", "cannot reshape")])
+def test_an_output_of_very_many_axes_is_refused(label, message):
     net = TfliteNet()
     net.add(label, [net.input([1], "float32"), net.constant([1] * 35)], [net.output("float32")])
-    with pytest.raises(ModelError, match=r"35 axes|cannot reshape"):
+    with pytest.raises(ModelError, match=message):
         load_tflite(net.content())
 
 
