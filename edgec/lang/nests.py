@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from edgec.errors import ProgramError
 from edgec.ir.expr import ZERO, Buffer, Call, Const, Expr, Load, Var
-from edgec.ir.stmt import Block, Iterator, Loop, PrimFunc, Stmt, Store, allocate, seq
-from edgec.ir.visit import rewrite
+from edgec.ir.stmt import Allocate, Block, Iterator, Loop, PrimFunc, Stmt, Store, allocate, seq
+from edgec.ir.visit import map_children, map_expressions, rewrite, statements
 from edgec.lang.names import UniqueNames
-from edgec.lang.stages import Formula, Recurrence, Stage, in_dependency_order
+from edgec.lang.stages import Formula, Procedure, Recurrence, Stage, in_dependency_order
 
 
 def program_of(arguments: Sequence[Stage], name: str) -> PrimFunc:
@@ -19,14 +20,14 @@ def program_of(arguments: Sequence[Stage], name: str) -> PrimFunc:
             raise ProgramError(f"{stage.name} is in the list of arguments twice. Copy it with te.compute.")
         builder.buffer(stage)
     nests = []
-    scans: set[Recurrence] = set()
+    placed: set[Recurrence | Procedure] = set()
     for stage in in_dependency_order(arguments):
         if isinstance(stage.definition, Formula):
             nests.append(builder.nest(stage, builder.buffer(stage)))
-        elif isinstance(stage.definition, Recurrence):
-            if stage.definition not in scans:
-                scans.add(stage.definition)
-                nests.append(builder.scan(stage.definition))
+        elif isinstance(stage.definition, Recurrence | Procedure):
+            if (whole := stage.definition) not in placed:
+                placed.add(whole)
+                nests.append(builder.scan(whole) if isinstance(whole, Recurrence) else builder.procedure(whole))
         elif stage.data is None and stage not in arguments:
             raise ProgramError(f"the placeholder {stage.name} is read but is not an argument. Add it to the list.")
     if not nests:
@@ -101,3 +102,25 @@ class _Builder:
         cell = seq(self.nest(stage, self.buffer(stage), step=step) for stage in scan.cell)
         self._states = outside
         return seq([*nests, Loop(time, Const(step.start), Const(step.stop), cell)])
+
+    def procedure(self, procedure: Procedure) -> Stmt:
+        """Its statements on this program's buffers, under names that are free here."""
+        own = {param: self.buffer(stage) for param, stage in (procedure.arguments | procedure.results).items()}
+        for stmt in statements(procedure.body):
+            if isinstance(stmt, Allocate):
+                own.update({buffer: replace(buffer, name=self._names.claim(buffer.name)) for buffer in stmt.buffers})
+
+        def read(node: Expr) -> Expr:
+            return Load(own[node.buffer], node.args) if isinstance(node, Load) else node
+
+        def adopt(stmt: Stmt) -> Stmt:
+            match stmt := map_children(stmt, adopt):
+                case Store():
+                    return replace(stmt, buffer=own[stmt.buffer])
+                case Allocate():
+                    return replace(stmt, buffers=tuple(own[buffer] for buffer in stmt.buffers))
+                case Block():
+                    return replace(stmt, name=self._names.claim(stmt.name), reads=None, writes=None)
+            return stmt
+
+        return map_expressions(adopt(procedure.body), lambda expr: rewrite(expr, read))

@@ -13,6 +13,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from edgec.ir.expr import Buffer, Expr, Var
+from edgec.ir.stmt import Stmt
 from edgec.ir.visit import loads
 
 _SERIALS = itertools.count()
@@ -59,11 +60,20 @@ class Recurrence:
     results: tuple[Stage, ...] = ()
 
 
+@dataclass(eq=False)
+class Procedure:
+    """Statements, and the stage that each of their parameters stands for."""
+
+    body: Stmt
+    arguments: dict[Buffer, Stage]
+    results: dict[Buffer, Stage] = field(default_factory=dict)
+
+
 @dataclass(frozen=True, eq=False)
 class Stage(Buffer):
     """A placeholder has no definition and no data."""
 
-    definition: Formula | Recurrence | None = field(default=None, repr=False)
+    definition: Formula | Recurrence | Procedure | None = field(default=None, repr=False)
     data: NDArray[Any] | None = field(default=None, repr=False)
     anonymous: bool = False  # a reduction that is part of a larger expression
 
@@ -89,6 +99,8 @@ def producers(stage: Stage) -> list[Stage]:
         case Recurrence() as scan:
             inside = {*scan.states, *scan.cell}
             return [p for member in (*scan.inits, *scan.cell) for p in producers(member) if p not in inside]
+        case Procedure() as procedure:
+            return list(procedure.arguments.values())
     return []
 
 
