@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from edgec.errors import ProgramError
-from edgec.ir.dtypes import INDEX
+from edgec.ir.dtypes import BOOL, INDEX, DType
 from edgec.ir.expr import Buffer, Expr, Var
 from edgec.ir.stmt import Allocate, Block, If, Loop, PrimFunc, Stmt, Store
 from edgec.ir.visit import blocks, children, loads, own_expressions, statements
@@ -57,18 +57,18 @@ def _check(stmt: Stmt, variables: frozenset[Var], buffers: frozenset[Buffer], bl
                     )
             variables |= {stmt.var}
         case If():
-            _require_type(exprs, "bool", f"a condition in {where}")
+            _require_type(exprs, BOOL, f"a condition in {where}")
         case Allocate():
             buffers = buffers.union(stmt.buffers)
         case Block():
-            _require_type([stmt.predicate], "bool", f"the predicate of block {stmt.name}")
+            _require_type([stmt.predicate], BOOL, f"the predicate of block {stmt.name}")
             _require_type((it.binding for it in stmt.iterators), INDEX, f"a binding of block {stmt.name}")
             variables, block = frozenset(it.var for it in stmt.iterators), stmt
     for child in children(stmt):
         _check(child, variables, buffers, block)
 
 
-def _require_type(exprs: Iterable[Expr], dtype: str, what: str) -> None:
+def _require_type(exprs: Iterable[Expr], dtype: DType, what: str) -> None:
     for expr in exprs:
         if expr.dtype != dtype:
             raise ProgramError(f"{what} has type {expr.dtype}, and must be {dtype}. Cast it.")

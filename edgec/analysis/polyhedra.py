@@ -9,7 +9,7 @@ import islpy
 
 from edgec.analysis.facts import constant_divisor
 from edgec.analysis.sites import Access, Context
-from edgec.ir.dtypes import INDEX, is_integer, limits
+from edgec.ir.dtypes import INDEX, INT32, INT64
 from edgec.ir.expr import Call, Const, Expr, Var
 from edgec.ir.linear import bounds
 
@@ -50,7 +50,7 @@ class Nest:
 
     def affine(self, expr: Expr) -> Affine | None:
         if expr not in self._affine:
-            self._affine[expr] = self._translate(expr) if is_integer(expr.dtype) and not expr.reads_memory else None
+            self._affine[expr] = self._translate(expr) if expr.dtype.is_integer and not expr.reads_memory else None
         return self._affine[expr]
 
     def _translate(self, expr: Expr) -> Affine | None:
@@ -61,7 +61,7 @@ class Nest:
         operands: list[Any] = [self.affine(arg) for arg in expr.args[expr.op == "select" :]]
         if any(operand is None for operand in operands):
             return None
-        if expr.dtype not in ("int32", "int64") and bounds(expr, self.context.ranges) == limits(expr.dtype):
+        if expr.dtype not in (INT32, INT64) and bounds(expr, self.context.ranges) == expr.dtype.limits:
             return None  # narrow arithmetic that may wrap
         left, right = operands[0], operands[-1]
         if expr.op in _ARITHMETIC:
@@ -86,8 +86,8 @@ class Nest:
     def _translate_bits(self, op: str, value: Expr, constant: int) -> Affine | None:
         if op == "and":
             is_mask = 0 <= constant < 1 << 30 and constant & (constant + 1) == 0
-            return self.affine(value % (constant + 1)) if is_mask and value.dtype == "int32" else None
-        if not 0 <= constant < 31 or value.dtype != "int32":
+            return self.affine(value % (constant + 1)) if is_mask and value.dtype == INT32 else None
+        if not 0 <= constant < 31 or value.dtype != INT32:
             return None
         return self.affine(value * (1 << constant) if op == "shl" else value // (1 << constant))
 
@@ -127,7 +127,7 @@ class Nest:
         if (exact := self.affine(expr)) is not None:
             return exact
         limit = bounds(expr, self.context.ranges)
-        if isinstance(expr, Call) and (expr.op in ("min", "max") or limit != limits(INDEX)):
+        if isinstance(expr, Call) and (expr.op in ("min", "max") or limit != INDEX.limits):
             if expr.op in ("add", "sub", "min", "max"):
                 left, right = (
                     self._extreme(expr.args[0], upper),

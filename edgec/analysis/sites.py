@@ -55,7 +55,7 @@ def negate(condition: Expr) -> Expr:
         return Call("and", tuple(map(negate, condition.args)))
     if isinstance(condition, Call) and condition.op in ("lt", "le") and not condition.reads_memory:
         left, right = condition.args
-        if left.dtype[0] != "f":
+        if not left.dtype.is_float:
             return Call("le" if condition.op == "lt" else "lt", (right, left))
     return Call("not", (condition,))
 

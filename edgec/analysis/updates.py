@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from edgec.ir.dtypes import is_float, is_integer, limits
 from edgec.ir.expr import Call, Const, Expr, Load
 from edgec.ir.stmt import Block, Store
 from edgec.ir.visit import loads
@@ -23,7 +22,7 @@ class Update:
         dtype = self.term.dtype
         if self.combiner == "add":
             return Const(0, dtype)
-        least, most = (-math.inf, math.inf) if is_float(dtype) else limits(dtype)
+        least, most = (-math.inf, math.inf) if dtype.is_float else dtype.limits
         return Const(most if self.combiner == "min" else least, dtype)
 
 
@@ -34,7 +33,7 @@ def as_update(store: Store, block: Block | None) -> Update | None:
         return None
     combiner = value.op if value.op in ("min", "max") else "add"
     is_declared = block is not None and any(iterator.kind == "reduce" for iterator in block.iterators)
-    if combiner == "add" and not (is_integer(value.dtype) or (is_float(value.dtype) and is_declared)):
+    if combiner == "add" and not (value.dtype.is_integer or (value.dtype.is_float and is_declared)):
         return None
     term = _without(value, element, combiner)
     if term is None or element in loads(term, *store.indices):

@@ -8,7 +8,6 @@ from contextlib import suppress
 from edgec.autoschedule.accumulation import reads_elementwise
 from edgec.autoschedule.decisions import Decider
 from edgec.errors import ScheduleError
-from edgec.ir.dtypes import BITS, size_of
 from edgec.ir.expr import Buffer, Call, Const, Expr, Load, Var
 from edgec.ir.linear import linearize
 from edgec.ir.stmt import Block, Store
@@ -26,7 +25,7 @@ def _is_free(value: Expr) -> bool:
     if isinstance(value, Load):
         return all(isinstance(atom, Var) for index in value.indices for atom in linearize(index).terms)
     if isinstance(value, Call) and value.op == "cast":
-        return BITS[value.dtype] >= BITS[value.args[0].dtype] and _is_free(value.args[0])
+        return value.dtype.bits >= value.args[0].dtype.bits and _is_free(value.args[0])
     if isinstance(value, Call) and value.op == "select":
         test, then, otherwise = value.args
         return not test.reads_memory and isinstance(then, Load) and _is_free(then) and isinstance(otherwise, Const)
@@ -79,7 +78,7 @@ def inline_stages(sch: Schedule, decider: Decider) -> None:
         if feeds_sum and reuse > 1:
             if is_wanted and handle.name not in constants:
                 # With under a word to a pixel, a border cuts through vectors, and a copy that is read often pays.
-                is_narrow = store.buffer.shape[-1:] < (4 // size_of(store.buffer.dtype),) and reuse > 100
+                is_narrow = store.buffer.shape[-1:] < (4 // store.buffer.dtype.nbytes(),) and reuse > 100
                 is_wanted = decider.pick(f"inline{number}", _keeps_last_axis(store) and not is_narrow, [False, True])
         elif _is_epilogue(sch, handle):
             is_wanted = len(consumers) == 1 and reads_elementwise(sch, consumers[0], handle) and not feeds_sum

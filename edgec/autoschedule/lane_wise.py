@@ -23,7 +23,6 @@ from edgec.autoschedule.mapping import (
     window_step,
 )
 from edgec.autoschedule.tile_sketch import MOST_UNROLLED, TileSketch
-from edgec.ir.dtypes import size_of
 from edgec.ir.visit import loads
 from edgec.schedule.handles import LoopHandle
 from edgec.schedule.matching import Match, stride
@@ -54,7 +53,7 @@ class LaneWiseSketch(TileSketch):
         outer = [*(loop for loop in nest.spatial if loop != self.mapping.lane), channel_tile]
         parallel = self.open_tile(outer, [], [channel, channel_in], 1, 2)
         shared = self.match.inputs[0]
-        step = max(depth, VECTOR_BYTES // size_of(shared.dtype) if stride(shared, summed) == 1 else 1)
+        step = max(depth, VECTOR_BYTES // shared.dtype.nbytes() if stride(shared, summed) == 1 else 1)
         (stretch, term), own = self.split_depth(summed, step // depth)
         inner = intrinsic_loops(sch, self.match, {CHANNELS: channel_in, **own})
         sch.reorder(*taps, stretch, channel, term, *inner)
@@ -110,7 +109,7 @@ class LaneWiseSketch(TileSketch):
         nest, shape, extent = self.nest, self.shape, self.nest.extents[loop]
         per_column = vectors * self.size(nest.reducing) * len(self.match.intrinsic.issues) / shape.depth
         width = self.decider.pick("columns", _columns_per_tile(extent, per_column, runs), range(1, min(extent, 14) + 1))
-        accumulators = vectors * shape.lanes * size_of(nest.store.buffer.dtype) // VECTOR_BYTES
+        accumulators = vectors * shape.lanes * nest.store.buffer.dtype.nbytes() // VECTOR_BYTES
         abreast = self.decider.pick("abreast", self._abreast(accumulators, width), range(1, min(width, 5) + 1))
         tile, within = self.sch.split(loop, [None, width])
         return [tile, *self.sch.split(within, [None, abreast])]
@@ -119,13 +118,13 @@ class LaneWiseSketch(TileSketch):
         first, *rest = (self.nest.extents[loop] for loop in self.nest.reducing)
         taps = -(-first // self.shape.depth) * self.shape.depth * math.prod(rest)
         taps = first * math.prod(rest) if self.shape.depth == 2 else taps
-        element = max(size_of(self.match.inputs[1].dtype), 2 * self.match.intrinsic.widens)
+        element = max(self.match.inputs[1].dtype.nbytes(), 2 * self.match.intrinsic.widens)
         # A pair of taps is loaded as two half registers.
         return rows * taps * channels * element / (8 if self.shape.depth == 2 else VECTOR_BYTES)
 
     def _default_channels(self, rows: int) -> int:
         """As many as leave the weights in registers; if none do, one load's worth."""
-        whole = VECTOR_BYTES // size_of(self.match.inputs[0].dtype)
+        whole = VECTOR_BYTES // self.match.inputs[0].dtype.nbytes()
         fitting = [n for n in (whole, whole // 2) if self._weight_registers(rows, n) <= _WEIGHT_REGISTERS]
         return fitting[0] if fitting and not self.target.in_order else max(whole // 2, self.shape.lanes)
 

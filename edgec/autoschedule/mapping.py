@@ -10,7 +10,6 @@ from functools import cache
 
 from edgec.autoschedule.throughput import issue_cycles, latency
 from edgec.intrinsics.record import Intrinsic
-from edgec.ir.dtypes import size_of
 from edgec.ir.expr import Call, Expr, Load
 from edgec.ir.linear import linearize
 from edgec.ir.visit import loads, subexpressions
@@ -77,7 +76,7 @@ def depth_loops(nest: Nest, match: Match) -> list[LoopHandle]:
     bordered = {var for condition in conditions_of(shared) for var in condition.variables}
     for loop in reversed(group[: group.index(chain[0])]):
         length = math.prod(nest.extents[each] for each in chain)
-        is_whole, run_bytes = length % Shape.of(match).depth == 0, length * size_of(shared.dtype)
+        is_whole, run_bytes = length % Shape.of(match).depth == 0, length * shared.dtype.nbytes()
         if is_whole and run_bytes % 8 == 0:
             break
         # A border that cuts through vectors costs more than the few lanes that a longer run leaves empty.
@@ -127,7 +126,7 @@ def _parts(total: int, size: int) -> list[tuple[int, int]]:
 @cache
 def _step_cycles(target: Target, intrinsic: Intrinsic, shape: Shape, rows: int, vectors: int, depth: int) -> float:
     """For `depth` terms of a tile of `rows` by `vectors` accumulators."""
-    steps, (shared, packed) = -(-depth // shape.depth), (size_of(load.dtype) for load in intrinsic.pattern.inputs)
+    steps, (shared, packed) = -(-depth // shape.depth), (load.dtype.nbytes() for load in intrinsic.pattern.inputs)
     counts = Counter[str]({"alu": 3})
     for kind in intrinsic.issues:
         counts[kind] += steps * rows * vectors
@@ -147,10 +146,10 @@ def _step_cycles(target: Target, intrinsic: Intrinsic, shape: Shape, rows: int, 
 def tiles(target: Target, match: Match, rows: int, lanes: int, depth: int, repeats: int, runs: int) -> list[Tile]:
     """The register tiles that fit, best first, for `runs` products that each sum `repeats` times `depth` terms."""
     shape, intrinsic, found = Shape.of(match), match.intrinsic, []
-    element, whole = size_of(match.inputs[0].dtype), -(-depth // shape.depth) * shape.depth
+    element, whole = match.inputs[0].dtype.nbytes(), -(-depth // shape.depth) * shape.depth
     most_depth = VECTOR_BYTES // max(element, 2 if intrinsic.widens else 1)
     depths = {min(most_depth, whole), min(max(most_depth // 2, shape.depth), whole)}
-    per_vector = shape.rows * shape.lanes * size_of(intrinsic.pattern.output.dtype) // VECTOR_BYTES
+    per_vector = shape.rows * shape.lanes * intrinsic.pattern.output.dtype.nbytes() // VECTOR_BYTES
     for vectors in (1, 2, 3, 4, 6, 8, 16):
         if (vectors - 1 if vectors % 3 == 0 else vectors // 2) * shape.lanes >= lanes:
             continue
@@ -187,7 +186,7 @@ def tiles_for(target: Target, nest: Nest, match: Match, lane: LoopHandle) -> lis
 
 def _gather_cycles(operand: Expr, along: LoopHandle, elements: float) -> float:
     """What it costs to line up so many elements of an operand that is not contiguous along a loop."""
-    return 0 if is_constant(operand) or stride(operand, along) == 1 else elements * size_of(operand.dtype) / 8
+    return 0 if is_constant(operand) or stride(operand, along) == 1 else elements * operand.dtype.nbytes() / 8
 
 
 def _cycles(target: Target, nest: Nest, match: Match, lane: LoopHandle) -> float:
@@ -201,7 +200,7 @@ def _cycles(target: Target, nest: Nest, match: Match, lane: LoopHandle) -> float
         ready = is_constant(packed) or (shape.depth == 1 and stride(packed, lane) == 1 and not conditions_of(packed))
         gathers = _gather_cycles(shared, depth_loops(nest, match)[-1], outputs * terms / tile.lanes) * (shape.depth > 1)
         own = tile.cycles / nest.runs
-        return own + scatter + gathers + (0 if ready else packing * size_of(packed.dtype) / 4)
+        return own + scatter + gathers + (0 if ready else packing * packed.dtype.nbytes() / 4)
     first = nest.extents[match.groups[DEPTH][0]]
     padded = terms if shape.depth == 2 else terms // first * -(-first // shape.depth) * shape.depth
     calls = outputs / nest.extents[lane] * -(-nest.extents[lane] // shape.lanes) * padded / shape.depth

@@ -9,7 +9,6 @@ from edgec.autoschedule.accumulation import accumulate_in_registers, spread_copy
 from edgec.autoschedule.decisions import Decider
 from edgec.autoschedule.mapping import DEPTH, Mapping, conditions_of
 from edgec.errors import ScheduleError
-from edgec.ir.dtypes import is_integer
 from edgec.schedule.handles import BlockHandle, LoopHandle
 from edgec.schedule.matching import Nest, Signature
 from edgec.schedule.schedule import Schedule
@@ -62,7 +61,7 @@ class TileSketch:
 
     def pad(self, inner: Sequence[LoopHandle]) -> None:
         """Only within the intrinsic's own loops, so that an instruction with nothing to add is left out."""
-        if self.shape.depth > 1 and is_integer(self.nest.store.buffer.dtype):
+        if self.shape.depth > 1 and self.nest.store.buffer.dtype.is_integer:
             pattern = self.match.intrinsic.pattern
             summed = [
                 loop for loop, var in zip(inner, pattern.variables, strict=True) if var not in pattern.output.variables

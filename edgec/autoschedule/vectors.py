@@ -8,7 +8,7 @@ from dataclasses import replace
 from edgec.autoschedule.accumulation import accumulate_in_registers
 from edgec.autoschedule.decisions import Decider
 from edgec.autoschedule.mapping import VECTOR_BYTES, conditions_of
-from edgec.ir.dtypes import size_of
+from edgec.ir.dtypes import BOOL
 from edgec.ir.expr import Call, Expr, Load
 from edgec.ir.visit import loads, subexpressions
 from edgec.schedule.handles import BlockHandle, LoopHandle
@@ -26,7 +26,7 @@ def _work(nest: Nest) -> int:
 
 def _lane_count(nest: Nest, decider: Decider) -> int:
     """A vector of the narrowest type, or several where there is so little to do that the loop itself would count."""
-    narrowest = min(size_of(load.dtype) for load in (nest.output, *loads(nest.store.value)))
+    narrowest = min(load.dtype.nbytes() for load in (nest.output, *loads(nest.store.value)))
     lanes, work = VECTOR_BYTES // narrowest, _work(nest)
     is_gather = any(index.reads_memory for load in loads(nest.store.value) for index in load.indices)
     vectors = 1 if is_gather or (work > 4 and narrowest == 1) else 4 if work <= 8 and narrowest > 1 else 2
@@ -57,7 +57,7 @@ def _fuse_contiguous(sch: Schedule, block: BlockHandle, nest: Nest, loops: list[
 
 def _index_variables(test: Expr) -> set[Expr]:
     return {
-        var for node in subexpressions(test) if node.dtype == "bool" and not node.reads_memory for var in node.variables
+        var for node in subexpressions(test) if node.dtype == BOOL and not node.reads_memory for var in node.variables
     }
 
 
@@ -92,16 +92,16 @@ def schedule_elementwise(sch: Schedule, block: BlockHandle, decider: Decider) ->
     tile = _run(nest, nest.output, lanes) or {nest.spatial[-1]: min(lanes, nest.extents[nest.spatial[-1]])}
     for load in loads(nest.store.value):
         # An input that runs along other loops is transposed in registers, a square at a time.
-        side = min(VECTOR_BYTES // size_of(load.dtype), 8)
+        side = min(VECTOR_BYTES // load.dtype.nbytes(), 8)
         along = _run(nest, load, side)
         if (
             along
             and all(loop.var in load.variables for loop in tile)
             and stride(load, next(iter(tile))) not in (1, None)
         ):
-            square = _run(nest, nest.output, VECTOR_BYTES // size_of(nest.output.dtype)) or tile
+            square = _run(nest, nest.output, VECTOR_BYTES // nest.output.dtype.nbytes()) or tile
             both = {loop: max(square.get(loop, 1), along.get(loop, 1)) for loop in (*square, *along)}
-            tile = both if math.prod(both.values()) * size_of(load.dtype) <= _MOST_TILE_BYTES else tile
+            tile = both if math.prod(both.values()) * load.dtype.nbytes() <= _MOST_TILE_BYTES else tile
             break
     outer, inner = [], []
     for loop in nest.spatial:
@@ -129,7 +129,7 @@ def _contiguous(nest: Nest, loops: list[LoopHandle]) -> list[LoopHandle]:
 
 
 def _term_lanes(nest: Nest) -> int:
-    return max(VECTOR_BYTES // size_of(_largest_term(nest).dtype), 16 if _work(nest) <= 4 else 8)
+    return max(VECTOR_BYTES // _largest_term(nest).dtype.nbytes(), 16 if _work(nest) <= 4 else 8)
 
 
 def schedule_reduction(sch: Schedule, block: BlockHandle, decider: Decider) -> bool:
@@ -156,7 +156,7 @@ def _sum_across(sch: Schedule, block: BlockHandle, decider: Decider) -> bool:
             sch.unroll(nest.reducing[-1])
         return True
     lane = (across or nest.spatial)[-1]
-    lanes = decider.pick("lanes", lanes if across else VECTOR_BYTES // size_of(nest.output.dtype), [4, 8, 16, 32])
+    lanes = decider.pick("lanes", lanes if across else VECTOR_BYTES // nest.output.dtype.nbytes(), [4, 8, 16, 32])
     tile, inner = sch.split(lane, [None, min(lanes, nest.extents[lane])])
     outer = [*(loop for loop in nest.spatial if loop != lane), tile]
     parallel = decider.parallel_loop(sch, outer, math.prod(nest.extents.values()) / lanes * (2 + _work(nest)))

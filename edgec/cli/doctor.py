@@ -16,6 +16,7 @@ import click
 from edgec.cli import options
 from edgec.cli.console import print_json, print_table
 from edgec.devices.programs import cache_folder, runner_is_available
+from edgec.ir.dtypes import INT32
 from edgec.version import VERSION
 
 _REINSTALL = "reinstall edgec with pip"
@@ -77,7 +78,7 @@ def _compile_and_check() -> str:
     from edgec import te
     from edgec.driver.compiler import build
 
-    values = te.placeholder((19,), "int32", name="values")
+    values = te.placeholder((19,), INT32, name="values")
     doubled = te.compute((19,), lambda i: values[i] * 2, name="doubled")
     build(te.create_prim_func([values, doubled]), "cortex-a53").check()
     return "built a kernel with LLVM and checked it in the emulator"

@@ -6,6 +6,7 @@ import click
 
 from edgec.cli import options
 from edgec.cli.console import print_json, print_table
+from edgec.ir.dtypes import FLOAT32, INT8
 from edgec.target import load_target, target_names
 
 
@@ -25,8 +26,8 @@ def command(as_json: bool) -> None:
             "in order" if target.in_order else "out of order",
             f"{target.l1d_bytes >> 10} KiB",
             f"{target.l2_bytes >> 10} KiB",
-            target.peak_macs["int8"],
-            target.peak_macs["float32"],
+            target.peak_macs[INT8],
+            target.peak_macs[FLOAT32],
             " ".join(sorted(target.features)),
         )
         for target in targets

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from edgec.codegen.function import Function
 from edgec.codegen.lanes import VECTOR_BYTES, Vector
-from edgec.ir.dtypes import INDEX, limits
+from edgec.ir.dtypes import INDEX
 from edgec.ir.expr import Expr, Var
 
 Mask: TypeAlias = NDArray[np.bool_]
@@ -73,7 +73,7 @@ class Affine(NamedTuple):
         return low + int(offsets.min()), high + int(offsets.max())
 
     def may_wrap(self) -> bool:
-        (low, high), (least, most) = self.bounds(), limits(INDEX)
+        (low, high), (least, most) = self.bounds(), INDEX.limits
         return low < least or high > most
 
     def minus(self, other: Affine) -> Affine:

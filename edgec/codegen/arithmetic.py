@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from edgec.codegen.function import Function, llvm_type, type_suffix
 from edgec.codegen.lanes import Lane, Register, Shuffler, Vector, full_width, legal_width
 from edgec.errors import CompileError
-from edgec.ir.dtypes import BITS, is_float, is_signed, limits
+from edgec.ir.dtypes import BOOL, FLOAT16, UINT8, DType
 from edgec.ir.expr import COMPARISONS, Const
 
 # For signed, unsigned and float operands. A name that starts with "llvm." is an intrinsic.
@@ -46,12 +46,12 @@ _INSTRUCTIONS = {
 }
 
 
-def constant(value: float, dtype: str, count: int) -> Vector:
+def constant(value: float, dtype: DType, count: int) -> Vector:
     return Vector(dtype, [Const(value, dtype)] * count)
 
 
-def resized(dtype: str, bits: int) -> str:
-    return f"{dtype.rstrip('0123456789')}{bits}"
+def resized(dtype: DType, bits: int) -> DType:
+    return DType.of(dtype.kind, bits)
 
 
 class Arithmetic:
@@ -64,13 +64,13 @@ class Arithmetic:
         self._widened: dict[tuple[str, str], Register] = {}
 
     def each_register(
-        self, dtype: str, operands: Sequence[Vector], emit: Callable[..., str], *, scalar: bool = True, step: int = 0
+        self, dtype: DType, operands: Sequence[Vector], emit: Callable[..., str], *, scalar: bool = True, step: int = 0
     ) -> Vector:
         """Applies `emit` to the operands' registers. `scalar` says whether it also has a form for one lane."""
         count, widest = len(operands[0]), operands[-1].dtype
-        if widest == "bool":
+        if widest == BOOL:
             step = next((lane[0].width for lane in operands[0].lanes if isinstance(lane, tuple)), 16)
-        self.uses_float16 |= widest == "float16"
+        self.uses_float16 |= widest == FLOAT16
         size = step or full_width(widest)
         result: list[Lane] = []
         for start in range(0, count, size):
@@ -99,20 +99,20 @@ class Arithmetic:
             return self.each_register(
                 dtype, operands, lambda c, a, b: self.function.pure(f"select {c.typed}, {a.typed}, {b.typed}")
             )
-        if is_float(dtype):
+        if dtype.is_float:
             return self._instruction(op, *operands)
         match op:
             case "neg":
                 return self.apply("sub", number(0), first)
             case "not":
                 return self.apply("xor", first, number(-1))
-            case "abs" if not is_signed(dtype):
+            case "abs" if not dtype.is_signed:
                 return first
             case "abs" | "clz":
                 name = "llvm.abs" if op == "abs" else "llvm.ctlz"
                 return self.each_register(dtype, operands, lambda a: self._overloaded(name, a, extra=("i1", "false")))
             case "shl" | "shr":
-                return self._instruction(op, first, self.apply("and", operands[1], number(BITS[dtype] - 1)))
+                return self._instruction(op, first, self.apply("and", operands[1], number(dtype.bits - 1)))
             case "rounding_shr":
                 return self._instruction("rounding_shl", first, self.apply("neg", operands[1]))
             case "floordiv" | "floormod":
@@ -121,8 +121,8 @@ class Arithmetic:
 
     def _instruction(self, op: str, *operands: Vector) -> Vector:
         dtype = operands[0].dtype
-        name = _INSTRUCTIONS[op][2 if is_float(dtype) else 0 if is_signed(dtype) else 1]
-        if name is None or (op.endswith("mul_high") and BITS[dtype] not in (16, 32)):
+        name = _INSTRUCTIONS[op][2 if dtype.is_float else 0 if dtype.is_signed else 1]
+        if name is None or (op.endswith("mul_high") and dtype.bits not in (16, 32)):
             raise CompileError(f"{op} is not defined on {dtype}; cast its operands first")
 
         def emit(*registers: Register) -> str:
@@ -130,7 +130,7 @@ class Arithmetic:
                 return self._overloaded(name, *registers)
             return self.function.pure(f"{name} {registers[0].type} {', '.join(r.name for r in registers)}")
 
-        return self.each_register("bool" if op in COMPARISONS else dtype, operands, emit, scalar="neon" not in name)
+        return self.each_register(BOOL if op in COMPARISONS else dtype, operands, emit, scalar="neon" not in name)
 
     def _overloaded(self, name: str, *registers: Register, extra: tuple[str, str] | None = None) -> str:
         first = registers[0]
@@ -147,20 +147,20 @@ class Arithmetic:
         # Dividing by 0, or the least integer by -1, is undefined in LLVM, even in a lane that nothing uses.
         divisor = Vector(dtype, [lane or Const(1, dtype) for lane in divisor.lanes])
         by_zero = apply("eq", divisor, zero)
-        by_minus_one = apply("eq", divisor, apply("neg", one)) if is_signed(dtype) else by_zero
+        by_minus_one = apply("eq", divisor, apply("neg", one)) if dtype.is_signed else by_zero
         safe = apply("select", apply("or", by_zero, by_minus_one), one, divisor)
         quotient = Vector(dtype, [])
         for at in range(len(dividend)):
             quotient.lanes += self._instruction("quotient", dividend[at : at + 1], safe[at : at + 1]).lanes
         remainder = apply("sub", dividend, apply("mul", quotient, safe))
-        if is_signed(dtype):
+        if dtype.is_signed:
             rounded_up = apply("and", apply("ne", remainder, zero), apply("lt", apply("xor", remainder, safe), zero))
             quotient = apply("select", rounded_up, apply("sub", quotient, one), quotient)
             quotient = apply("select", by_minus_one, apply("neg", dividend), quotient)
             remainder = apply("select", rounded_up, apply("add", remainder, safe), remainder)
         return apply("select", by_zero, zero, quotient), remainder
 
-    def instruction(self, name: str, dtype: str, count: int, *operands: Vector) -> Vector:
+    def instruction(self, name: str, dtype: DType, count: int, *operands: Vector) -> Vector:
         """One LLVM intrinsic, by its whole name, on operands that each fill a register."""
         registers = [self.shuffler.gather(operand.dtype, operand.lanes, len(operand)) for operand in operands]
         value = self.function.intrinsic(name, llvm_type(dtype, count), *((r.type, r.name) for r in registers))
@@ -168,22 +168,22 @@ class Arithmetic:
 
     def long_multiply(self, left: Vector, right: Vector) -> Vector:
         """The exact products, at twice the width."""
-        dtype = resized(left.dtype, 2 * BITS[left.dtype])
-        name = f"llvm.aarch64.neon.{'s' if is_signed(dtype) else 'u'}mull.{type_suffix(dtype, full_width(dtype))}"
+        dtype = resized(left.dtype, 2 * left.dtype.bits)
+        name = f"llvm.aarch64.neon.{'s' if dtype.is_signed else 'u'}mull.{type_suffix(dtype, full_width(dtype))}"
 
         def emit(a: Register, b: Register) -> str:
             return self.function.intrinsic(name, llvm_type(dtype, a.width), (a.type, a.name), (b.type, b.name))
 
         return self.each_register(dtype, (left, right), emit, scalar=False, step=full_width(dtype))
 
-    def reinterpret(self, value: Vector, dtype: str) -> Vector:
-        if BITS[dtype] != BITS[value.dtype]:
+    def reinterpret(self, value: Vector, dtype: DType) -> Vector:
+        if dtype.bits != value.dtype.bits:
             raise CompileError(f"cannot reinterpret {value.dtype} as {dtype}: their widths differ")
         # Only the labels change, so lanes stay in whichever registers they are in.
         twins: dict[Register, Register] = {}
         lanes: list[Lane] = []
         for lane in value.lanes:
-            if isinstance(lane, Const) and (is_float(dtype) or is_float(value.dtype)):
+            if isinstance(lane, Const) and (dtype.is_float or value.dtype.is_float):
                 lane = (self.shuffler.gather(value.dtype, [lane], 1), 0)
             if isinstance(lane, tuple):
                 if lane[0] not in twins:
@@ -193,36 +193,36 @@ class Arithmetic:
                 lanes.append(lane and Const(lane.value, dtype))
         return Vector(dtype, lanes)
 
-    def cast(self, value: Vector, dtype: str) -> Vector:
+    def cast(self, value: Vector, dtype: DType) -> Vector:
         source, count = value.dtype, len(value)
         if source == dtype:
             return value
-        if dtype == "bool":
+        if dtype == BOOL:
             return self.apply("ne", value, constant(0, source, count))
-        if source == "bool":
+        if source == BOOL:
             return self.apply("select", value, constant(1, dtype, count), constant(0, dtype, count))
-        if is_float(source) and is_float(dtype):
-            return self._convert("fpext" if BITS[dtype] > BITS[source] else "fptrunc", value, dtype)
-        if is_float(dtype):
-            value = self.cast(value, resized(source, max(BITS[source], BITS[dtype])))
-            return self._convert("sitofp" if is_signed(source) else "uitofp", value, dtype)
-        if is_float(source):
-            value = self.cast(value, resized(source, max(BITS[source], BITS[dtype], 32)))
-            whole = resized(dtype, BITS[value.dtype])
+        if source.is_float and dtype.is_float:
+            return self._convert("fpext" if dtype.bits > source.bits else "fptrunc", value, dtype)
+        if dtype.is_float:
+            value = self.cast(value, resized(source, max(source.bits, dtype.bits)))
+            return self._convert("sitofp" if source.is_signed else "uitofp", value, dtype)
+        if source.is_float:
+            value = self.cast(value, resized(source, max(source.bits, dtype.bits, 32)))
+            whole = resized(dtype, value.dtype.bits)
 
             def saturate(a: Register) -> str:
                 suffix = f"{type_suffix(whole, a.width)}.{type_suffix(a.dtype, a.width)}"
-                name = f"llvm.fpto{'s' if is_signed(dtype) else 'u'}i.sat.{suffix}"
+                name = f"llvm.fpto{'s' if dtype.is_signed else 'u'}i.sat.{suffix}"
                 return self.function.intrinsic(name, llvm_type(whole, a.width), (a.type, a.name))
 
             return self.saturating_cast(self.each_register(whole, (value,), saturate), dtype)
-        if BITS[dtype] == BITS[source]:
+        if dtype.bits == source.bits:
             return self.reinterpret(value, dtype)
-        if BITS[dtype] > BITS[source]:
+        if dtype.bits > source.bits:
             return self.cast(self._widen(value), dtype)
         return self.cast(self._truncate(value), dtype)
 
-    def _convert(self, opcode: str, value: Vector, dtype: str) -> Vector:
+    def _convert(self, opcode: str, value: Vector, dtype: DType) -> Vector:
         return self.each_register(
             dtype,
             (value,),
@@ -232,8 +232,8 @@ class Arithmetic:
 
     def _widen(self, value: Vector) -> Vector:
         """Widens the half registers that the lanes live in, so that other lanes of them come free."""
-        dtype = resized(value.dtype, 2 * BITS[value.dtype])
-        opcode, half = "sext" if is_signed(dtype) else "zext", full_width(dtype)
+        dtype = resized(value.dtype, 2 * value.dtype.bits)
+        opcode, half = "sext" if dtype.is_signed else "zext", full_width(dtype)
         halves = {(lane[0], lane[1] // half): None for lane in value.lanes if isinstance(lane, tuple)}
         if len(halves) > -(-len(value) // half):
             return self._convert(opcode, value, dtype)
@@ -254,7 +254,7 @@ class Arithmetic:
         )
 
     def _truncate(self, value: Vector) -> Vector:
-        dtype, step = resized(value.dtype, BITS[value.dtype] // 2), full_width(value.dtype)
+        dtype, step = resized(value.dtype, value.dtype.bits // 2), full_width(value.dtype)
         result = Vector(dtype, [])
         for start in range(0, len(value), 2 * step):
             low, high = value[start : start + step], value[start + step : start + 2 * step]
@@ -268,21 +268,21 @@ class Arithmetic:
             result.lanes += [lane and (evens, at) for at, lane in enumerate(low.lanes + high.lanes)]
         return result
 
-    def saturating_cast(self, value: Vector, dtype: str, shift: int = 0, rounding: bool = False) -> Vector:
+    def saturating_cast(self, value: Vector, dtype: DType, shift: int = 0, rounding: bool = False) -> Vector:
         """Shifts right by an immediate, then narrows with saturation: one instruction where NEON has it."""
         source, count = value.dtype, len(value)
-        narrows = BITS[dtype] < BITS[source] and (is_signed(source) or not is_signed(dtype)) and count > 1
-        if shift and not (narrows and shift <= BITS[source] // 2):
+        narrows = dtype.bits < source.bits and (source.is_signed or not dtype.is_signed) and count > 1
+        if shift and not (narrows and shift <= source.bits // 2):
             value = self.apply("rounding_shr" if rounding else "shr", value, constant(shift, source, count))
             shift = 0
         if not narrows:
-            (low, high), (least, most) = limits(dtype), limits(source)
+            (low, high), (least, most) = dtype.limits, source.limits
             value = self.apply("max", value, constant(low, source, count)) if low > least else value
             value = self.apply("min", value, constant(high, source, count)) if high < most else value
             return self.cast(value, dtype)
-        half = resized(dtype, BITS[source] // 2)
+        half = resized(dtype, source.bits // 2)
         action = ("rshr" if rounding else "shr") if shift else "xt"
-        name = f"{'s' if is_signed(source) else 'u'}q{action}{'u' if is_signed(source) != is_signed(half) else ''}n"
+        name = f"{'s' if source.is_signed else 'u'}q{action}{'u' if source.is_signed != half.is_signed else ''}n"
 
         def emit(a: Register) -> str:
             arguments = [(a.type, a.name), ("i32", str(shift))][: 2 if shift else 1]
@@ -297,10 +297,10 @@ class Arithmetic:
         def emit(position: Register) -> str:
             result = ""
             for quarter in range(4):
-                offset = self.shuffler.gather("uint8", [Const(64 * quarter, "uint8")], position.width)
+                offset = self.shuffler.gather(UINT8, [Const(64 * quarter, UINT8)], position.width)
                 moved = self.function.pure(f"sub {position.typed}, {offset.name}")
                 arguments = [(r.type, r.name) for r in table[4 * quarter : 4 * quarter + 4]] + [(position.type, moved)]
-                name = f"llvm.aarch64.neon.{'tbx' if quarter else 'tbl'}4.{type_suffix('uint8', position.width)}"
+                name = f"llvm.aarch64.neon.{'tbx' if quarter else 'tbl'}4.{type_suffix(UINT8, position.width)}"
                 kept = [(position.type, result)] if quarter else []
                 result = self.function.intrinsic(name, position.type, *kept, *arguments)
             return result

@@ -13,7 +13,7 @@ from edgec.codegen.function import Function
 from edgec.codegen.lanes import Lane, Register, Vector
 from edgec.codegen.memory import Memory
 from edgec.codegen.registers import NeedsAddress, RegisterFile
-from edgec.ir.dtypes import BITS, INDEX, is_integer, limits, size_of
+from edgec.ir.dtypes import BOOL, INDEX, INT8, UINT8, DType
 from edgec.ir.expr import COMPARISONS, Buffer, Call, Const, Expr, Load, Var, cast
 from edgec.ir.linear import Linear, Ranges, bounds, is_index, linearize
 from edgec.ir.simplify import flat_index
@@ -140,7 +140,7 @@ class Evaluator:
         if not condition.variables.isdisjoint(frame.lane_variables):
             return None
         lanes = self._compute(condition, frame.lane(0) if frame.count > 1 else frame).lanes
-        return Test(True, Flag(self.function.depth, self.arithmetic.shuffler.gather("bool", lanes, 1).name))
+        return Test(True, Flag(self.function.depth, self.arithmetic.shuffler.gather(BOOL, lanes, 1).name))
 
     def _decide(self, condition: Call, frame: Frame) -> Test | None:
         if condition.op in ("and", "or", "not"):
@@ -197,7 +197,7 @@ class Evaluator:
         return frame.known[expr]
 
     @staticmethod
-    def _masked(dtype: str, lanes: list[Lane], frame: Frame) -> Vector:
+    def _masked(dtype: DType, lanes: list[Lane], frame: Frame) -> Vector:
         if frame.active is not None:
             lanes = [lane if live else None for lane, live in zip(lanes, frame.active.tolist(), strict=True)]
         return Vector(dtype, lanes)
@@ -227,7 +227,7 @@ class Evaluator:
                     isinstance(first, Call)
                     and first.op in ("shr", "rounding_shr")
                     and isinstance(shift := first.args[1], Const)
-                    and 0 < shift.value < BITS[first.dtype]
+                    and 0 < shift.value < first.dtype.bits
                 ):
                     shifted = self.value(first.args[0], frame)
                     return self.arithmetic.saturating_cast(shifted, expr.dtype, shift.value, first.op != "shr")
@@ -271,9 +271,9 @@ class Evaluator:
 
     def _lookup(self, load: Load, frame: Frame) -> Vector | None:
         table, index = load.buffer, load.indices[0]
-        if table.shape != (256,) or size_of(table.dtype) != 1 or table.dtype == "bool" or frame.count < 8:
+        if table.shape != (256,) or table.dtype.nbytes() != 1 or table.dtype == BOOL or frame.count < 8:
             return None
-        if not (isinstance(index, Call) and index.op == "cast" and index.args[0].dtype == "uint8"):
+        if not (isinstance(index, Call) and index.op == "cast" and index.args[0].dtype == UINT8):
             return None
         entries = self.memory.load(table, Affine((), np.arange(256)), Frame(count=256), None, lambda: 0).lanes
         registers = [lane[0] for lane in entries[::16] if isinstance(lane, tuple)]
@@ -333,15 +333,15 @@ def _is_inside(buffer: Buffer, address: Affine, frame: Frame) -> bool:
 
 def _half_width_factors(product: Call) -> list[Expr] | None:
     """The factors in the narrowest type that holds both, where that is at most half the product's width."""
-    if not is_integer(product.dtype):
+    if not product.dtype.is_integer:
         return None
     inner = [arg.args[0] if isinstance(arg, Call) and arg.op == "cast" else arg for arg in product.args]
-    if not all(is_integer(factor.dtype) for factor in inner):
+    if not all(factor.dtype.is_integer for factor in inner):
         return None
-    spans = [(f.value, f.value) if isinstance(f, Const) else limits(f.dtype) for f in inner]
+    spans = [(f.value, f.value) if isinstance(f, Const) else f.dtype.limits for f in inner]
     low, high = min(low for low, _ in spans), max(high for _, high in spans)
-    for dtype in (resized(kind, bits) for bits in (8, 16, 32) for kind in ("int", "uint")):
-        least, most = limits(dtype)
-        if least <= low and high <= most and 2 * BITS[dtype] <= BITS[product.dtype]:
+    for dtype in (resized(kind, bits) for bits in (8, 16, 32) for kind in (INT8, UINT8)):
+        least, most = dtype.limits
+        if least <= low and high <= most and 2 * dtype.bits <= product.dtype.bits:
             return [Const(f.value, dtype) if isinstance(f, Const) else cast(f, dtype) for f in inner]
     return None

@@ -7,27 +7,27 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from edgec.ir.dtypes import BITS, is_float
+from edgec.ir.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, DType
 
-_FLOAT_TYPES = {"float16": "half", "float32": "float", "float64": "double"}
+_FLOAT_TYPES = {FLOAT16: "half", FLOAT32: "float", FLOAT64: "double"}
 # Kernels make no calls, so the frame pointer is theirs to use.
 ATTRIBUTES = 'nounwind "no-builtins" "frame-pointer"="none"'
 REGION_MARK = " ; in "  # ends a load or a store; those in different regions never overlap
 
 
-def llvm_type(dtype: str, lanes: int = 1) -> str:
-    element = "i1" if dtype == "bool" else _FLOAT_TYPES.get(dtype) or f"i{BITS[dtype]}"
+def llvm_type(dtype: DType, lanes: int = 1) -> str:
+    element = "i1" if dtype == BOOL else _FLOAT_TYPES.get(dtype) or f"i{dtype.bits}"
     return element if lanes == 1 else f"<{lanes} x {element}>"
 
 
-def type_suffix(dtype: str, lanes: int = 1) -> str:
+def type_suffix(dtype: DType, lanes: int = 1) -> str:
     """As in the name of an overloaded intrinsic."""
-    element = f"{'f' if is_float(dtype) else 'i'}{1 if dtype == 'bool' else BITS[dtype]}"
+    element = f"{'f' if dtype.is_float else 'i'}{1 if dtype == 'bool' else dtype.bits}"
     return element if lanes == 1 else f"v{lanes}{element}"
 
 
-def literal(value: float, dtype: str) -> str:
-    return f"0x{struct.pack('>d', value).hex()}" if is_float(dtype) else str(int(value))
+def literal(value: float, dtype: DType) -> str:
+    return f"0x{struct.pack('>d', value).hex()}" if dtype.is_float else str(int(value))
 
 
 def byte_string(content: bytes) -> str:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from edgec.codegen.function import Function, literal, llvm_type
-from edgec.ir.dtypes import size_of
+from edgec.ir.dtypes import BOOL, DType
 from edgec.ir.expr import Const
 
 VECTOR_BYTES = 16
@@ -22,7 +22,7 @@ class Register:
 
     __slots__ = ("_source", "dtype", "width")
 
-    def __init__(self, dtype: str, width: int, source: str | Callable[[], str]) -> None:
+    def __init__(self, dtype: DType, width: int, source: str | Callable[[], str]) -> None:
         self.dtype, self.width, self._source = dtype, width, source
 
     @property
@@ -49,7 +49,7 @@ Lane: TypeAlias = tuple[Register, int] | Const | None  # None: any value will do
 
 @dataclass(slots=True)
 class Vector:
-    dtype: str
+    dtype: DType
     lanes: list[Lane]
 
     def __len__(self) -> int:
@@ -65,11 +65,11 @@ class Vector:
         return all(lane is None or (isinstance(lane, Const) and lane.value == 0) for lane in self.lanes)
 
 
-def full_width(dtype: str) -> int:
-    return VECTOR_BYTES // size_of(dtype)
+def full_width(dtype: DType) -> int:
+    return VECTOR_BYTES // dtype.nbytes()
 
 
-def legal_width(dtype: str, count: int) -> int:
+def legal_width(dtype: DType, count: int) -> int:
     """The narrowest vector register that holds `count` lanes."""
     full = full_width(dtype)
     return full // 2 if count <= full // 2 and full > 2 else full
@@ -83,7 +83,7 @@ class Shuffler:
     def __init__(self, function: Function) -> None:
         self.function = function
 
-    def gather(self, dtype: str, lanes: Sequence[Lane], width: int) -> Register:
+    def gather(self, dtype: DType, lanes: Sequence[Lane], width: int) -> Register:
         """One register of `width` lanes that starts with these."""
         lanes = [*lanes, *[None] * (width - len(lanes))]
         sources = _sources(lanes)
@@ -102,12 +102,12 @@ class Shuffler:
             joined = first.lanes + sources[1].lanes
             if all(lane is None or lane == whole for lane, whole in zip(lanes, joined, strict=True)):
                 return self.shuffle(first, sources[1], range(width))  # which a narrowing instruction does in passing
-        if dtype != "bool" and all(source.width > 1 for source in sources) and (found := self._zip_tree(dtype, lanes)):
+        if dtype != BOOL and all(source.width > 1 for source in sources) and (found := self._zip_tree(dtype, lanes)):
             return self._permute(found[0], [(found[1] or 0) + at for at in range(width)])
         return self._blend(dtype, lanes, sources)
 
-    def bitcast(self, register: Register, dtype: str) -> Register:
-        width = register.width * size_of(register.dtype) // size_of(dtype)
+    def bitcast(self, register: Register, dtype: DType) -> Register:
+        width = register.width * register.dtype.nbytes() // dtype.nbytes()
         if llvm_type(dtype, width) == register.type:
             return Register(dtype, width, register.name)
         return Register(dtype, width, self.function.pure(f"bitcast {register.typed} to {llvm_type(dtype, width)}"))
@@ -118,7 +118,7 @@ class Shuffler:
         text = f"shufflevector {left.typed}, {left.type} {other}, <{len(picks)} x i32> <{mask}>"
         return Register(left.dtype, len(picks), self.function.pure(text))
 
-    def _constant(self, dtype: str, lanes: Sequence[Lane]) -> Register:
+    def _constant(self, dtype: DType, lanes: Sequence[Lane]) -> Register:
         filler = next((lane for lane in lanes if isinstance(lane, Const)), Const(0, dtype))
         values = [literal((lane if isinstance(lane, Const) else filler).value, dtype) for lane in lanes]
         if len(lanes) == 1:
@@ -142,15 +142,15 @@ class Shuffler:
         for group in (1, 2, 4, 8):
             # A repeated group is a splat of one wider lane: the form from which LLVM selects by-lane instructions.
             start = pick - pick % group
-            if group < width and dtype != "bool" and fits([start + i % group for i in range(width)]):
+            if group < width and dtype != BOOL and fits([start + i % group for i in range(width)]):
                 if group == 1:
                     return self.shuffle(source, None, [start] * width)
                 if group < source.width:
-                    wide = self.bitcast(source, f"int{8 * size_of(dtype) * group}")
+                    wide = self.bitcast(source, DType.of("int", dtype.bits * group))
                     return self.bitcast(self.shuffle(wide, None, [start // group] * (width // group)), dtype)
         return self.shuffle(source, None, picks)
 
-    def _zip_tree(self, dtype: str, lanes: Sequence[Lane]) -> tuple[Register, int | None] | None:
+    def _zip_tree(self, dtype: DType, lanes: Sequence[Lane]) -> tuple[Register, int | None] | None:
         """A full register that holds the lanes as one run, made by zips alone, and where the run starts.
 
         The start is None when any will do. Whole zips are emitted even for a short run, so that the other rows of a
@@ -179,12 +179,12 @@ class Shuffler:
         return None
 
     def _zip(self, left: Register, right: Register, group: int, half: int) -> Register:
-        unit = f"int{8 * size_of(left.dtype) * group}"
+        unit = DType.of("int", 8 * left.dtype.nbytes() * group)
         count = left.width // group
         picks = [half * count // 2 + at // 2 + at % 2 * count for at in range(count)]
         return self.bitcast(self.shuffle(self.bitcast(left, unit), self.bitcast(right, unit), picks), left.dtype)
 
-    def _blend(self, dtype: str, lanes: Sequence[Lane], sources: list[Register]) -> Register:
+    def _blend(self, dtype: DType, lanes: Sequence[Lane], sources: list[Register]) -> Register:
         """Any lanes at all, one source at a time."""
         width = len(lanes)
         filled = [at for at, lane in enumerate(lanes) if isinstance(lane, Const)]

@@ -20,7 +20,7 @@ from edgec.codegen.stack import frame_bytes
 from edgec.codegen.workers import compile_object
 from edgec.ir.binary import Binary, Entry, Layer, ObjectFile, Port
 from edgec.ir.calls import Address, KernelCall
-from edgec.ir.dtypes import is_float
+from edgec.ir.dtypes import INT8, DType
 from edgec.ir.expr import Buffer, Call
 from edgec.ir.stmt import PrimFunc, Store
 from edgec.ir.visit import blocks, buffers_read, buffers_written, subexpressions
@@ -100,16 +100,16 @@ def _access(program: PrimFunc, buffer: Buffer) -> Literal["read", "write", "upda
     return "write" if is_overwritten else "update"
 
 
-def _multiplies(program: PrimFunc) -> tuple[int, str]:
+def _multiplies(program: PrimFunc) -> tuple[int, DType]:
     """The multiply-accumulates in the program's sums, and the type whose peak they count against."""
-    counts: Counter[str] = Counter()
+    counts: Counter[DType] = Counter()
     for block in blocks(program.body):
         if isinstance(store := block.body, Store) and any(it.kind == "reduce" for it in block.iterators):
             nodes = subexpressions(store.value)
             if any(isinstance(n, Call) and n.op == "mul" and all(a.reads_memory for a in n.args) for n in nodes):
-                dtype = store.buffer.dtype if is_float(store.buffer.dtype) else "int8"
+                dtype = store.buffer.dtype if store.buffer.dtype.is_float else INT8
                 counts[dtype] += math.prod(it.stop - it.start for it in block.iterators)
-    return counts.total(), max(counts, key=counts.__getitem__, default="int8")
+    return counts.total(), max(counts, key=counts.__getitem__, default=INT8)
 
 
 def link_program(program: PrimFunc, target: Target, name: str, threads: int = 1) -> Binary:

@@ -12,7 +12,7 @@ from edgec.codegen.affine import Affine, Flag, Frame, IndexArithmetic, Terms, sp
 from edgec.codegen.arithmetic import Arithmetic
 from edgec.codegen.function import REGION_MARK, byte_string, llvm_type
 from edgec.codegen.lanes import Lane, Register, Vector, full_width, legal_width
-from edgec.ir.dtypes import size_of
+from edgec.ir.dtypes import BOOL, UINT8, DType
 from edgec.ir.expr import Buffer, Const
 
 _MOST_FILL_BYTES = 4096
@@ -42,7 +42,7 @@ class Memory:
         self._fill_origins: dict[tuple[Any, ...], int] = {}
 
     def pointer(self, buffer: Buffer, terms: Terms, offset: int) -> str:
-        size = size_of(buffer.dtype)
+        size = buffer.dtype.nbytes()
         return self._moved(self.indices.advance(*self.pointers[buffer], terms, size)[0], offset * size)
 
     def _moved(self, pointer: str, distance: int) -> str:
@@ -54,7 +54,7 @@ class Memory:
         The choice is made outside the loops that the guard does not depend on, so a border costs no copy and next
         to nothing in the inner loop.
         """
-        size, split = size_of(buffer.dtype), len(terms)
+        size, split = buffer.dtype.nbytes(), len(terms)
         while split and terms[split - 1][0].depth > guard.depth:
             low, high = span(terms[split - 1 :])
             if (high - low) * size > _MOST_FILL_BYTES:
@@ -90,7 +90,7 @@ class Memory:
         """
         offsets = lane_offsets(address, frame)
         wanted = sorted({offset for offset in offsets if offset is not None})
-        full, lanes = frame.load_bytes // size_of(buffer.dtype), dict[int | None, Lane]({None: None})
+        full, lanes = frame.load_bytes // buffer.dtype.nbytes(), dict[int | None, Lane]({None: None})
         position = 0
         while position < len(wanted):
             start = wanted[position]
@@ -106,9 +106,9 @@ class Memory:
             while position < len(wanted) and wanted[position] < start + count:
                 lanes[wanted[position]] = (register, wanted[position] - start)
                 position += 1
-        if buffer.dtype != "bool":
+        if buffer.dtype != BOOL:
             return Vector(buffer.dtype, [lanes[offset] for offset in offsets])
-        return self.arithmetic.cast(Vector("uint8", [lanes[offset] for offset in offsets]), "bool")
+        return self.arithmetic.cast(Vector(UINT8, [lanes[offset] for offset in offsets]), BOOL)
 
     def _window(
         self, buffer: Buffer, terms: Terms, start: int, count: int, frame: Frame, fill: Const | None
@@ -117,8 +117,8 @@ class Memory:
         key = (buffer, terms, start, count, guard, fill)
         if not frame.unshared and key in self._loaded:
             return self._loaded[key]
-        dtype = "uint8" if buffer.dtype == "bool" else buffer.dtype
-        size, width = size_of(dtype), 1 if count == 1 else legal_width(dtype, count)
+        dtype = UINT8 if buffer.dtype == BOOL else buffer.dtype
+        size, width = dtype.nbytes(), 1 if count == 1 else legal_width(dtype, count)
         # LLVM hoists plain loads to the top of a long body and then spills them; it leaves volatile ones alone.
         opcode = "load volatile" if frame.pinned else "load"
         note = ", !invariant.load !0" if buffer in self.read_only and not frame.pinned else ""
@@ -141,28 +141,28 @@ class Memory:
         return register
 
     def store(self, buffer: Buffer, address: Affine, frame: Frame, value: Vector) -> None:
-        value = self.arithmetic.cast(value, "uint8") if value.dtype == "bool" else value
+        value = self.arithmetic.cast(value, UINT8) if value.dtype == BOOL else value
         pairs = zip(lane_offsets(address, frame), value.lanes, strict=True)
         lanes = {offset: lane for offset, lane in pairs if offset is not None}
         # Every operand is in a register before the first store can change what it would load.
         pieces = [(start, self._piece(value.dtype, run)) for start, run in _runs(lanes, full_width(value.dtype))]
         for start, piece in pieces:
             pointer = self.pointer(buffer, address.terms, start)
-            self.function.do(f"store {piece}, ptr {pointer}, align {size_of(value.dtype)}{self._region(buffer)}")
+            self.function.do(f"store {piece}, ptr {pointer}, align {value.dtype.nbytes()}{self._region(buffer)}")
         self._loaded = {key: register for key, register in self._loaded.items() if key[0] is not buffer}
 
     def _region(self, buffer: Buffer) -> str:
         """A kernel's own buffers count as one, since they take one another's places."""
         return REGION_MARK + (f"p{self.parameters.index(buffer)}" if buffer in self.parameters else "scratch")
 
-    def _piece(self, dtype: str, run: list[Lane]) -> str:
+    def _piece(self, dtype: DType, run: list[Lane]) -> str:
         shuffler, count = self.arithmetic.shuffler, len(run)
         width = 1 if count == 1 else legal_width(dtype, count)
         if count == width:
             return shuffler.gather(dtype, run, width).typed
         skipped = run[0][1] % width // count if isinstance(run[0], tuple) else 0
         holder = shuffler.gather(dtype, [*[None] * (skipped * count), *run], width)
-        wide = shuffler.bitcast(holder, f"int{8 * size_of(dtype) * count}")
+        wide = shuffler.bitcast(holder, DType.of("int", dtype.bits * count))
         return shuffler.gather(wide.dtype, [(wide, skipped)], 1).typed
 
     def has_loaded(self, buffer: Buffer) -> bool:

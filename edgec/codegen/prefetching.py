@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from edgec.codegen.affine import Affine, Frame
 from edgec.codegen.expressions import Evaluator
-from edgec.ir.dtypes import size_of
 from edgec.ir.flatten import loop_range
 from edgec.ir.linear import Linear
 from edgec.ir.simplify import flat_index
@@ -44,7 +43,7 @@ def prefetch(evaluator: Evaluator, loop: Loop, frame: Frame) -> None:
             outer.expr(), frame.bind(loop.var, Affine(now.terms, now.offset + distances[buffer.name]))
         )
         if base is not None:
-            for offset in range(low, high + 1, _LINE // size_of(buffer.dtype))[:_MOST_LINES]:
+            for offset in range(low, high + 1, _LINE // buffer.dtype.nbytes())[:_MOST_LINES]:
                 pointers[evaluator.memory.pointer(buffer, base.terms, base.offset + offset)] = None
     for pointer in pointers:
         evaluator.function.module.declarations["llvm.prefetch"] = "declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"

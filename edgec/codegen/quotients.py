@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from edgec.ir.dtypes import INDEX, limits
+from edgec.ir.dtypes import INDEX
 from edgec.ir.expr import ZERO, Call, Const, Expr, call
 from edgec.ir.flatten import loop_ranges
 from edgec.ir.linear import Linear, is_index, linearize
@@ -29,7 +29,7 @@ def clear_quotients(body: Stmt) -> Stmt:
         )
 
     def cannot_wrap(form: Linear) -> bool:
-        (low, high), (least, most) = form.bounds(ranges), limits(INDEX)
+        (low, high), (least, most) = form.bounds(ranges), INDEX.limits
         return least <= low and high <= most
 
     def cleared(node: Expr) -> Expr:

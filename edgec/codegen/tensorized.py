@@ -14,7 +14,6 @@ from edgec.codegen.lanes import Vector
 from edgec.codegen.registers import NeedsAddress
 from edgec.intrinsics.fitting import Fit, Tile
 from edgec.intrinsics.record import Intrinsic, Routine
-from edgec.ir.dtypes import is_integer
 from edgec.ir.expr import Const, Expr, Load
 from edgec.ir.interpreter import evaluate
 from edgec.ir.simplify import flat_index
@@ -58,14 +57,14 @@ def run_instruction(evaluator: Evaluator, intrinsic: Intrinsic, found: Fit, tile
         # Terms that a guard leaves out are multiplied by 0, which needs an element that no other term uses.
         spared = [layout.touched(tile.active) for layout in inputs]
         dropped = [~used[layout.element_of] for used, layout in zip(spared, inputs, strict=True) if used is not None]
-        if not (is_integer(found.store.buffer.dtype) and np.any(dropped, axis=0)[skipped].all()):
+        if not (found.store.buffer.dtype.is_integer and np.any(dropped, axis=0)[skipped].all()):
             return None
         values = [operand(*pair)[1] for pair in zip(found.inputs, inputs, strict=True)]
         values = [Vector(v.dtype, [lane or Const(0, v.dtype) for lane in v.lanes]) for v in values]
     else:
         values = [operand(*pair)[1] for pair in zip(found.inputs, inputs, strict=True)]
     frame, before = operand(Load(found.store.buffer, found.store.indices), output)
-    if is_integer(before.dtype) and any(value.is_zero() for value in values):
+    if before.dtype.is_integer and any(value.is_zero() for value in values):
         return frame, before
     after = intrinsic.emit(evaluator.arithmetic, before, *values)
     assert isinstance(after, Vector)

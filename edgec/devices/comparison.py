@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from edgec.devices.invocation import DIRT
 from edgec.errors import CompileError
 from edgec.ir.binary import Entry, Port
-from edgec.ir.dtypes import is_float, limits, size_of
+from edgec.ir.dtypes import BOOL, DTYPES, DType
 from edgec.ir.interpreter import interpret
 from edgec.ir.stmt import PrimFunc
 from edgec.ir.visit import blocks, buffers_written
@@ -49,14 +49,14 @@ def program_reference(program: PrimFunc, entry: Entry) -> Reference:
     sums = [block for block in blocks(program.body) if any(it.kind == "reduce" for it in block.iterators)]
     return Reference(
         run,
-        sums_floats=any(is_float(buffer.dtype) for block in sums for buffer in buffers_written(block)),
+        sums_floats=any(buffer.dtype.is_float for block in sums for buffer in buffers_written(block)),
         narrows=any(is_narrow(buffer.dtype) for buffer in buffers_written(program.body)),
         bounds={param.name: param.bounds for param in program.params if param.bounds},
     )
 
 
-def is_narrow(dtype: str) -> bool:
-    return dtype != "bool" and size_of(dtype) <= 2
+def is_narrow(dtype: DType) -> bool:
+    return dtype != BOOL and dtype.nbytes() <= 2
 
 
 def _dirty(port: Port) -> NDArray[Any]:
@@ -67,9 +67,9 @@ def _dirty(port: Port) -> NDArray[Any]:
 def sample_port(
     port: Port, bounds: tuple[int, int] | None, integers: tuple[int, int], random: np.random.Generator
 ) -> NDArray[Any]:
-    if is_float(port.dtype):
+    if port.dtype.is_float:
         return np.asarray(random.uniform(-1, 1, port.shape)).astype(port.dtype)
-    least, greatest = bounds or limits(port.dtype)
+    least, greatest = bounds or port.dtype.limits
     low, high = (min(max(end, least), greatest) for end in integers)
     return np.asarray(random.integers(low, high, port.shape, endpoint=True)).astype(port.dtype)
 
@@ -82,7 +82,7 @@ def compare_output(what: str, got: NDArray[Any], wanted: NDArray[Any], reference
     with np.errstate(all="ignore"):
         difference = float(np.abs(got[wrong].astype(float) - wanted[wrong].astype(float)).max())
     magnitude = float(np.abs(wanted[np.isfinite(wanted)].astype(float)).max(initial=0))
-    if is_float(wanted.dtype.name):
+    if DTYPES[wanted.dtype.name].is_float:
         share = _ROUNDED_TOLERANCE if reference.sums_floats and reference.narrows else _FLOAT_TOLERANCE
         allowed = share * magnitude + 1e-6
     else:

@@ -16,7 +16,7 @@ from edgec.devices.loader import load_image
 from edgec.devices.measurement import Cost, Measurement
 from edgec.errors import DeviceError, UsageError
 from edgec.ir.binary import ALIGNMENT, STATUS_INDEX_OUT_OF_RANGE, STATUS_OK, Binary, Entry, Port
-from edgec.ir.dtypes import size_of
+from edgec.ir.dtypes import BOOL
 from edgec.target import Target
 
 Arrays = Sequence[NDArray[Any]]
@@ -162,9 +162,9 @@ def sample_inputs(entry: Entry, seed: int = 0) -> list[NDArray[Any]]:
     random = np.random.default_rng(seed)
 
     def sample(port: Port) -> NDArray[Any]:
-        if port.dtype.startswith("float"):
+        if port.dtype.is_float:
             return np.asarray(random.uniform(-1, 1, port.shape)).astype(port.dtype)
-        limit = 2 if port.dtype == "bool" else 256 if size_of(port.dtype) == 1 else 1
+        limit = 2 if port.dtype == BOOL else 256 if port.dtype.nbytes() == 1 else 1
         return np.asarray(random.integers(0, limit, port.shape)).astype(port.dtype)
 
     return [sample(port) for port in entry.ports if port.access != "write"]
@@ -196,6 +196,6 @@ def _port_arguments(entry: Entry, inputs: Arrays, zeroed: bool) -> list[Argument
                     f"{port.name} must be {port.dtype} of shape {port.shape}, not {array.dtype} of shape {array.shape}."
                 )
             content = array.tobytes()
-        argument = Argument(port.name, port.nbytes, size_of(port.dtype), content)
+        argument = Argument(port.name, port.nbytes, port.dtype.nbytes(), content)
         arguments.append(argument if port.access == "read" else replace(argument, access="result"))
     return arguments

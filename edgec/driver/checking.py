@@ -26,7 +26,6 @@ from edgec.errors import UsageError
 from edgec.graph.evaluate import evaluate, initial_state
 from edgec.graph.model import Graph
 from edgec.ir.binary import Binary
-from edgec.ir.dtypes import is_float
 from edgec.package.programs import KnownAnswer
 from edgec.package.signature import inputs_of, outputs_of
 
@@ -42,9 +41,9 @@ def references(
 
 def _graph_reference(graph: Graph, fp16: bool) -> Reference:
     state = initial_state(graph)
-    fp16 = fp16 and any(is_float(value.dtype) for node in graph.nodes for value in (*node.inputs, *node.outputs))
+    fp16 = fp16 and any(value.dtype.is_float for node in graph.nodes for value in (*node.inputs, *node.outputs))
     reducing = [node for node in graph.nodes if node.operator.pattern in ("anchor", "opaque")]
-    sums_floats = fp16 or any(is_float(value.dtype) for node in reducing for value in node.inputs if value.data is None)
+    sums_floats = fp16 or any(value.dtype.is_float for node in reducing for value in node.inputs if value.data is None)
     narrows = fp16 or any(is_narrow(value.dtype) for node in graph.nodes for value in node.outputs)
     return Reference(lambda inputs: evaluate(graph, inputs, state), sums_floats, narrows)
 

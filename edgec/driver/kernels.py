@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from edgec.errors import UsageError
+from edgec.ir.dtypes import INT8
 from edgec.ir.expr import Buffer
 from edgec.ir.stmt import PrimFunc
 from edgec.ir.visit import buffers_written
@@ -64,7 +65,7 @@ def bind_constants(program: PrimFunc, constants: Mapping[str, ArrayLike]) -> Pri
             if param in written:
                 raise UsageError(f"{program.name} writes {param.name}, so it cannot be constant. Leave it out.")
             # Without -128, two products fit in 16 bits, which cores without sdot rely on.
-            symmetric = param.dtype == "int8" and data[param.name].min(initial=0) > -128
+            symmetric = param.dtype == INT8 and data[param.name].min(initial=0) > -128
             params[-1] = replace(param, scope="constant", bounds=param.bounds or ((-127, 127) if symmetric else None))
             body = replace_buffer(body, param, params[-1])
     return PrimFunc(program.name, tuple(params), body, {**program.constants, **data})

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from edgec.graph.model import Graph, Node
 from edgec.graph.rewriting import Rewriter
-from edgec.ir.dtypes import is_float
+from edgec.ir.dtypes import DType
 from edgec.ops.activation import NO_CLAMP
 from edgec.ops.convolution import Convolution, TransposedConvolution
 from edgec.ops.elementwise import Elementwise
@@ -39,7 +39,7 @@ def _fold(producer: Node, node: Node) -> Node | None:
     operator, step, result, output = producer.operator, node.operator, producer.outputs[0], node.outputs[0]
     if not isinstance(operator, Convolution | TransposedConvolution | MatMul) or not isinstance(step, Elementwise):
         return None
-    if not is_float(result.dtype) or (result.shape, result.dtype) != (output.shape, output.dtype):
+    if not result.dtype.is_float or (result.shape, result.dtype) != (output.shape, output.dtype):
         return None
     if step.function == "clip" and step.parameters[0] <= step.parameters[1]:
         low, high = (min(max(end, step.parameters[0]), step.parameters[1]) for end in operator.clamp)
@@ -51,7 +51,7 @@ def _fold(producer: Node, node: Node) -> Node | None:
         return None
     factor, offset = line
     if np.any(factor != 1):
-        if weights.data is None or not is_float(weights.dtype):
+        if weights.data is None or not weights.dtype.is_float:
             return None
         axis = (-2 if operator.transpose_b else -1) if isinstance(operator, MatMul) else -len(weights.shape)
         scaled = _finite(weights.data * factor.reshape(-1, *[1] * (-1 - axis)), weights.dtype)
@@ -79,7 +79,7 @@ def _as_line(node: Node, function: str) -> tuple[NDArray[Any], NDArray[Any]] | N
     return lines.get(function)
 
 
-def _finite(array: NDArray[Any], dtype: str) -> NDArray[Any] | None:
+def _finite(array: NDArray[Any], dtype: DType) -> NDArray[Any] | None:
     """None if a number overflows the type, which the unfolded result need not."""
     narrowed = array.astype(dtype)
     return narrowed if np.isfinite(narrowed).all() else None

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from edgec.errors import ModelError, UsageError
 from edgec.graph.builder import GraphBuilder
+from edgec.ir.dtypes import BOOL
 from edgec.lang.tensor import Tensor, constant, placeholder
 from edgec.ops.operator import Operand, Operator, Quantization, Value
 
@@ -103,7 +104,7 @@ def add_custom(
     operator = Custom(name, _DEFINITIONS[name], attributes, tuple(value is not None for value in inputs))
     present = [value for value in inputs if value is not None]
     operands = [Operand(v, placeholder(v.shape, v.dtype) if v.data is None else constant(v.data)) for v in present]
-    declared = [Value(output, (), "bool") if isinstance(output, str) else output for output in outputs]
+    declared = [Value(output, (), BOOL) if isinstance(output, str) else output for output in outputs]
     values = []
     for output, value, tensor in zip(outputs, declared, operator.define(operands, declared), strict=True):
         if value is output and tensor.dtype != value.dtype:

@@ -8,6 +8,7 @@ import numpy as np
 
 from edgec.graph.model import Graph, Node
 from edgec.graph.rewriting import Rewriter
+from edgec.ir.dtypes import FLOAT16, FLOAT32
 from edgec.ops.convolution import Convolution, TransposedConvolution
 from edgec.ops.elementwise import Elementwise
 from edgec.ops.matmul import MatMul
@@ -40,18 +41,18 @@ class _Narrower(Rewriter):
             return super().visit(node)
         (output,) = node.outputs
         inputs = [self._half(value) for value in node.inputs]
-        self.halves[output] = self.add(node.operator, inputs, replace(output, dtype="float16"), node.label)
+        self.halves[output] = self.add(node.operator, inputs, replace(output, dtype=FLOAT16), node.label)
         self.computed_in_half.add(output)
 
     def _half(self, value: Value) -> Value:
         if value not in self.halves:
-            half = replace(value, dtype="float16", data=None)
+            half = replace(value, dtype=FLOAT16, data=None)
             self.halves[value] = self.add(Elementwise("cast"), [self.current(value)], half, "cast")
         return self.halves[value]
 
     def _narrows(self, node: Node) -> bool:
         operator = node.operator
-        if len(node.outputs) > 1 or any(value.dtype != "float32" for value in (*node.inputs, *node.outputs)):
+        if len(node.outputs) > 1 or any(value.dtype != FLOAT32 for value in (*node.inputs, *node.outputs)):
             return False
         if any(value.data is not None and np.abs(value.data).max(initial=0) > _LARGEST for value in node.inputs):
             return False

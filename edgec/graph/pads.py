@@ -8,7 +8,6 @@ from dataclasses import replace
 from edgec.graph.model import Graph, Node
 from edgec.graph.rewriting import Rewriter
 from edgec.graph.weighted import BYTE_TYPES
-from edgec.ir.dtypes import is_float, limits
 from edgec.ops.activation import NO_CLAMP
 from edgec.ops.convolution import Convolution
 from edgec.ops.movement import Pad
@@ -38,7 +37,7 @@ class _Folder(Rewriter):
                 is_exact = pad.operator.value <= self._least(source) and _windows_meet(folded, source, node.outputs[0])
             else:
                 counted = folded.count_padding or not any(map(any, operator.padding))
-                is_exact = counted and is_float(source.dtype) and pad.operator.value == 0
+                is_exact = counted and source.dtype.is_float and pad.operator.value == 0
                 folded = replace(folded, count_padding=True)
             if not is_exact or not source.size:
                 break
@@ -53,8 +52,8 @@ class _Folder(Rewriter):
 
     def _least(self, value: Value) -> float:
         """No element is less than this."""
-        if not is_float(value.dtype):
-            return limits(value.dtype)[0]
+        if not value.dtype.is_float:
+            return value.dtype.limits[0]
         producer = self.builder.producer(value)
         return getattr(producer.operator, "clamp", NO_CLAMP)[0] if producer else -math.inf
 

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from edgec.graph.evaluate import run_node
 from edgec.graph.model import Graph, Node
 from edgec.graph.weighted import BYTE_TYPES, WeightedSum
-from edgec.ir.dtypes import is_float, limits
 from edgec.ops.elementwise import Elementwise
 from edgec.ops.movement import Concat, Pad, Reshape, Slice, Transpose
 from edgec.ops.operator import Value
@@ -40,7 +39,7 @@ class Range:
 
     @classmethod
     def unknown(cls, value: Value) -> Range:
-        low, high = (-_UNBOUNDED, _UNBOUNDED) if is_float(value.dtype) else limits(value.dtype)
+        low, high = (-_UNBOUNDED, _UNBOUNDED) if value.dtype.is_float else value.dtype.limits
         return cls(np.full(channels(value), float(low)), np.full(channels(value), float(high)))
 
     @property
@@ -83,10 +82,10 @@ def channel_ranges(graph: Graph) -> dict[Value, Range]:
     ranges: dict[Value, Range] = {}
     for node in graph.nodes:
         output = node.outputs[0]
-        if output.per_axis or not (is_float(output.dtype) or output.dtype in BYTE_TYPES):
+        if output.per_axis or not (output.dtype.is_float or output.dtype in BYTE_TYPES):
             continue
         if layer := WeightedSum.of(node):
-            if layer.is_quantized != is_float(output.dtype):
+            if layer.is_quantized != output.dtype.is_float:
                 ranges[output] = _activated(layer, _sums(layer, ranges.get(node.inputs[0])))
         elif is_channelwise(node) and all(value in ranges for value in node.inputs if value.data is None):
             only_moves = isinstance(node.operator, Reshape | Slice | Transpose | Pick)

@@ -12,10 +12,11 @@ from edgec.graph.evaluate import run_node
 from edgec.graph.model import Graph, Node
 from edgec.graph.rewriting import Rewriter
 from edgec.graph.weighted import BYTE_TYPES
+from edgec.ir.dtypes import UINT8
 from edgec.ops.operator import Value
 from edgec.ops.quantized.table import LookupTable, every_byte
 
-_BYTES = every_byte("uint8")
+_BYTES = every_byte(UINT8)
 
 
 def compose_tables(graph: Graph) -> Graph:

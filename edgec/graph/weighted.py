@@ -10,13 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgec.graph.model import Node
-from edgec.ir.dtypes import is_float
+from edgec.ir.dtypes import DTYPES, INT8, INT32, UINT8
 from edgec.ops.convolution import Convolution
 from edgec.ops.matmul import MatMul
 from edgec.ops.operator import Quantization, Value
 from edgec.ops.quantized.scaling import scales, zero_point, zero_points
 
-BYTE_TYPES = ("int8", "uint8")
+BYTE_TYPES = (INT8, UINT8)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,11 +32,11 @@ class WeightedSum:
         if not isinstance(operator, Convolution | MatMul):
             return None
         (x, w, *rest), channels = node.inputs, node.outputs[0].shape[-1]
-        bias_type = x.dtype if is_float(x.dtype) else "int32"
+        bias_type = x.dtype if x.dtype.is_float else INT32
         bias = rest[0].data if rest else np.zeros(1, bias_type)
         if w.data is None or bias is None or bias.dtype != bias_type or x.data is not None or x.per_axis or not w.size:
             return None
-        if not (is_float(x.dtype) and is_float(w.dtype)) and not (x.dtype in BYTE_TYPES and w.dtype in BYTE_TYPES):
+        if not (x.dtype.is_float and w.dtype.is_float) and not (x.dtype in BYTE_TYPES and w.dtype in BYTE_TYPES):
             return None
         if isinstance(operator, MatMul):
             is_plain, data = (
@@ -45,7 +45,7 @@ class WeightedSum:
             )
         else:
             is_plain, data = operator.groups == 1 or operator.groups == channels == x.shape[-1], w.data
-        if not is_plain or (is_float(w.dtype) and not np.isfinite(data).all()):
+        if not is_plain or (w.dtype.is_float and not np.isfinite(data).all()):
             return None
         return cls(node, operator, data.reshape(channels, -1, data.shape[-1]), np.broadcast_to(bias.ravel(), channels))
 
@@ -97,4 +97,4 @@ class WeightedSum:
             scale, zero = (np.broadcast_to(each(old), len(self.weights))[channels] for each in (scales, zero_points))
             quantization = Quantization(scale, zero, quantization.axis)
         new = replace(old, shape=data.shape, quantization=quantization, data=data)
-        return new, Value("bias", bias.shape, bias.dtype.name, data=bias)
+        return new, Value("bias", bias.shape, DTYPES[bias.dtype.name], data=bias)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from edgec.errors import ModelError
+from edgec.ir.dtypes import DType
 
 MAX_FILE_BYTES = 2 << 30
 MAX_TENSOR_BYTES = 1 << 30
@@ -16,7 +17,7 @@ MAX_RANK = 8
 MAX_NESTING = 32
 
 
-def check_tensor(name: str, shape: Sequence[int], dtype: str) -> None:
+def check_tensor(name: str, shape: Sequence[int], dtype: DType) -> None:
     if len(shape) > MAX_RANK:
         raise ModelError(f"tensor {name!r} has {len(shape)} axes, and the limit is {MAX_RANK}. Merge some of them.")
     if any(size < 0 for size in shape):

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 from edgec.errors import ScheduleError
 from edgec.intrinsics.record import Intrinsic, Parameter, Pattern
-from edgec.ir.dtypes import is_integer
 from edgec.ir.expr import TRUE, Buffer, Call, Const, Expr, Load, Var, conjuncts
 from edgec.ir.flatten import perfect_nest
 from edgec.ir.interpreter import evaluate
@@ -47,7 +46,7 @@ def bind_operands(pattern: Pattern, store: Store) -> Iterator[tuple[Expr, ...]]:
 
 
 def _keeps_within(value: Expr, operand: Buffer) -> bool:
-    if operand.bounds is None or not is_integer(value.dtype):
+    if operand.bounds is None or not value.dtype.is_integer:
         return True
     low, high = bounds(value, {})
     return operand.bounds[0] <= low and high <= operand.bounds[1]

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
 from edgec.intrinsics.record import Intrinsic, Lanes, Machine
-from edgec.ir.dtypes import size_of
+from edgec.ir.dtypes import FLOAT16, FLOAT32, INT8, INT16, INT32, UINT8, UINT16, UINT32, DType
 from edgec.ir.expr import Buffer, Call, Const, Expr, Load, Var, as_expr, cast
 from edgec.ir.linear import bounds
 from edgec.ir.stmt import Block, Loop, PrimFunc, Stmt, Store
@@ -27,7 +27,7 @@ _SUMMED = (h, k)
 
 def _semantics(
     extents: Mapping[Var, int],
-    dtypes: tuple[str, str, str],
+    dtypes: tuple[DType, DType, DType],
     a: Sequence[Expr | int],
     b: Sequence[Expr | int],
     b_bounds: tuple[int, int] | None = None,
@@ -36,7 +36,7 @@ def _semantics(
     """`C[outputs] += A[a] * B[b]`, with the factors cast to C's type; `dtypes` are those of A, B and C."""
     ranges = {var: (0, extent - 1) for var, extent in extents.items()}
 
-    def access(name: str, dtype: str, place: Sequence[Expr | int], limit: tuple[int, int] | None = None) -> Load:
+    def access(name: str, dtype: DType, place: Sequence[Expr | int], limit: tuple[int, int] | None = None) -> Load:
         indices = tuple(as_expr(index) for index in place)
         return Load(Buffer(name, tuple(bounds(at, ranges)[1] + 1 for at in indices), dtype, bounds=limit), indices)
 
@@ -53,12 +53,12 @@ def _semantics(
 
 def _dot(name: str, a_first: bool, machine: Machine, c: Lanes, a: Lanes, b: Lanes) -> Lanes:
     a = a.repeated(16 // len(a))  # LLVM picks the by-lane form for a repeated group
-    result: Lanes = machine.instruction(f"{_NEON}{name}.v4i32.v16i8", "int32", 4, c, *((a, b) if a_first else (b, a)))
+    result: Lanes = machine.instruction(f"{_NEON}{name}.v4i32.v16i8", INT32, 4, c, *((a, b) if a_first else (b, a)))
     return result
 
 
 def _widening(machine: Machine, c: Lanes, a: Lanes, b: Lanes) -> Lanes:
-    a, b = machine.cast(a, "int16"), machine.cast(b, "int16")
+    a, b = machine.cast(a, INT16), machine.cast(b, INT16)
     result: Lanes = machine.apply("add", c, machine.long_multiply(b, a.repeated(len(b) // len(a))))
     return result
 
@@ -73,13 +73,13 @@ def _paired_products(machine: Machine, first: tuple[Lanes, Lanes], second: tuple
 
 def _pairs_by_lane(machine: Machine, c: Lanes, a: Lanes, b: Lanes) -> Lanes:
     products = _paired_products(machine, (a[:2].repeated(4), b[:8]), (a[2:].repeated(4), b[8:]))
-    result: Lanes = machine.apply("add", c, machine.instruction(f"{_NEON}saddlp.v4i32.v8i16", "int32", 4, products))
+    result: Lanes = machine.apply("add", c, machine.instruction(f"{_NEON}saddlp.v4i32.v8i16", INT32, 4, products))
     return result
 
 
 def _pairs_by_vector(machine: Machine, c: Lanes, a: Lanes, b: Lanes) -> Lanes:
     products = _paired_products(machine, (a[:8], b[:8]), (a[8:], b[8:]))
-    result: Lanes = machine.apply("add", c, machine.cast(products, "int32"))
+    result: Lanes = machine.apply("add", c, machine.cast(products, INT32))
     return result
 
 
@@ -89,23 +89,23 @@ def _fused_multiply_add(machine: Machine, c: Lanes, a: Lanes, b: Lanes) -> Lanes
 
 
 def _common_bits(a: Expr, b: Expr) -> Expr:
-    return cast(Call("popcount", (Call("and", (a, b)),)), "int32")
+    return cast(Call("popcount", (Call("and", (a, b)),)), INT32)
 
 
 def _count(machine: Machine, c: Lanes, a: Lanes, b: Lanes) -> Lanes:
     counts = machine.apply("popcount", machine.apply("and", a.repeated(16 // len(a)), b))
-    pairs = machine.instruction(f"{_NEON}uaddlp.v8i16.v16i8", "uint16", 8, counts)
-    result: Lanes = machine.apply("add", c, machine.instruction(f"{_NEON}uaddlp.v4i32.v8i16", "int32", 4, pairs))
+    pairs = machine.instruction(f"{_NEON}uaddlp.v8i16.v16i8", UINT16, 8, counts)
+    result: Lanes = machine.apply("add", c, machine.instruction(f"{_NEON}uaddlp.v4i32.v8i16", INT32, 4, pairs))
     return result
 
 
 def built_in() -> Iterator[Intrinsic]:
-    dot, bytes_to_int = {i: 4, k: 4}, ("int8", "int8", "int32")
+    dot, bytes_to_int = {i: 4, k: 4}, (INT8, INT8, INT32)
     for name, dtypes, features in (
         ("sdot", bytes_to_int, _DOT),
-        ("udot", ("uint8", "uint8", "int32"), _DOT),
-        ("udot_u32", ("uint8", "uint8", "uint32"), _DOT),
-        ("usdot", ("uint8", "int8", "int32"), _MATRIX),
+        ("udot", (UINT8, UINT8, INT32), _DOT),
+        ("udot_u32", (UINT8, UINT8, UINT32), _DOT),
+        ("usdot", (UINT8, INT8, INT32), _MATRIX),
     ):
         mnemonic, _, suffix = name.partition("_")
         emit, by_lane = partial(_dot, mnemonic, mnemonic == "usdot"), f"{mnemonic}_lane_{suffix}".rstrip("_")
@@ -121,18 +121,18 @@ def built_in() -> Iterator[Intrinsic]:
     by_vector = _semantics({k: 2, i: 8}, bytes_to_int, [k, i], [k, i], _SYMMETRIC)
     yield Intrinsic("smull_saddw", by_vector, _BASE, _pairs_by_vector, (*pair, "widen", "widen"), load_bytes=8)
 
-    narrow = {"int8": "s8", "uint8": "u8", "int16": "s16"}
+    narrow = {INT8: "s8", UINT8: "u8", INT16: "s16"}
     for a, b in ((a, b) for a in narrow for b in narrow):
-        suffix = "" if a == b == "int8" else f"_{narrow[a]}_{narrow[b]}"
+        suffix = "" if a == b == INT8 else f"_{narrow[a]}_{narrow[b]}"
         for form, index in (("smlal_lane", 0), ("smlal", i)):
-            semantics = _semantics({i: 8}, (a, b, "int32"), [index], [i])
+            semantics = _semantics({i: 8}, (a, b, INT32), [index], [i])
             yield Intrinsic(f"{form}{suffix}", semantics, _BASE, _widening, pair, widens=True)
 
-    for dtype, suffix, features in (("float32", "", _BASE), ("float16", "_f16", _HALF)):
+    for dtype, suffix, features in ((FLOAT32, "", _BASE), (FLOAT16, "_f16", _HALF)):
         for form, index in (("fmla_lane", 0), ("fmla", i)):
-            semantics = _semantics({i: 16 // size_of(dtype)}, (dtype, dtype, dtype), [index], [i])
+            semantics = _semantics({i: 16 // dtype.nbytes()}, (dtype, dtype, dtype), [index], [i])
             yield Intrinsic(f"{form}{suffix}", semantics, features, _fused_multiply_add, ("float_multiply_add",))
 
-    bits, counting = ("uint8", "uint8", "int32"), ("logic", "vector", "vector", "pairwise_accumulate")
+    bits, counting = (UINT8, UINT8, INT32), ("logic", "vector", "vector", "pairwise_accumulate")
     yield Intrinsic("cnt_lane", _semantics(dot, bits, [k], [i, k], term=_common_bits), _BASE, _count, counting)
     yield Intrinsic("cnt", _semantics(dot, bits, [i, k], [i, k], term=_common_bits), _BASE, _count, counting)

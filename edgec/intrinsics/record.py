@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, Literal, Protocol, Self, TypeAlias
 
 from edgec.errors import ProgramError
+from edgec.ir.dtypes import DType
 from edgec.ir.expr import TRUE, Load, Var
 from edgec.ir.flatten import perfect_nest
 from edgec.ir.stmt import Block, PrimFunc, Store
@@ -28,9 +29,9 @@ class Lanes(Protocol):
 class Machine(Protocol):
     """What an emitter can ask of the code generator. Operands and results are `Lanes`."""
 
-    def instruction(self, name: str, dtype: str, count: int, *operands: Any) -> Any: ...
+    def instruction(self, name: str, dtype: DType, count: int, *operands: Any) -> Any: ...
     def apply(self, op: str, *operands: Any) -> Any: ...
-    def cast(self, value: Any, dtype: str) -> Any: ...
+    def cast(self, value: Any, dtype: DType) -> Any: ...
     def long_multiply(self, left: Any, right: Any) -> Any: ...
 
 
@@ -39,7 +40,7 @@ class Parameter:
     """An operand of a routine."""
 
     shape: tuple[int, ...]
-    dtype: str
+    dtype: DType
     effect: Effect
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from edgec.errors import ProgramError, UsageError
 from edgec.intrinsics.record import Effect, Intrinsic, Parameter
-from edgec.ir.dtypes import BITS
+from edgec.ir.dtypes import DTYPES
 from edgec.ir.stmt import PrimFunc
 from edgec.ir.visit import loads
 from edgec.lang.value import static_shape
@@ -35,10 +35,10 @@ def declared_parameters(name: str, operands: Sequence[object]) -> tuple[Paramete
     parameters = []
     for operand in operands if isinstance(operands, Sequence) else [operands]:
         match operand:
-            case [[*shape], str(dtype), "read" | "write" | "update" as effect] if dtype in BITS and all(
+            case [[*shape], str(dtype), "read" | "write" | "update" as effect] if dtype in DTYPES and all(
                 isinstance(size, numbers.Integral) and int(size) > 0 for size in shape
             ):
-                parameters.append(Parameter(static_shape(shape, name), dtype, effect))
+                parameters.append(Parameter(static_shape(shape, name), DTYPES[dtype], effect))
             case _:
                 raise UsageError(f'an operand of intrinsic {name} must be like ((4, 8), "int8", "read"), not {operand}')
     if all(parameter.effect == "read" for parameter in parameters):

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Literal
 
-from edgec.ir.dtypes import size_of
+from edgec.ir.dtypes import DTYPES, DType
 
 STATUS_OK = 0
 STATUS_INDEX_OUT_OF_RANGE = 1  # an index that came from data lay outside its buffer; outputs are unspecified
@@ -19,14 +19,17 @@ class Port:
 
     name: str
     shape: tuple[int, ...]
-    dtype: str
+    dtype: DType
     access: Literal["read", "write", "update"]
     scale: float | None = None
     zero_point: int = 0
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "dtype", DTYPES[self.dtype])
+
     @property
     def nbytes(self) -> int:
-        return math.prod(self.shape) * size_of(self.dtype)
+        return math.prod(self.shape) * self.dtype.nbytes()
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class Layer:
     operators: tuple[str, ...]
     symbol: str
     macs: int
-    operand_dtype: str  # the key of `Target.peak_macs` that its multiplies count against
+    operand_dtype: DType  # the key of `Target.peak_macs` that its multiplies count against
     instruction: str  # the intrinsics that it runs on, such as "sdot_lane"; otherwise "vector" or "scalar"
     tuned: bool = False
 

@@ -15,7 +15,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from edgec.ir.dtypes import INDEX, is_float, size_of, wrap
+from edgec.ir.dtypes import BOOL, DTYPES, INDEX, DType
 
 Scope = Literal["global", "register", "constant"]
 
@@ -70,9 +70,12 @@ class Buffer:
 
     name: str
     shape: tuple[int, ...]
-    dtype: str
+    dtype: DType
     scope: Scope = "global"
     bounds: tuple[int, int] | None = None  # a promise that every element lies in this closed range
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "dtype", DTYPES[self.dtype])
 
     @property
     def size(self) -> int:
@@ -80,7 +83,7 @@ class Buffer:
 
     @property
     def nbytes(self) -> int:
-        return self.size * size_of(self.dtype)
+        return self.dtype.nbytes(self.size)
 
     @property
     def strides(self) -> tuple[int, ...]:
@@ -92,12 +95,12 @@ class Expr:
     """Base of all expressions. The operators here serve compiler passes; users get `edgec.lang.value.Value`."""
 
     __slots__ = ("__weakref__", "args", "dtype", "reads_memory", "variables")
-    dtype: str
+    dtype: DType
     args: tuple[Expr, ...]  # operands, or a load's indices
     variables: frozenset[Var]
     reads_memory: bool
 
-    def _fill(self, dtype: str, args: tuple[Expr, ...]) -> None:
+    def _fill(self, dtype: DType, args: tuple[Expr, ...]) -> None:
         self.dtype, self.args = dtype, args
         self.variables = _NO_VARIABLES.union(*[arg.variables for arg in args])
         self.reads_memory = any(arg.reads_memory for arg in args)
@@ -164,12 +167,13 @@ class Const(Expr):
     value: Any  # an int, a float or a bool, as the type says
 
     def __new__(cls, value: float, dtype: str = INDEX) -> Const:
-        if is_float(dtype):
+        dtype = DTYPES[dtype]
+        if dtype.is_float:
             with np.errstate(over="ignore"):
                 value = float(np.dtype(dtype).type(value))
             key: tuple[Any, ...] = (value.hex(), dtype)
         else:
-            value = bool(value) if dtype == "bool" else wrap(int(value), dtype)
+            value = bool(value) if dtype == BOOL else dtype.wrap(int(value))
             key = (value, dtype)
         node: Const | None = _INTERNED.get(key)
         if node is None:
@@ -210,14 +214,14 @@ class Call(Expr):
     __slots__ = ("op",)
     op: str
 
-    def __new__(cls, op: str, args: tuple[Expr, ...], dtype: str | None = None) -> Call:
-        dtype = dtype or ("bool" if op in COMPARISONS else args[-1].dtype)
+    def __new__(cls, op: str, args: tuple[Expr, ...], dtype: DType | None = None) -> Call:
+        dtype = dtype or (BOOL if op in COMPARISONS else args[-1].dtype)
         node: Call | None = _INTERNED.get((op, args, dtype))
         if node is None:
             assert OPERATIONS[op] == len(args), op
             assert len({arg.dtype for arg in args[op == "select" :]}) == 1, (op, args)
             node = _INTERNED[op, args, dtype] = object.__new__(cls)
-            node._fill(dtype, args)
+            node._fill(DTYPES[dtype], args)
             node.op = op
         return node
 
@@ -225,10 +229,10 @@ class Call(Expr):
         return Call, (self.op, self.args, self.dtype)
 
 
-TRUE, FALSE, ZERO = Const(True, "bool"), Const(False, "bool"), Const(0)
+TRUE, FALSE, ZERO = Const(True, BOOL), Const(False, BOOL), Const(0)
 
 
-def as_expr(value: Expr | float, dtype: str = INDEX) -> Expr:
+def as_expr(value: Expr | float, dtype: DType = INDEX) -> Expr:
     return value if isinstance(value, Expr) else Const(value, dtype)
 
 
@@ -238,7 +242,7 @@ def call(op: str, *args: Expr | float) -> Expr:
     return Call(op, tuple(as_expr(arg, dtype) for arg in args))
 
 
-def cast(value: Expr, dtype: str) -> Expr:
+def cast(value: Expr, dtype: DType) -> Expr:
     return value if value.dtype == dtype else Call("cast", (value,), dtype)
 
 

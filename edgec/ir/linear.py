@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import TypeAlias
 
-from edgec.ir.dtypes import INDEX, is_float, limits, wrap
+from edgec.ir.dtypes import INDEX
 from edgec.ir.expr import Call, Const, Expr, Load, Var
 
 Interval: TypeAlias = tuple[int, int]  # closed
@@ -76,8 +76,8 @@ def _form(node: Expr) -> tuple[tuple[tuple[Expr, int], ...], int]:
             form = linearize(left).times(right.value)
         elif node.op == "mul" and isinstance(left, Const):
             form = linearize(right).times(left.value)
-    wrapped = ((atom, wrap(coefficient, INDEX)) for atom, coefficient in form.terms.items())
-    return tuple(term for term in wrapped if term[1]), wrap(form.constant, INDEX)
+    wrapped = ((atom, INDEX.wrap(coefficient)) for atom, coefficient in form.terms.items())
+    return tuple(term for term in wrapped if term[1]), INDEX.wrap(form.constant)
 
 
 def is_index(expr: Expr) -> bool:
@@ -97,12 +97,12 @@ def bounds(expr: Expr, ranges: Ranges) -> Interval:
         if isinstance(node, Const):
             return int(node.value), int(node.value)
         if isinstance(node, Load):
-            return node.buffer.bounds or limits(node.dtype)
+            return node.buffer.bounds or node.dtype.limits
         assert isinstance(node, Call)
         if node not in known:
-            least, most = limits(node.dtype)
+            least, most = node.dtype.limits
             found = None
-            if not is_float(node.args[-1].dtype):
+            if not node.args[-1].dtype.is_float:
                 found = _operation_bounds(node, [visit(arg) for arg in node.args])
             if found and node.op == "sat_cast":
                 found = min(max(found[0], least), most), min(max(found[1], least), most)
@@ -140,6 +140,6 @@ def _operation_bounds(node: Call, operands: list[Interval]) -> Interval | None:
             return a, b
         case "and" if a >= 0 or c >= 0:
             return 0, min(high for low, high in operands if low >= 0)
-        case "shr" if c == d and 0 <= c < limits(node.dtype)[1].bit_length():
+        case "shr" if c == d and 0 <= c < node.dtype.limits[1].bit_length():
             return a >> c, b >> c
     return None

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from edgec.ir.dtypes import BITS, INDEX, is_float
+from edgec.ir.dtypes import BOOL, INDEX
 from edgec.ir.expr import CONVERSIONS, TRUE, ZERO, Buffer, Call, Const, Expr, Load, Var
 from edgec.ir.stmt import Allocate, Annotations, Block, If, Iterator, Loop, PrimFunc, Region, Seq, Stmt, Store
 from edgec.ir.visit import subexpressions
@@ -64,7 +64,7 @@ def _literal(value: Any) -> str:
 
 
 def _number(node: Const) -> str:
-    if is_float(node.dtype):
+    if node.dtype.is_float:
         short = float(str(np.dtype(node.dtype).type(node.value)))
         return _literal(short if Const(short, node.dtype) is node else node.value)
     return repr(node.value)
@@ -273,7 +273,7 @@ class _Printer:
             return f'{self._text(first, _ATOM)}.astype("{node.dtype}")', _ATOM
         if op in CONVERSIONS:
             return f'T.{op}({self._text(first)}, "{node.dtype}")', _ATOM
-        if op == "not" and node.dtype == "bool":
+        if op == "not" and node.dtype == BOOL:
             return f"not {self._text(first, _NOT)}", _NOT
         if op in ("neg", "not"):
             return ("-" if op == "neg" else "~") + self._text(first, _UNARY), _UNARY
@@ -282,7 +282,7 @@ class _Printer:
             operands = (self._text(arg, bare=plain) for arg, plain in zip(node.args, bare, strict=True))
             return f"T.{'if_then_else' if op == 'select' else op}({', '.join(operands)})", _ATOM
         symbol, precedence = _INFIX[op]
-        if op in ("and", "or") and node.dtype == "bool" and not last.reads_memory:  # Python's words skip such a read
+        if op in ("and", "or") and node.dtype == BOOL and not last.reads_memory:  # Python's words skip such a read
             symbol, precedence, bare = op, _AND if op == "and" else _OR, [False, False]
         left = self._text(first, precedence + (precedence == _COMPARE), bare[0])
         return f"{left} {symbol} {self._text(last, precedence + 1, bare[1])}", precedence
@@ -295,5 +295,5 @@ def _bare_operands(node: Call) -> list[bool]:
     if all(isinstance(arg, Const) for arg in node.args[first:]):
         bare[first] = False
     if node.op in ("shl", "shr", "rounding_shr") and isinstance(amount := node.args[1], Const):
-        bare[1] = 0 <= amount.value < BITS[node.dtype]
+        bare[1] = 0 <= amount.value < node.dtype.bits
     return bare

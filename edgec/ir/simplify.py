@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from edgec.ir.dtypes import INDEX, is_integer, limits
+from edgec.ir.dtypes import INDEX
 from edgec.ir.expr import FALSE, TRUE, Call, Const, Expr, Load, Var
 from edgec.ir.linear import Linear, Ranges, bounds, is_index, linearize
 from edgec.ir.visit import with_args
@@ -110,7 +110,7 @@ def _exact_form(expr: Expr, ranges: Ranges) -> Linear | None:
 
 
 def _fits(form: Linear, ranges: Ranges) -> bool:
-    (low, high), (least, most) = form.bounds(ranges), limits(INDEX)
+    (low, high), (least, most) = form.bounds(ranges), INDEX.limits
     return least <= low and high <= most
 
 
@@ -148,7 +148,7 @@ def _division(node: Call, ranges: Ranges) -> Expr:
 
 def _difference(node: Call, ranges: Ranges) -> tuple[int, int] | None:
     """Bounds of the first operand less the second."""
-    if not is_integer(node.args[0].dtype):
+    if not node.args[0].dtype.is_integer:
         return None
     left, right = (_exact_form(arg, ranges) for arg in node.args)
     if left and right:
@@ -198,7 +198,7 @@ def _selection(node: Call, ranges: Ranges) -> Expr:
 
 def _conversion(node: Call, ranges: Ranges) -> Expr:
     (value,) = node.args
-    if isinstance(value, Const) and is_integer(value.dtype) and is_integer(node.dtype):
+    if isinstance(value, Const) and value.dtype.is_integer and node.dtype.is_integer:
         return Const(value.value, node.dtype)
     return value if value.dtype == node.dtype else node
 

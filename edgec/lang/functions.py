@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from edgec.errors import ProgramError
-from edgec.ir.dtypes import BITS, is_float, is_integer, limits
+from edgec.ir.dtypes import BOOL
 from edgec.ir.expr import Call, conjoin
 from edgec.lang.value import Scalar, Value, apply, as_value, condition, element_type, literal, shift, unify
 
@@ -22,13 +22,13 @@ def const(value: Scalar, dtype: Any = None) -> Value:
 def min_value(dtype: Any) -> Value:
     """The least finite value of a type."""
     name = element_type(dtype)
-    return const(float(np.finfo(name).min) if is_float(name) else limits(name)[0], name)
+    return const(float(np.finfo(name).min) if name.is_float else name.limits[0], name)
 
 
 def max_value(dtype: Any) -> Value:
     """The greatest finite value of a type."""
     name = element_type(dtype)
-    return const(float(np.finfo(name).max) if is_float(name) else limits(name)[1], name)
+    return const(float(np.finfo(name).max) if name.is_float else name.limits[1], name)
 
 
 def cast(value: Scalar, dtype: Any) -> Value:
@@ -39,7 +39,7 @@ def cast(value: Scalar, dtype: Any) -> Value:
 def bitcast(value: Scalar, dtype: Any) -> Value:
     """The same bits, as another type of the same width."""
     source, target = as_value(value), element_type(dtype)
-    if BITS[source.dtype] != BITS[target] or "bool" in (source.dtype, target):
+    if source.dtype.bits != target.bits or BOOL in (source.dtype, target):
         raise ProgramError(f"bitcast needs two number types of one width, not {source.dtype} and {target}.")
     return source if source.dtype == target else Value(Call("bitcast", (source.expr,), target))
 
@@ -47,7 +47,7 @@ def bitcast(value: Scalar, dtype: Any) -> Value:
 def sat_cast(value: Scalar, dtype: Any) -> Value:
     """An integer, clamped to the range of another integer type."""
     source, target = as_value(value), element_type(dtype)
-    if not (is_integer(source.dtype) and is_integer(target)):
+    if not (source.dtype.is_integer and target.is_integer):
         raise ProgramError(f"sat_cast is between integers, not {source.dtype} and {target}. Use astype.")
     return source if source.dtype == target else Value(Call("sat_cast", (source.expr,), target))
 

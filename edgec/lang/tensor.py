@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from edgec.errors import ProgramError
-from edgec.ir.dtypes import INDEX, is_float, limits
+from edgec.ir.dtypes import BOOL, FLOAT32, FLOAT64, INDEX, INT64, DType
 from edgec.ir.expr import Call, Const, Load
 from edgec.ir.stmt import PrimFunc
 from edgec.lang.functions import if_then_else, isnan, maximum, minimum
@@ -53,7 +53,7 @@ class Tensor:
         return len(self.stage.shape)
 
     @property
-    def dtype(self) -> str:
+    def dtype(self) -> DType:
         return self.stage.dtype
 
     @property
@@ -88,7 +88,7 @@ Axes = ReduceAxis | Sequence[ReduceAxis]
 
 
 def placeholder(
-    shape: Shape, dtype: Any = "float32", name: str = "placeholder", bounds: tuple[int, int] | None = None
+    shape: Shape, dtype: Any = FLOAT32, name: str = "placeholder", bounds: tuple[int, int] | None = None
 ) -> Tensor:
     """An input. `bounds` promises that every element of an integer tensor lies in that closed range."""
     dtype = element_type(dtype)
@@ -99,7 +99,7 @@ def constant(array: ArrayLike, name: str = "constant", bounds: tuple[int, int] |
     """A tensor whose contents are compiled in. Python's numbers become int32 and float32; an array keeps its type."""
     data = np.asarray(array)
     if not isinstance(array, np.ndarray | np.generic):
-        narrow = {"int64": INDEX, "float64": "float32"}.get(data.dtype.name, data.dtype)
+        narrow = {INT64: INDEX, FLOAT64: FLOAT32}.get(given := element_type(data.dtype), given)
         if narrow != INDEX or np.array_equal(data, data.astype(narrow)):
             data = data.astype(narrow)
     dtype = element_type(data.dtype)
@@ -176,12 +176,12 @@ def _axis_list(axis: Axes) -> list[ReduceAxis]:
     return checked
 
 
-def _identity(op: str, dtype: str) -> Value:
+def _identity(op: str, dtype: DType) -> Value:
     if op in ("add", "mul"):
-        if dtype == "bool":
+        if dtype == BOOL:
             raise ProgramError('bools cannot be added or multiplied. Convert them with .astype("int32").')
         return Value(Const(op == "mul", dtype))
-    low, high = (-math.inf, math.inf) if is_float(dtype) else limits(dtype)
+    low, high = (-math.inf, math.inf) if dtype.is_float else dtype.limits
     return Value(Const(low if op == "max" else high, dtype))
 
 
@@ -249,7 +249,7 @@ def _place_of(op: str, term: Value, axes: list[ReduceAxis], last: bool) -> Value
     for axis in axes[1:]:
         place = place * axis.var.extent + Value(axis.var)
     found = term == _reduce(op, term, axes, None, None)
-    return _reduce("max" if last else "min", place, axes, None, found | isnan(term) if is_float(term.dtype) else found)
+    return _reduce("max" if last else "min", place, axes, None, found | isnan(term) if term.dtype.is_float else found)
 
 
 def create_prim_func(tensors: Iterable[Tensor], name: str = "main") -> PrimFunc:

@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from edgec.errors import ProgramError
-from edgec.ir.dtypes import BITS, is_float, is_integer
+from edgec.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, INT32
 from edgec.lang import functions as f
 from edgec.lang.value import Scalar, Value, as_value, number, unify
 
@@ -30,37 +30,37 @@ _SIGN = -(1 << 31)
 def _in_float32(function: Callable[[Value], Value]) -> Callable[[Scalar], Value]:
     @functools.wraps(function)
     def widened(x: Scalar) -> Value:
-        value = x if isinstance(x, Value) else f.const(x, "float32")
+        value = x if isinstance(x, Value) else f.const(x, FLOAT32)
         _check_type(function.__name__, value)
-        return function(value.astype("float32")).astype(value.dtype)
+        return function(value.astype(FLOAT32)).astype(value.dtype)
 
     return widened
 
 
 def _check_type(name: str, x: Value) -> None:
-    if x.dtype not in ("float16", "float32"):
+    if x.dtype not in (FLOAT16, FLOAT32):
         raise ProgramError(f'{name} takes float16 or float32, not {x.dtype}. Convert it with .astype("float32").')
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     result = f.const(coefficients[-1], x.dtype)
     for coefficient in reversed(coefficients[:-1]):
-        result = f.fma(result, x, coefficient) if x.dtype == "float32" else result * x + coefficient
+        result = f.fma(result, x, coefficient) if x.dtype == FLOAT32 else result * x + coefficient
     return result
 
 
 def _with_sign_of(magnitude: Value, x: Value) -> Value:
-    return f.bitcast(f.bitcast(abs(magnitude), "int32") | f.bitcast(x, "int32") & _SIGN, "float32")
+    return f.bitcast(f.bitcast(abs(magnitude), INT32) | f.bitcast(x, INT32) & _SIGN, FLOAT32)
 
 
 def _power_of_two(n: Value) -> Value:
-    return f.bitcast(n + 127 << 23, "float32")
+    return f.bitcast(n + 127 << 23, FLOAT32)
 
 
 def _reduce_exp(x: Value) -> tuple[Value, Value]:
     """The int32 n and the remainder r of x = n * ln(2) + r."""
     n = f.round(x * (1 / _LN2))
-    return n.astype("int32"), f.fma(n, _LN2_HIGH - _LN2, f.fma(n, -_LN2_HIGH, x))
+    return n.astype(INT32), f.fma(n, _LN2_HIGH - _LN2, f.fma(n, -_LN2_HIGH, x))
 
 
 def _expm1(x: Value) -> Value:
@@ -73,9 +73,9 @@ def _expm1(x: Value) -> Value:
 def _reduce_log(x: Value) -> tuple[Value, Value]:
     """The int32 n and the r near 0 of x = 2^n * (1 + r), for a positive finite x."""
     subnormal = x < 2.0**-126
-    bits = f.bitcast(f.if_then_else(subnormal, x * 2.0**24, x), "int32")
+    bits = f.bitcast(f.if_then_else(subnormal, x * 2.0**24, x), INT32)
     n = bits - 0x3F3504F3 >> 23  # the bits of sqrt(1/2)
-    return f.if_then_else(subnormal, n - 24, n), f.bitcast(bits - (n << 23), "float32") - 1
+    return f.if_then_else(subnormal, n - 24, n), f.bitcast(bits - (n << 23), FLOAT32) - 1
 
 
 def _log_at_edges(x: Value, regular: Value) -> Value:
@@ -89,8 +89,8 @@ def exp(x: Value) -> Value:
     n, r = _reduce_exp(f.clip(x, -104, 89))
     # Scaling in two steps reaches subnormals and infinity. For NaN, n is 0 and the bits pass through.
     half = n >> 1
-    scaled = f.bitcast(_polynomial(r, (1, 1, *_EXPM1)), "int32") + (half << 23)
-    return f.bitcast(scaled, "float32") * _power_of_two(n - half)
+    scaled = f.bitcast(_polynomial(r, (1, 1, *_EXPM1)), INT32) + (half << 23)
+    return f.bitcast(scaled, FLOAT32) * _power_of_two(n - half)
 
 
 @_in_float32
@@ -103,7 +103,7 @@ def expm1(x: Value) -> Value:
 def log(x: Value) -> Value:
     """The natural logarithm: -inf at 0, NaN below."""
     n, r = _reduce_log(x)
-    return _log_at_edges(x, f.fma(n.astype("float32"), _LN2, f.fma(r * r, _polynomial(r, _LOG1P), r)))
+    return _log_at_edges(x, f.fma(n.astype(FLOAT32), _LN2, f.fma(r * r, _polynomial(r, _LOG1P), r)))
 
 
 @_in_float32
@@ -137,13 +137,13 @@ def erf(x: Value) -> Value:
 
 def _sine(x: Value, half_turns: float) -> Value:
     """sin(x + half_turns * pi)."""
-    wide = x.astype("float64")
+    wide = x.astype(FLOAT64)
     n = f.round(wide * (1 / math.pi) + half_turns)
     for part in _PI_PARTS:
         wide = wide - (n - half_turns) * part
-    r = f.clip(wide.astype("float32"), -math.pi / 2, math.pi / 2)
+    r = f.clip(wide.astype(FLOAT32), -math.pi / 2, math.pi / 2)
     result = f.clip(f.fma(r * r, _polynomial(r * r, _SIN) * r, r), -1, 1)
-    return f.if_then_else(n.astype("int32") & 1 == 1, -result, result)
+    return f.if_then_else(n.astype(INT32) & 1 == 1, -result, result)
 
 
 @_in_float32
@@ -162,17 +162,17 @@ def power(base: Scalar, exponent: Scalar) -> Value:
     """`base ** exponent`, with C's special cases. An integer needs a whole exponent known at compile time."""
     if not isinstance(exponent, Value):
         value, n = as_value(base), number(exponent)
-        if is_integer(value.dtype) and isinstance(n, int):
-            if not 0 <= n <= BITS[value.dtype]:
+        if value.dtype.is_integer and isinstance(n, int):
+            if not 0 <= n <= value.dtype.bits:
                 raise ProgramError(
                     f"an integer's exponent must be from 0 to its width. Convert {value.dtype} to a float."
                 )
             return _whole_power(value, n)
-        if is_float(value.dtype) and n in (-1, 0, 1, 2, 3, 4):
+        if value.dtype.is_float and n in (-1, 0, 1, 2, 3, 4):
             return 1 / value if n < 0 else _whole_power(value, int(n))
     x, y = map(Value, unify(base, exponent))
     _check_type("a power with this exponent", x)
-    return _real_power(x.astype("float32"), y.astype("float32")).astype(x.dtype)
+    return _real_power(x.astype(FLOAT32), y.astype(FLOAT32)).astype(x.dtype)
 
 
 def _whole_power(x: Value, n: int) -> Value:
@@ -185,11 +185,11 @@ def _whole_power(x: Value, n: int) -> Value:
 def _real_power(x: Value, y: Value) -> Value:
     # An error in y * log(x) is a relative error in the result, so that product is formed in float64.
     n, r = _reduce_log(abs(x))
-    s = r.astype("float64") / (r.astype("float64") + 2)
-    logarithm = n.astype("float64") * _LN2 + s * _polynomial(s * s, [2 / (2 * k + 1) for k in range(7)])
+    s = r.astype(FLOAT64) / (r.astype(FLOAT64) + 2)
+    logarithm = n.astype(FLOAT64) * _LN2 + s * _polynomial(s * s, [2 / (2 * k + 1) for k in range(7)])
     product = f.clip(_log_at_edges(abs(x), logarithm) * y, -110, 110)
-    high = product.astype("float32")
-    size = f.if_then_else((abs(x) == 1) | (y == 0), 1, exp(high) * (1 + (product - high).astype("float32")))
+    high = product.astype(FLOAT32)
+    size = f.if_then_else((abs(x) == 1) | (y == 0), 1, exp(high) * (1 + (product - high).astype(FLOAT32)))
     whole = f.floor(y) == y
     signed = f.if_then_else(whole & (f.floor(y * 0.5) != y * 0.5), _with_sign_of(size, x), size)
     return f.if_then_else(~whole & (x < 0) & (x > -math.inf), math.nan, signed)

@@ -13,7 +13,7 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 
 from edgec.errors import ProgramError
-from edgec.ir.dtypes import BITS, INDEX, is_float, is_integer, limits
+from edgec.ir.dtypes import BOOL, DTYPES, FLOAT32, INDEX, INT16, INT32, DType
 from edgec.ir.expr import Call, Const, Expr, cast
 
 Number: TypeAlias = int | float | np.number[Any] | np.bool_
@@ -21,14 +21,14 @@ Scalar: TypeAlias = "Value | Number"
 
 MAX_DEPTH = 300
 
-_INTEGERS = frozenset(filter(is_integer, BITS))
-_FLOATS = frozenset(filter(is_float, BITS))
+_INTEGERS = frozenset(dtype for dtype in DType if dtype.is_integer)
+_FLOATS = frozenset(dtype for dtype in DType if dtype.is_float)
 _ACCEPTED: dict[str, tuple[frozenset[str], str]] = {
     **dict.fromkeys(("add", "sub", "mul", "neg", "abs"), (_INTEGERS | _FLOATS, "numbers")),
-    **dict.fromkeys(("and", "or", "xor", "not"), (_INTEGERS | {"bool"}, "integers or bools")),
+    **dict.fromkeys(("and", "or", "xor", "not"), (_INTEGERS | {BOOL}, "integers or bools")),
     **dict.fromkeys(("floordiv", "floormod", "shl", "shr", "rounding_shr"), (_INTEGERS, "integers")),
     **dict.fromkeys(("sat_add", "sat_sub", "clz", "popcount"), (_INTEGERS, "integers")),
-    **dict.fromkeys(("mul_high", "rounding_mul_high"), (frozenset({"int16", "int32"}), "int16 or int32")),
+    **dict.fromkeys(("mul_high", "rounding_mul_high"), (frozenset({INT16, INT32}), "int16 or int32")),
     **dict.fromkeys(("div", "fma", "sqrt", "floor", "ceil", "trunc", "round", "round_away"), (_FLOATS, "floats")),
 }
 
@@ -43,7 +43,7 @@ class Value:
         self.expr = expr
 
     @property
-    def dtype(self) -> str:
+    def dtype(self) -> DType:
         return self.expr.dtype
 
     def astype(self, dtype: Any) -> Value:
@@ -176,19 +176,19 @@ class Value:
         return apply("le", other, self)
 
 
-def element_type(dtype: Any) -> str:
-    """The name of a type that is given as a name or as NumPy's object."""
+def element_type(dtype: Any) -> DType:
+    """A type that is given as a name or as NumPy's object."""
     name = dtype.name if isinstance(dtype, np.dtype) else dtype
     if isinstance(dtype, type):
-        name = next((known for known in BITS if np.dtype(known).type is dtype), dtype.__name__)
-    if not isinstance(name, str) or name not in BITS:
-        raise ProgramError(f"{name!r} is not an element type. The types are {', '.join(BITS)}.")
-    return str(name)
+        name = next((known for known in DTYPES if np.dtype(known).type is dtype), dtype.__name__)
+    if not isinstance(name, str) or name not in DTYPES:
+        raise ProgramError(f"{name!r} is not an element type. The types are {', '.join(DTYPES)}.")
+    return DTYPES[name]
 
 
 def known_integer(size: Any) -> Any:
     """A typed constant, such as TVM's `T.int64(128)`, as a Python number. Anything else as it is."""
-    is_known = isinstance(size, Value) and isinstance(size.expr, Const) and is_integer(size.dtype)
+    is_known = isinstance(size, Value) and isinstance(size.expr, Const) and size.dtype.is_integer
     return size.expr.value if is_known else size
 
 
@@ -200,17 +200,17 @@ def static_shape(shape: Any, name: str) -> tuple[int, ...]:
     elements = 1
     for size in sizes:
         elements *= max(1, int(size))
-        if elements > limits(INDEX)[1]:
+        if elements > INDEX.limits[1]:
             raise ProgramError(f"{name} is too large: indices are 32-bit, so a buffer has under 2**31 elements.")
     return tuple(map(int, sizes))
 
 
-def promised_range(bounds: Any, dtype: str, name: str) -> tuple[int, int] | None:
+def promised_range(bounds: Any, dtype: DType, name: str) -> tuple[int, int] | None:
     """A buffer's `bounds`."""
     if bounds is None:
         return None
-    if is_integer(dtype) and isinstance(bounds, tuple | list) and len(bounds) == 2:
-        (low, high), (least, most) = bounds, limits(dtype)
+    if dtype.is_integer and isinstance(bounds, tuple | list) and len(bounds) == 2:
+        (low, high), (least, most) = bounds, dtype.limits
         if all(isinstance(end, int | np.integer) for end in bounds) and least <= low <= high <= most:
             return int(low), int(high)
     raise ProgramError(f"the bounds of {name} must be (least, greatest), both within its integer type.")
@@ -225,14 +225,14 @@ def number(operand: Any) -> int | float:
     return operand
 
 
-def literal(operand: Any, dtype: str) -> Const:
+def literal(operand: Any, dtype: DType) -> Const:
     """A number as a constant of a type that can hold it."""
     value = number(operand)
-    if is_float(dtype):
+    if dtype.is_float:
         if isinstance(value, int) and value.bit_length() > 1023:
             raise ProgramError(f"this number is too large for {dtype}.")
         return Const(float(value), dtype)
-    low, high = limits(dtype)
+    low, high = dtype.limits
     if not low <= value <= high or value != int(value):
         shown = "this number" if isinstance(value, int) and value.bit_length() > 128 else repr(value)
         raise ProgramError(f"{shown} does not fit {dtype}. Convert the other operand to a wider type with astype.")
@@ -243,7 +243,7 @@ def as_value(operand: Scalar) -> Value:
     return operand if isinstance(operand, Value) else Value(unify(operand)[0])
 
 
-def converted(operand: Scalar, dtype: str) -> Expr:
+def converted(operand: Scalar, dtype: DType) -> Expr:
     """The operand as `dtype`, where that loses nothing that the author would want to be told of."""
     if not isinstance(operand, Value):
         return literal(operand, dtype)
@@ -252,13 +252,13 @@ def converted(operand: Scalar, dtype: str) -> Expr:
     return cast(operand.expr, dtype)
 
 
-def _common_type(left: str, right: str) -> str:
+def _common_type(left: DType, right: DType) -> DType:
     if left == right:
         return left
-    if is_float(left) != is_float(right):
-        return left if is_float(left) else right
-    common = np.promote_types(left, right).name
-    if is_float(common) and not is_float(left):
+    if left.is_float != right.is_float:
+        return left if left.is_float else right
+    common = DTYPES[np.promote_types(left, right).name]
+    if common.is_float and not left.is_float:
         raise ProgramError(f"no type holds both {left} and {right}. Convert one with astype.")
     return common
 
@@ -268,14 +268,14 @@ def unify(*operands: Scalar) -> tuple[Expr, ...]:
     types = [operand.dtype for operand in operands if isinstance(operand, Value)]
     numbers = [operand for operand in operands if not isinstance(operand, Value)]
     if not types:
-        types = [n.dtype.name for n in numbers if isinstance(n, np.number) and n.itemsize < 8]
-    dtype = "bool"
+        types = [DTYPES[n.dtype.name] for n in numbers if isinstance(n, np.number) and n.itemsize < 8]
+    dtype = BOOL
     for other in types:
         dtype = _common_type(dtype, other)
     for value in map(number, numbers):
-        if isinstance(value, float) and not is_float(dtype):
-            dtype = "float32"
-        elif dtype == "bool" and not isinstance(value, bool):
+        if isinstance(value, float) and not dtype.is_float:
+            dtype = FLOAT32
+        elif dtype == BOOL and not isinstance(value, bool):
             dtype = INDEX
     return tuple(cast(x.expr, dtype) if isinstance(x, Value) else literal(x, dtype) for x in operands)
 
@@ -292,12 +292,12 @@ def apply(op: str, *operands: Scalar) -> Value:
 
 def shift(op: str, value: Scalar, amount: Scalar) -> Value:
     """A shift, whose result has the type of what is shifted."""
-    if isinstance(value, Value) and is_integer(value.dtype):
+    if isinstance(value, Value) and value.dtype.is_integer:
         if not isinstance(amount, Value):
-            most = BITS[value.dtype] - (op != "rounding_shr")
+            most = value.dtype.bits - (op != "rounding_shr")
             if not 0 <= number(amount) <= most:
                 raise ProgramError(f"{value.dtype} shifts by 0 to {most} bits. Widen it first with astype.")
-        elif is_integer(amount.dtype):
+        elif amount.dtype.is_integer:
             amount = amount.astype(value.dtype)
     return apply(op, value, amount)
 
@@ -317,7 +317,7 @@ def check_depth(root: Expr, depths: dict[Expr, int]) -> None:
 
 def condition(operand: Scalar) -> Expr:
     value = as_value(operand)
-    if value.dtype != "bool":
+    if value.dtype != BOOL:
         raise ProgramError(f"a condition must be a bool, not {value.dtype}. Compare it, as in x != 0.")
     return value.expr
 
@@ -327,9 +327,9 @@ def index(operand: Scalar) -> Expr:
     if isinstance(operand, slice):
         raise ProgramError("a kernel reads and writes one element at a time: write a loop or an axis for the slice.")
     expr = operand.expr if isinstance(operand, Value) else unify(number(operand))[0]
-    if not is_integer(expr.dtype):
+    if not expr.dtype.is_integer:
         raise ProgramError(f'an index must be an integer, not {expr.dtype}. Convert it with .astype("int32").')
-    if isinstance(expr, Const) and abs(expr.value) <= limits(INDEX)[1]:
+    if isinstance(expr, Const) and abs(expr.value) <= INDEX.limits[1]:
         return Const(expr.value)
     return cast(expr, INDEX) if np.can_cast(expr.dtype, INDEX) else Call("sat_cast", (expr,), INDEX)
 

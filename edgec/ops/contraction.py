@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgec import te
-from edgec.ir.dtypes import is_float, limits
+from edgec.ir.dtypes import FLOAT32, INT8, INT32, UINT8, DType
 from edgec.ops.activation import NO_CLAMP, Clamp, clamped
 from edgec.ops.operator import Operand, Value
 from edgec.ops.quantized.fixed_point import INT32_MAX, INT32_MIN, Integers, channel_constant, round_away
@@ -63,7 +63,7 @@ class Geometry(Protocol):
 
 
 def weighted_sums(
-    geometry: Geometry, x: te.Tensor, w: te.Tensor, dtype: str, init: Term | None = None, name: str = "sums"
+    geometry: Geometry, x: te.Tensor, w: te.Tensor, dtype: DType, init: Term | None = None, name: str = "sums"
 ) -> te.Tensor:
     """The bare contraction of a padded input."""
     channels = w.shape[geometry.channel_axis]
@@ -82,7 +82,7 @@ def contract(
     """`inputs` are the input, the weights and perhaps a bias. `output` gives the type and the quantisation."""
     x, w = inputs[:2]
     bias = inputs[2] if len(inputs) > 2 else None
-    if x.value.dtype in ("int8", "uint8") and w.value.dtype in ("int8", "uint8"):
+    if x.value.dtype in (INT8, UINT8) and w.value.dtype in (INT8, UINT8):
         return _contract_quantized(geometry, x, w, bias, output, clamp, rounding)
     init = None if bias is None else _of_channel(bias.tensor)
     sums = weighted_sums(geometry, geometry.padded(x.tensor, 0), w.tensor, output.dtype, init)
@@ -100,8 +100,8 @@ def _contract_quantized(
 ) -> te.Tensor:
     product = _IntegerProduct.of(geometry, x, w)
     unit = scale(x.value) * scales(w.value)
-    if is_float(output.dtype):
-        whole = bias is not None and not is_float(bias.value.dtype)
+    if output.dtype.is_float:
+        whole = bias is not None and not bias.value.dtype.is_float
         total = product.total(0, bias.tensor if bias and whole else None)
 
         def real(*at: te.Value) -> te.Value:
@@ -110,7 +110,7 @@ def _contract_quantized(
 
         return te.compute(geometry.shape, real, name="dequantized")
     known, unknown = _integer_bias(bias, unit)
-    if output.dtype == "int32":
+    if output.dtype == INT32:
         total = product.total(known, unknown)
         return te.compute(geometry.shape, lambda *at: total(at), name="total")
     low, high = (INT32_MIN, INT32_MAX) if unknown else (end + known for end in product.reach())
@@ -130,28 +130,24 @@ def _integer_bias(bias: Operand | None, unit: NDArray[np.float32]) -> tuple[Inte
     tensor, data = bias.tensor, bias.value.data
     if data is not None:
         whole = (
-            np.clip(round_away(data / unit.astype(np.float64)), INT32_MIN, INT32_MAX)
-            if is_float(tensor.dtype)
-            else data
+            np.clip(round_away(data / unit.astype(np.float64)), INT32_MIN, INT32_MAX) if tensor.dtype.is_float else data
         )
         return whole.astype(np.int64).reshape(-1), None
-    if not is_float(tensor.dtype):
+    if not tensor.dtype.is_float:
         return nothing, tensor
     channels = max(tensor.shape[0], unit.size)
 
     def quantized(channel: te.Value) -> te.Value:
-        return te.round(_of_channel(tensor)([channel]) / channel_constant(unit, channel, "unit", "float32")).astype(
-            "int32"
-        )
+        return te.round(_of_channel(tensor)([channel]) / channel_constant(unit, channel, "unit", FLOAT32)).astype(INT32)
 
     return nothing, te.compute((channels,), quantized, name="bias")
 
 
 def as_signed(tensor: te.Tensor) -> te.Tensor:
     """A uint8 tensor less 128, which signed dot products can take."""
-    if tensor.dtype == "int8":
+    if tensor.dtype == INT8:
         return tensor
-    return te.compute(tensor.shape, lambda *at: te.bitcast(tensor[at], "int8") ^ -128, name="signed")
+    return te.compute(tensor.shape, lambda *at: te.bitcast(tensor[at], INT8) ^ -128, name="signed")
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,7 +165,7 @@ class _IntegerProduct:
     def of(cls, geometry: Geometry, x: Operand, w: Operand) -> _IntegerProduct:
         shape, axis, data = w.value.shape, geometry.channel_axis, w.value.data
         x_tensor, x_zero, w_zero = x.tensor, zero_point(x.value), zero_points(w.value)
-        signed_zero = w_zero - 128 * (w.value.dtype == "uint8")
+        signed_zero = w_zero - 128 * (w.value.dtype == UINT8)
         centred, w_tensor = None, None
         if data is not None and len(shape) == len(geometry.reduced_axes) + 1:
             wide = data - w_zero.astype(np.int16).reshape(-1, *[1] * (len(shape) - axis - 1))
@@ -182,7 +178,7 @@ class _IntegerProduct:
                 w_tensor, w_zero = _weights(data.astype(np.int16) - 128 * (data.dtype == np.uint8)), signed_zero
         else:
             w_tensor, w_zero = as_signed(w.tensor), signed_zero
-        if x_tensor.dtype == "uint8" and w_tensor.dtype == "int8":
+        if x_tensor.dtype == UINT8 and w_tensor.dtype == INT8:
             x_tensor, x_zero = as_signed(x_tensor), x_zero - 128
         return cls(geometry, geometry.padded(x_tensor, x_zero), x_zero, w_tensor, w_zero, centred)
 
@@ -192,7 +188,7 @@ class _IntegerProduct:
 
     def reach(self) -> tuple[Integers, Integers]:
         """The least and the greatest sum that any input gives, for each channel or for all."""
-        least, most = (end - self.x_zero for end in limits(self.x.dtype))
+        least, most = (end - self.x_zero for end in self.x.dtype.limits)
         if self.centred is None:
             bound = self.depth * max(-least, most) * (128 + np.abs(self.w_zero))
             return -bound, bound
@@ -211,7 +207,7 @@ class _IntegerProduct:
             value = channel_constant(folded, at[-1], "bias")
             return value + _of_channel(unknown)(at) if unknown else value
 
-        sums = weighted_sums(self.geometry, self.x, self.w, "int32", init)
+        sums = weighted_sums(self.geometry, self.x, self.w, INT32, init)
         excesses = [self._input_excess()] if self.w_zero.any() else []
         if self.centred is None and self.x_zero:
             excesses.append(self._weight_excess())
@@ -232,7 +228,7 @@ class _IntegerProduct:
         shape[geometry.channel_axis] = 4 if groups == 1 and self.x.shape[-1] % 4 else groups
         shared = self.w_zero.size == 1
         ones = _weights(np.full(shape, self.w_zero[0] if shared else 1))
-        sums = weighted_sums(geometry, self.x, ones, "int32", name="input_sums")
+        sums = weighted_sums(geometry, self.x, ones, INT32, name="input_sums")
 
         def excess(at: Index) -> te.Value:
             value = sums[*at[:-1], at[-1] // (geometry.shape[-1] // groups) if groups > 1 else 0]
@@ -246,7 +242,7 @@ class _IntegerProduct:
 
         def element(*at: te.Value) -> te.Value:
             taps = {axis: te.reduce_axis(w.shape[axis], name=f"k{axis}") for axis in reduced}
-            return te.sum(w[[taps.get(axis, i) for axis, i in enumerate(at)]].astype("int32"), axis=list(taps.values()))
+            return te.sum(w[[taps.get(axis, i) for axis, i in enumerate(at)]].astype(INT32), axis=list(taps.values()))
 
         sums = te.compute([1 if axis in reduced else size for axis, size in enumerate(w.shape)], element, "weight_sums")
         zero = channel_constant(self.x_zero, 0, "input_zero_point")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from edgec import te
-from edgec.ir.dtypes import BITS, is_float, is_signed, limits
+from edgec.ir.dtypes import FLOAT32, FLOAT64, INT32
 from edgec.lang.tensor import Tensor
 from edgec.lang.value import Value as Scalar
 from edgec.ops.operator import Operand, Operator, Value
@@ -41,15 +41,15 @@ def broadcast_read(tensor: Tensor, at: Sequence[Scalar]) -> Scalar:
 
 def divide(a: Scalar, b: Scalar) -> Scalar:
     """Integers truncate towards zero, as in C."""
-    if is_float(a.dtype):
+    if a.dtype.is_float:
         return a / b
-    if not is_signed(a.dtype):
+    if not a.dtype.is_signed:
         return a // b
     return a // b + ((a % b != 0) & ((a ^ b) < 0)).astype(a.dtype)
 
 
 def _clip(x: Scalar, low: float, high: float) -> Scalar:
-    least, most = (-math.inf, math.inf) if is_float(x.dtype) else limits(x.dtype)
+    least, most = (-math.inf, math.inf) if x.dtype.is_float else x.dtype.limits
     if low > least:
         x = te.maximum(x, te.const(low, x.dtype))
     return te.minimum(x, te.const(high, x.dtype)) if high < most else x
@@ -60,16 +60,16 @@ def _power(base: Scalar, exponent: Scalar | float) -> Scalar:
     if not isinstance(exponent, Scalar):
         if exponent in (0, 1, 2, 3, 4):
             return base ** int(exponent)
-        if is_float(base.dtype) and abs(exponent) == 0.5:
+        if base.dtype.is_float and abs(exponent) == 0.5:
             return te.sqrt(base) if exponent > 0 else 1 / te.sqrt(base)
-        exponent = te.const(exponent, "float32")
-    if is_float(base.dtype) or is_float(exponent.dtype):
-        power = base.astype("float32") ** exponent.astype("float32")
-        if is_float(base.dtype):
+        exponent = te.const(exponent, FLOAT32)
+    if base.dtype.is_float or exponent.dtype.is_float:
+        power = base.astype(FLOAT32) ** exponent.astype(FLOAT32)
+        if base.dtype.is_float:
             return power
         # The cast that follows truncates, and 2 ** 5.0 may come out a last bit below 32.
         return te.if_then_else(
-            exponent == te.floor(exponent), _whole_power(base, exponent.astype("int32")), power.astype(base.dtype)
+            exponent == te.floor(exponent), _whole_power(base, exponent.astype(INT32)), power.astype(base.dtype)
         )
     return _whole_power(base, exponent)
 
@@ -77,7 +77,7 @@ def _power(base: Scalar, exponent: Scalar | float) -> Scalar:
 def _whole_power(base: Scalar, exponent: Scalar) -> Scalar:
     """By squaring. Only the exponent's low bits matter: beyond them every base but 0, 1 and -1 overflows."""
     result, square = te.const(1, base.dtype), base
-    for bit in range(BITS[base.dtype].bit_length() - 1):
+    for bit in range(base.dtype.bits.bit_length() - 1):
         result = te.if_then_else((exponent >> bit) & 1 != 0, result * square, result)
         square = square * square
     vanishes = ((base == 0) & (exponent != 0)) | ((exponent < 0) & (abs(base) != 1))
@@ -94,16 +94,14 @@ def _leaky_relu(x: Scalar, slope: Scalar | float) -> Scalar:
 
 def _in_single(function: Callable[..., Scalar]) -> Callable[..., Scalar]:
     """Transcendental functions exist only up to float32, so float64 gets that precision."""
-    return lambda x, *parameters: function(x.astype("float32") if x.dtype == "float64" else x, *parameters).astype(
-        x.dtype
-    )
+    return lambda x, *parameters: function(x.astype(FLOAT32) if x.dtype == FLOAT64 else x, *parameters).astype(x.dtype)
 
 
 def _log(x: Scalar) -> Scalar:
-    if x.dtype != "float64":
+    if x.dtype != FLOAT64:
         return te.log(x)
     # Near 1, what float32 drops is the whole of the result.
-    rounded = x.astype("float32")
+    rounded = x.astype(FLOAT32)
     return te.log(rounded).astype(x.dtype) + te.if_then_else((x > 0.5) & (x < 2), (x - rounded) / x, 0)
 
 

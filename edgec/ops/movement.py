@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from edgec import te
+from edgec.ir.dtypes import INT32
 from edgec.lang.tensor import Tensor
 from edgec.lang.value import Value as Scalar
 from edgec.ops.operator import Operand, Operator, Value
@@ -215,7 +216,7 @@ class GatherND(Operator):
 
 def _data_index(stored: Scalar, extent: int, wrap_negative: bool = True) -> Scalar:
     """An element of an index tensor as an index. It saturates, so that 2**32 stays out of range."""
-    index = te.sat_cast(stored, "int32")
+    index = te.sat_cast(stored, INT32)
     return te.if_then_else(index < 0, index + extent, index) if wrap_negative else index
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from numpy.typing import NDArray
 
-from edgec.ir.dtypes import size_of
+from edgec.ir.dtypes import DTYPES, DType
 
 if TYPE_CHECKING:
     from edgec.lang.tensor import Tensor
@@ -31,9 +31,12 @@ class Value:
 
     name: str
     shape: tuple[int, ...]
-    dtype: str
+    dtype: DType
     quantization: Quantization | None = None
     data: NDArray[Any] | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "dtype", DTYPES[self.dtype])
 
     @property
     def size(self) -> int:
@@ -41,7 +44,7 @@ class Value:
 
     @property
     def nbytes(self) -> int:
-        return self.size * size_of(self.dtype)
+        return self.dtype.nbytes(self.size)
 
     @property
     def per_axis(self) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgec import te
-from edgec.ir.dtypes import is_float, limits
+from edgec.ir.dtypes import FLOAT32, FLOAT64, INT32, DType
 from edgec.ops.activation import NO_CLAMP, Clamp, clamped
 from edgec.ops.operator import Operand, Operator, Value
 from edgec.ops.quantized.fixed_point import INT32_MAX, Integers, channel_constant
@@ -45,9 +45,9 @@ class MaxPool(_Pool):
     def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[te.Tensor]:
         (output,), window = outputs, self._window(outputs[0])
         clamp, whole_range = self.clamp, NO_CLAMP
-        if not is_float(output.dtype):
+        if not output.dtype.is_float:
             storage = Storage.of(output, clamp)
-            clamp, whole_range = (storage.low, storage.high), limits(output.dtype)
+            clamp, whole_range = (storage.low, storage.high), output.dtype.limits
         x = window.padded(inputs[0].tensor, whole_range[0])
 
         def element(n: te.Value, *at: te.Value) -> te.Value:
@@ -69,13 +69,13 @@ class AveragePool(_Pool):
 
     def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[te.Tensor]:
         (source,), (output,), window = inputs, outputs, self._window(outputs[0])
-        floats, taps_count = is_float(output.dtype), math.prod(self.window)
+        floats, taps_count = output.dtype.is_float, math.prod(self.window)
         zero = zero_point(source.value) if self.rounding == "even" and not floats else 0
         x = window.padded(source.tensor, zero)
 
         def total(n: te.Value, *at: te.Value) -> te.Value:
             taps = window.taps()
-            term = x[n, *window.source(at[:-1], taps), at[-1]].astype(output.dtype if floats else "int32")
+            term = x[n, *window.source(at[:-1], taps), at[-1]].astype(output.dtype if floats else INT32)
             return te.sum(term, axis=taps, init=channel_constant(-zero * taps_count, 0, "bias") if zero else None)
 
         sums = te.compute(output.shape, total, name="sums")
@@ -86,18 +86,14 @@ class AveragePool(_Pool):
                 return clamped(sums[at] * _at_position(1 / counts, at, output.dtype), self.clamp)
             storage = Storage.of(output, self.clamp, self.rounding)
             if self.rounding == "even":
-                real = sums[at].astype("float32") * channel_constant(scale(source.value), 0, "scale", "float32")
-                steps = (
-                    real / _at_position(counts, at, "float32") / channel_constant(scale(output), 0, "scale", "float32")
-                )
-                return storage.store(te.round(steps).astype("int32"))
+                real = sums[at].astype(FLOAT32) * channel_constant(scale(source.value), 0, "scale", FLOAT32)
+                steps = real / _at_position(counts, at, FLOAT32) / channel_constant(scale(output), 0, "scale", FLOAT32)
+                return storage.store(te.round(steps).astype(INT32))
             if taps_count <= _MOST_TERMS_FOR_MULTIPLY:
                 quotient = te.rounding_mul_high(sums[at], _at_position(np.minimum(2**31 // counts + 1, INT32_MAX), at))
             else:
-                quotient = te.round_away(sums[at].astype("float64") / _at_position(counts, at, "float64")).astype(
-                    "int32"
-                )
-            return clamped(quotient.astype(output.dtype), (storage.low, storage.high), limits(output.dtype))
+                quotient = te.round_away(sums[at].astype(FLOAT64) / _at_position(counts, at, FLOAT64)).astype(INT32)
+            return clamped(quotient.astype(output.dtype), (storage.low, storage.high), output.dtype.limits)
 
         return [te.compute(output.shape, mean, name="mean")]
 
@@ -113,6 +109,6 @@ class AveragePool(_Pool):
         return np.asarray(reduce(np.multiply.outer, counts), np.int64)
 
 
-def _at_position(table: NDArray[Any], at: Sequence[te.Value], dtype: str = "int32") -> te.Value:
+def _at_position(table: NDArray[Any], at: Sequence[te.Value], dtype: DType = INT32) -> te.Value:
     index = [i if size > 1 else 0 for i, size in zip(at[1:-1], table.shape, strict=True)]
     return te.constant(table.astype(dtype), "divisor")[index]

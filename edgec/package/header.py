@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from edgec.ir.binary import ALIGNMENT, STATUS_INDEX_OUT_OF_RANGE, STATUS_OK, Binary, Entry
-from edgec.ir.dtypes import limits
+from edgec.ir.dtypes import BOOL, FLOAT16
 from edgec.package.names import quoted
 from edgec.package.signature import (
     NOTICE,
@@ -43,7 +43,7 @@ typedef uint16_t edgec_float16_t; /* the bits of an IEEE 754 half */
 
 def write_header(binary: Binary) -> str:
     guard = f"EDGEC_{binary.name.upper()}_H"
-    has_float16 = any(port.dtype == "float16" for entry in binary.entries for port in entry.ports)
+    has_float16 = any(port.dtype == FLOAT16 for entry in binary.entries for port in entry.ports)
     paragraphs = [
         _comment(
             f"{NOTICE} The interface of lib{binary.name}.a, for {binary.target}.",
@@ -159,7 +159,7 @@ def _tensor(name: str, parameter: Parameter, role: str) -> Iterator[str]:
             ("SCALE", f"{np.format_float_scientific(scale, trim='0')}f", "real = scale * (stored - zero point)"),
             ("ZERO_POINT", f"({port.zero_point})", ""),
         ]
-    detail = {"bool": ", each 0 or 1"}.get(port.dtype, "") + (", updated in place" if port.access == "update" else "")
+    detail = {BOOL: ", each 0 or 1"}.get(port.dtype, "") + (", updated in place" if port.access == "update" else "")
     summary = f"{parameter.identifier}: {quoted(port.name)}, {port.dtype}, {shape_text(port.shape)}{detail}"
     yield f"/* {summary} */\n{_defines(prefix, *rows)}"
     if is_quantized(port) and role.startswith("input"):
@@ -174,7 +174,7 @@ def _tensor(name: str, parameter: Parameter, role: str) -> Iterator[str]:
 
 def _quantizer(name: str, role: str, parameter: Parameter) -> str:
     macro, element = f"{name}_{role}".upper(), parameter.element
-    low, high = limits(parameter.port.dtype)
+    low, high = parameter.port.dtype.limits
     zero = parameter.port.zero_point
     return f"""\
 /* Rounds half away from zero, and saturates. NaN gives the least value. */

@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgec.ir.binary import ALIGNMENT, Binary, Entry
-from edgec.ir.dtypes import size_of
 from edgec.package.signature import NOTICE, is_quantized, memory_parameters, parameters_of
 
 Arrays = Sequence[NDArray[Any]]
@@ -129,7 +128,7 @@ def _entry_test(entry: Entry, answer: KnownAnswer) -> str:
     declarations, setup, checks, arguments = list(_memory(entry)), [], [], []
     for parameter in parameters_of(entry):
         port, array = parameter.port, parameter.roles[0]
-        word, count = f"uint{8 * size_of(port.dtype)}_t", max(1, math.prod(port.shape))
+        word, count = f"uint{8 * port.dtype.nbytes()}_t", max(1, math.prod(port.shape))
         each = f"for (long i = 0; i < {math.prod(port.shape)}; i++)"
         if port.access != "write":
             declarations.append(f"static const {word} {array}[{count}] = {_initializer(next(inputs))};")

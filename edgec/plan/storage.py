@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from edgec.graph.model import Node
 from edgec.ir.calls import Address
-from edgec.ir.dtypes import size_of
 from edgec.ops.movement import Concat, Reshape, Slice
 from edgec.ops.operator import Value
 
@@ -61,7 +60,7 @@ def view_offset(node: Node) -> int | None:
         if result.shape[axis] > 1 and step * stride != math.prod(result.shape[axis + 1 :]):
             return None
         offset += start * stride
-    return offset * size_of(source.dtype)
+    return offset * source.dtype.nbytes()
 
 
 def concatenated_parts(node: Node) -> list[tuple[Value, int]] | None:

@@ -16,7 +16,7 @@ from edgec.graph.custom import Custom
 from edgec.graph.model import Graph, Node, State
 from edgec.graph.program import define_program
 from edgec.ir.calls import Address
-from edgec.ir.dtypes import size_of
+from edgec.ir.dtypes import INT8, UINT8, DType
 from edgec.ir.stmt import PrimFunc
 from edgec.ir.structure import structural_key
 from edgec.ops.movement import Reshape
@@ -38,7 +38,7 @@ class Workload:
     name: str
     operators: tuple[str, ...]
     macs: int  # of one call
-    operand_dtype: str
+    operand_dtype: DType
     count: int = 1
 
 
@@ -116,7 +116,7 @@ class _Partitioner:
 
     def _copy(self, value: Value, destination: Place) -> Step:
         data = None if value.data is None else np.frombuffer(value.data.tobytes(), np.uint8)
-        source, result = (Value(value.name, (value.nbytes,), "uint8", data=each) for each in (data, None))
+        source, result = (Value(value.name, (value.nbytes,), UINT8, data=each) for each in (data, None))
         places = {result: destination} if data is not None else {result: destination, source: self.places[value]}
         return self._step([Node(Reshape(), (source,), (result,), "copy")], places)
 
@@ -189,8 +189,8 @@ def _checked_program(nodes: Sequence[Node], outputs: Sequence[Value]) -> tuple[P
     return program, values
 
 
-def _operand_dtype(nodes: Sequence[Node]) -> str:
+def _operand_dtype(nodes: Sequence[Node]) -> DType:
     """The type that the multiplies count against."""
     busiest = max(nodes, key=lambda node: node.operator.macs(node.inputs, node.outputs))
     dtype = (busiest.inputs or busiest.outputs)[0].dtype
-    return "int8" if size_of(dtype) == 1 else dtype
+    return INT8 if dtype.nbytes() == 1 else dtype

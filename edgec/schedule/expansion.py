@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from edgec.analysis.sites import Context, Path
 from edgec.errors import ScheduleError
-from edgec.ir.dtypes import INDEX, limits
+from edgec.ir.dtypes import INDEX
 from edgec.ir.expr import Const, Expr, Load, Var
 from edgec.ir.simplify import simplify
 from edgec.ir.stmt import Block, Loop, Seq, Store, allocate, seq
@@ -50,7 +50,7 @@ class ExpansionPrimitives(ScheduleBase):
         hazards.require_not_tensorized(node, old, action)
         context = body_context(path)
         low, high = context.ranges[node.var]
-        if node.start.reads_memory or node.stop.reads_memory or old.size * (high - low + 1) > limits(INDEX)[1]:
+        if node.start.reads_memory or node.stop.reads_memory or old.size * (high - low + 1) > INDEX.limits[1]:
             raise ScheduleError(f"cannot {action}: its bounds depend on data, or the buffer would be too large.")
         new, at = replace(old, shape=(high - low + 1, *old.shape), scope="global"), Var(f"v{loop.name}")
         first = simplify(at - low)

@@ -11,7 +11,6 @@ from typing import Any
 from edgec.analysis.regions import box
 from edgec.analysis.sites import Context, Path, sites, uses_by_buffer
 from edgec.errors import ScheduleError
-from edgec.ir.dtypes import is_float, limits
 from edgec.ir.expr import TRUE, ZERO, Buffer, Const, Expr, Var, call
 from edgec.ir.linear import Ranges
 from edgec.ir.simplify import simplify
@@ -35,9 +34,9 @@ def _as_map(index_map: MapLike, rank: int) -> IndexMap:
 
 
 def _pad_constant(value: float, buffer: Buffer) -> Const:
-    low, high = (-math.inf, math.inf) if is_float(buffer.dtype) else buffer.bounds or limits(buffer.dtype)
+    low, high = (-math.inf, math.inf) if buffer.dtype.is_float else buffer.bounds or buffer.dtype.limits
     if not isinstance(value, numbers.Real) or not (
-        is_float(buffer.dtype) or (low <= value <= high and value == int(value))
+        buffer.dtype.is_float or (low <= value <= high and value == int(value))
     ):
         raise ScheduleError(f"the pad value {value!r} is not one that {buffer.name}, of type {buffer.dtype}, can hold.")
     return Const(value, buffer.dtype)

@@ -9,7 +9,6 @@ from dataclasses import replace
 from edgec.analysis.sites import Context
 from edgec.analysis.updates import as_update
 from edgec.errors import ScheduleError
-from edgec.ir.dtypes import is_float
 from edgec.ir.expr import TRUE, ZERO, Buffer, Call, Const, Expr, Load, Var, call, conjoin
 from edgec.ir.stmt import Block, Stmt, Store, allocate, seq
 from edgec.ir.visit import buffers_read, loads, own_expressions, statements
@@ -26,7 +25,7 @@ def _vanishes(term: Expr, var: Var) -> bool:
         return var in term.indices
     if isinstance(term, Call) and term.op in ("cast", "neg", "add", "sub", "mul"):
         parts = [_vanishes(arg, var) for arg in term.args if term.op != "mul" or not _is_finite_constant(arg)]
-        return bool(parts) and (any(parts) if term.op == "mul" and not is_float(term.dtype) else all(parts))
+        return bool(parts) and (any(parts) if term.op == "mul" and not term.dtype.is_float else all(parts))
     return False
 
 

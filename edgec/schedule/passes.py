@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 
 from edgec.analysis.validate import validate
 from edgec.errors import ProgramError, ScheduleError
-from edgec.ir.dtypes import is_float, limits
+from edgec.ir.dtypes import DTYPES, FLOAT16, FLOAT32, FLOAT64
 from edgec.ir.expr import Buffer
 from edgec.ir.interpreter import interpret
 from edgec.ir.stmt import PrimFunc
 from edgec.schedule.base import Pass, ScheduleBase, primitive
 from edgec.schedule.tree import replace_buffer
 
-_TOLERANCE = {"float16": 3e-2, "float32": 1e-4, "float64": 1e-9}  # of a result's largest magnitude
+_TOLERANCE = {FLOAT16: 3e-2, FLOAT32: 1e-4, FLOAT64: 1e-9}  # of a result's largest magnitude
 
 
 class PassPrimitives(ScheduleBase):
@@ -67,9 +67,9 @@ class PassPrimitives(ScheduleBase):
 
 
 def _random_array(buffer: Buffer, rng: np.random.Generator, small: bool) -> NDArray[Any]:
-    if is_float(buffer.dtype):
+    if buffer.dtype.is_float:
         return rng.uniform(-1, 1, buffer.shape).astype(buffer.dtype)
-    low, high = buffer.bounds or limits(buffer.dtype)
+    low, high = buffer.bounds or buffer.dtype.limits
     high = min(high, max(low, 1 if small else 255))
     low = max(low, min(high, 0 if small else -255))
     return rng.integers(low, high + 1, buffer.shape).astype(buffer.dtype)
@@ -85,7 +85,7 @@ def _first_difference(old: PrimFunc, new: PrimFunc) -> str | None:
             continue
         actual = arrays | interpret(new, arrays)
         for name, wanted in (arrays | expected).items():
-            slack = _TOLERANCE.get(wanted.dtype.name, 0) * np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
+            slack = _TOLERANCE.get(DTYPES[wanted.dtype.name], 0) * np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
             same = np.isclose(actual[name], wanted, 0, slack, equal_nan=True) if slack else actual[name] == wanted
             if not (same := same | ((wanted != wanted) & (actual[name] != actual[name]))).all():
                 return f"{name}{np.argwhere(~same)[0].tolist()}" if wanted.ndim else name

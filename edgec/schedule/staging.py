@@ -11,7 +11,7 @@ from edgec.analysis.facts import Facts, slack
 from edgec.analysis.sites import Context, Path
 from edgec.analysis.updates import as_update
 from edgec.errors import ScheduleError
-from edgec.ir.dtypes import BITS, is_integer
+from edgec.ir.dtypes import BOOL
 from edgec.ir.expr import TRUE, Buffer, Call, Const, Expr, Load, Var, call, conjoin, conjuncts
 from edgec.ir.linear import Linear, Ranges, bounds
 from edgec.ir.simplify import simplify
@@ -75,7 +75,7 @@ def operands_of(value: Expr, buffer: Buffer) -> list[Expr]:
     found = loads(value)
     if not any(load.buffer is buffer for load in found):
         return []
-    is_narrow = BITS[value.dtype] <= BITS[buffer.dtype] and value.dtype != "bool"
+    is_narrow = value.dtype.bits <= buffer.dtype.bits and value.dtype != BOOL
     if (isinstance(value, Load) and value.buffer is buffer) or (len(found) == 1 and is_narrow):
         return [value]
     return list(dict.fromkeys(part for arg in value.args for part in operands_of(arg, buffer)))
@@ -119,7 +119,7 @@ def _within_bounds(value: Expr, ranges: Ranges, known: Sequence[Expr]) -> Expr:
 
 def _annihilating_factors(term: Expr) -> list[Expr]:
     """The innermost parts of an integer term that make it 0 when they are."""
-    if isinstance(term, Call) and term.op in ("mul", "and", "cast", "popcount") and is_integer(term.args[0].dtype):
+    if isinstance(term, Call) and term.op in ("mul", "and", "cast", "popcount") and term.args[0].dtype.is_integer:
         return [factor for arg in term.args for factor in _annihilating_factors(arg)]
     return [term] if term.reads_memory else []
 
@@ -178,7 +178,7 @@ class StagingPrimitives(ScheduleBase):
 
         name = Names(self.program).stage(f"{source.name}_reindex")
         shape = tuple(each.extent or 0 for each in axes)
-        limits = bounds(operand, {}) if source.bounds and is_integer(operand.dtype) else None
+        limits = bounds(operand, {}) if source.bounds and operand.dtype.is_integer else None
         staged = Buffer(name, shape, operand.dtype, storage_scope_named(storage_scope), limits)
         copy = _copy(name, Store(staged, tuple(each.var for each in axes), value), axes, kept, context)
         iterator_of = {var: iterator for iterator, var in loop_of.items()}
@@ -270,7 +270,7 @@ class StagingPrimitives(ScheduleBase):
         update = as_update(store, node)
         if node.init is not None:
             raise ScheduleError(f"cannot {action}: the block has an init. Use decompose_reduction first.")
-        if not (update and update.combiner == "add" and is_integer(store.buffer.dtype)):
+        if not (update and update.combiner == "add" and store.buffer.dtype.is_integer):
             raise ScheduleError(f"cannot {action}: it is not a sum of integers. Use pad_einsum.")
         kept = [test for test in conjuncts(node.predicate) if test not in padded]
         facts = Facts(context.ranges, [*context.conditions, *kept])

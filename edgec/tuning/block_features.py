@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from edgec.codegen.folding import fold_constants
-from edgec.ir.dtypes import size_of
 from edgec.ir.expr import TRUE, Buffer, Call, Expr, Load, Var
 from edgec.ir.flatten import loop_range
 from edgec.ir.linear import Interval, bounds, linearize
@@ -124,12 +123,12 @@ def _footprints(site: _Site, access: Load) -> list[tuple[int, int]]:
     spans, points = [1] * len(buffer.shape), 1
 
     def measure() -> tuple[int, int]:
-        run = size_of(buffer.dtype)
+        run = buffer.dtype.nbytes()
         for span, extent in zip(reversed(spans), reversed(buffer.shape), strict=True):
             run *= span
             if span < extent:
                 break
-        touched = min(points, math.prod(spans)) * size_of(buffer.dtype)
+        touched = min(points, math.prod(spans)) * buffer.dtype.nbytes()
         return touched, math.ceil(touched / run) * math.ceil(min(run, touched) / _LINE_BYTES)
 
     found = [measure()]

@@ -7,6 +7,7 @@ import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
+from edgec.ir.dtypes import FLOAT32
 from edgec.target import Target
 
 _KINDS = ("multiply", "vector", "shuffle", "lane", "load", "narrow_load", "store", "scalar", "address", "branch")
@@ -143,7 +144,7 @@ def _live_registers(lines: list[str]) -> int:
 
 
 def _cycles(mix: Counter[str], target: Target) -> float:
-    pipes = max(1.0, target.peak_macs["float32"] / 4)
+    pipes = max(1.0, target.peak_macs[FLOAT32] / 4)
     arithmetic = (mix["multiply"] + mix["vector"] + mix["shuffle"]) / pipes
     memory = mix["load"] + mix["narrow_load"] + mix["store"] + mix["spill"]
     scalar = mix["scalar"] + mix["branch"] + 1

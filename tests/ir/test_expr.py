@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from edgec import script as T
-from edgec.ir.dtypes import BITS, is_integer, limits, size_of, wrap
+from edgec.ir.dtypes import DTYPES, DType
 from edgec.ir.expr import TRUE, Buffer, Const, Load, Var, call, conjoin, conjuncts
 from edgec.ir.stmt import Allocate, Seq, Store, allocate, seq
 from edgec.ir.visit import blocks, buffers_read, buffers_written, map_children, subexpressions, substitute
@@ -11,11 +11,11 @@ i, j = Var("i"), Var("j")
 A = Buffer("A", (2, 3, 4), "int16")
 
 
-@pytest.mark.parametrize("dtype", [dtype for dtype in BITS if is_integer(dtype)])
+@pytest.mark.parametrize("dtype", [dtype for dtype in DTYPES if DType(dtype).is_integer])
 def test_integer_types_agree_with_numpy(dtype):
     info = np.iinfo(dtype)
-    assert (limits(dtype), size_of(dtype)) == ((info.min, info.max), info.bits // 8)
-    assert (wrap(info.max + 1, dtype), wrap(info.min - 1, dtype)) == (info.min, info.max)
+    assert (DType(dtype).limits, DType(dtype).nbytes()) == ((info.min, info.max), info.bits // 8)
+    assert (DType(dtype).wrap(info.max + 1), DType(dtype).wrap(info.min - 1)) == (info.min, info.max)
 
 
 def test_equal_trees_are_one_object_and_variables_are_themselves():

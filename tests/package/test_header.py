@@ -7,7 +7,7 @@ import pytest
 
 from edgec.errors import UsageError
 from edgec.ir.binary import Binary, Entry, Port
-from edgec.ir.dtypes import BITS
+from edgec.ir.dtypes import DTYPES
 from edgec.package.header import write_header
 from edgec.package.names import check_library_name, default_library_name, parameter_names
 from tests.support.firmware import STRICT, call, emulate, link_c
@@ -36,7 +36,7 @@ def header_of(ports, name="k", **entry):
 def test_any_names_and_types_build_without_a_warning(tmp_path, command):
     compiler, *flags = command.split()
     ports = [Port(name, (2, 3), "int8", "read", 0.5, -128) for name in AWKWARD_NAMES]
-    ports += [Port(dtype, (), dtype, "update", 1e-30, 3) for dtype in BITS]
+    ports += [Port(dtype, (), dtype, "update", 1e-30, 3) for dtype in DTYPES]
     (tmp_path / "k.h").write_text(header_of(ports, state_bytes=8, threads=4), encoding="ascii")
     (tmp_path / "other.h").write_text(header_of(ports, name="other"))
     source = "".join(f"#include {name}\n" for name in ("<errno.h>", "<stddef.h>", '"k.h"', '"k.h"', '"other.h"'))

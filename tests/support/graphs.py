@@ -4,7 +4,7 @@ import numpy as np
 
 from edgec.graph.builder import GraphBuilder
 from edgec.graph.evaluate import evaluate
-from edgec.ir.dtypes import is_float, limits
+from edgec.ir.dtypes import DType
 from edgec.ops.convolution import Convolution
 from edgec.ops.elementwise import Elementwise
 from edgec.ops.movement import Concat, Reshape, Slice, Transpose
@@ -24,8 +24,8 @@ def constant(array, dtype=None, quantized=None):
 def random_inputs(graph, rng):
     return [
         rng.normal(size=value.shape).astype(value.dtype)
-        if is_float(value.dtype)
-        else rng.integers(*limits(value.dtype), value.shape, value.dtype, endpoint=True)
+        if DType(value.dtype).is_float
+        else rng.integers(*DType(value.dtype).limits, value.shape, value.dtype, endpoint=True)
         for value in graph.inputs
     ]
 

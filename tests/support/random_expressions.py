@@ -4,10 +4,10 @@ import random
 
 import numpy as np
 
-from edgec.ir.dtypes import BITS, is_float, is_integer, limits
+from edgec.ir.dtypes import DTYPES, DType
 from edgec.ir.expr import COMPARISONS, OPERATIONS, Call, Const, call
 
-TYPES = list(BITS)
+TYPES = list(DTYPES)
 _FLOAT_ONLY = {"div", "fma", "sqrt", "floor", "ceil", "trunc", "round", "round_away"}
 _FLOATS = [0.0, 1.0, 0.5, 1.5, 2.5, 0.49999997, 127.5, 255.5, 65504.0, 2.0**31, 2.0**32, 2.0**63, 2.0**64, 1e-7, 1e-40]
 
@@ -19,15 +19,19 @@ def accepts(op, dtype):
     if op in ("add", "sub", "mul", "neg", "abs", "bitcast"):
         return dtype != "bool"
     if op in ("and", "or", "xor", "not"):
-        return not is_float(dtype)
+        return not DType(dtype).is_float
     if op in ("mul_high", "rounding_mul_high"):
         return dtype in ("int16", "int32")
-    return is_float(dtype) if op in _FLOAT_ONLY else is_integer(dtype)
+    return DType(dtype).is_float if op in _FLOAT_ONLY else DType(dtype).is_integer
 
 
 def result_types(op, dtype):
     if op in ("cast", "sat_cast", "bitcast"):
-        return [t for t in TYPES if t != dtype and accepts(op, t) and (op != "bitcast" or BITS[t] == BITS[dtype])]
+        return [
+            t
+            for t in TYPES
+            if t != dtype and accepts(op, t) and (op != "bitcast" or DType(t).bits == DType(dtype).bits)
+        ]
     return ["bool" if op in COMPARISONS else dtype]
 
 
@@ -35,11 +39,27 @@ SIGNATURES = [(op, t, r) for op in OPERATIONS for t in TYPES if accepts(op, t) f
 
 
 def corner_values(dtype):
-    if is_float(dtype):
+    if DType(dtype).is_float:
         with np.errstate(over="ignore"):
             return np.array([np.nan, np.inf, -np.inf, *_FLOATS, *(-x for x in _FLOATS)]).astype(dtype)
-    low, high = limits(dtype)
-    near = {low, low + 1, low // 2, -2, -1, 0, 1, 2, 3, 7, BITS[dtype] - 1, BITS[dtype], high // 2 + 1, high - 1, high}
+    low, high = DType(dtype).limits
+    near = {
+        low,
+        low + 1,
+        low // 2,
+        -2,
+        -1,
+        0,
+        1,
+        2,
+        3,
+        7,
+        DType(dtype).bits - 1,
+        DType(dtype).bits,
+        high // 2 + 1,
+        high - 1,
+        high,
+    }
     return np.array(sorted(x for x in near if low <= x <= high), dtype)
 
 
@@ -47,19 +67,19 @@ def random_array(rng: np.random.Generator, shape, dtype):
     """Corners, small numbers and arbitrary bits, in equal shares."""
     if dtype == "bool":
         return rng.integers(0, 2, shape).astype(dtype)
-    bits = rng.integers(0, 1 << BITS[dtype], shape, f"uint{BITS[dtype]}").view(dtype)
-    small = rng.normal(0, 9, shape).astype(dtype if is_float(dtype) else "int8").astype(dtype)
+    bits = rng.integers(0, 1 << DType(dtype).bits, shape, f"uint{DType(dtype).bits}").view(dtype)
+    small = rng.normal(0, 9, shape).astype(dtype if DType(dtype).is_float else "int8").astype(dtype)
     array = np.choose(rng.integers(0, 3, shape), [bits, small, rng.choice(corner_values(dtype), shape)])
-    return np.asarray(np.where(array != array, np.nan, array) if is_float(dtype) else array, dtype)
+    return np.asarray(np.where(array != array, np.nan, array) if DType(dtype).is_float else array, dtype)
 
 
 def defined_call(op, operands, result):
     """The operation, kept from what the IR leaves open: a NaN's bits, and rounding shifts beyond the width."""
     last = operands[-1]
-    if op == "bitcast" and is_float(last.dtype):
+    if op == "bitcast" and DType(last.dtype).is_float:
         last = call("select", call("eq", last, last), last, 0)
     elif op == "rounding_shr":
-        width = BITS[last.dtype]
+        width = DType(last.dtype).bits
         last = (
             Const(last.value % (width + 1), last.dtype)
             if isinstance(last, Const)

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from edgec.graph.builder import GraphBuilder
 from edgec.importers.limits import check_tensor
 from edgec.importers.onnx.refusals import Invalid, require
+from edgec.ir.dtypes import DTYPES, DType
 from edgec.ops.activation import NO_CLAMP
 from edgec.ops.elementwise import Elementwise
 from edgec.ops.movement import Reshape, Slice, Tile, Transpose
@@ -28,7 +29,7 @@ _MOST_FOLDED_MACS = 1 << 22
 class Result:
     """The form in which an operator is asked for its output. `clamp` is in real numbers."""
 
-    dtype: str
+    dtype: DType
     quantization: Quantization | None = None
     clamp: tuple[float, float] = NO_CLAMP
 
@@ -57,16 +58,16 @@ class Emitter:
     label: str  # of the nodes that it adds
     name: str  # of the values that it makes
 
-    def new_value(self, shape: Sequence[int], dtype: str, quantization: Quantization | None = None) -> Value:
+    def new_value(self, shape: Sequence[int], dtype: DType, quantization: Quantization | None = None) -> Value:
         sizes = tuple(map(int, shape))
         check_tensor(self.name, sizes, dtype)
         return Value(self.name, sizes, dtype, quantization)
 
-    def literal(self, data: ArrayLike, dtype: str | None = None) -> Value:
+    def literal(self, data: ArrayLike, dtype: DType | None = None) -> Value:
         array = np.asarray(data) if dtype is None else np.asarray(data).astype(dtype)
-        return replace(self.new_value(array.shape, array.dtype.name), data=array)
+        return replace(self.new_value(array.shape, DTYPES[array.dtype.name]), data=array)
 
-    def filled(self, shape: Sequence[int], element: ArrayLike, dtype: str) -> Value:
+    def filled(self, shape: Sequence[int], element: ArrayLike, dtype: DType) -> Value:
         """A constant that takes no memory until it is used."""
         value = self.new_value(shape, dtype)
         return replace(value, data=np.broadcast_to(np.asarray(element).astype(dtype), value.shape))
@@ -90,7 +91,7 @@ class Emitter:
         return self.emit(operator, inputs, shape, Result(x.dtype, None if x.per_axis else x.quantization))
 
     def apply(
-        self, function: str, *operands: Value | float, parameters: Sequence[float] = (), dtype: str | None = None
+        self, function: str, *operands: Value | float, parameters: Sequence[float] = (), dtype: DType | None = None
     ) -> Value:
         """An elementwise function. Plain numbers, and by default the result, have the type of the last value."""
         common = [operand for operand in operands if isinstance(operand, Value)][-1].dtype
@@ -98,7 +99,7 @@ class Emitter:
         shape = broadcast_shape(*(value.shape for value in inputs))
         return self.emit(Elementwise(function, tuple(parameters)), inputs, shape, Result(dtype or common))
 
-    def cast(self, x: Value, dtype: str) -> Value:
+    def cast(self, x: Value, dtype: DType) -> Value:
         return x if x.dtype == dtype else self.apply("cast", x, dtype=dtype)
 
     def reshape(self, x: Value, shape: Sequence[int]) -> Value:

@@ -12,6 +12,7 @@ from edgec.errors import ModelError, UsageError
 from edgec.importers.limits import check_tensor
 from edgec.importers.onnx.refusals import Unsupported
 from edgec.importers.onnx.tensors import element_type, text
+from edgec.ir.dtypes import DType
 from edgec.ops.operator import Value
 
 Dimensions = list[int | str]  # an open dimension is its name, or "" when it has none
@@ -51,7 +52,7 @@ def model_inputs(declared: Sequence[ValueInfoProto], shapes: Mapping[str, Sequen
     return values
 
 
-def _input_type(info: ValueInfoProto) -> str:
+def _input_type(info: ValueInfoProto) -> DType:
     cure = "Export the model with tensors of numbers as its inputs."
     if not info.type.HasField("tensor_type"):
         raise ModelError(f"input {text(info.name)!r} is not a plain tensor. {cure}")

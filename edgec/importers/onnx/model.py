@@ -25,6 +25,7 @@ from edgec.importers.onnx.refusals import Invalid, Unsupported, require
 from edgec.importers.onnx.signature import OLDEST_OPSET
 from edgec.importers.onnx.tensors import TensorReader, computed_type, text
 from edgec.importers.unsupported import UnsupportedOperators
+from edgec.ir.dtypes import DTYPES, FLOAT16
 from edgec.ops.movement import Reshape
 from edgec.ops.operator import Value
 
@@ -84,7 +85,7 @@ class _Translator:
                     f"output {out.name!r} is empty, or of an unsupported type. Export the model without it."
                 )
             if info.type.tensor_type.elem_type == TensorProto.FLOAT16:
-                value = out.cast(value, "float16")
+                value = out.cast(value, FLOAT16)
             if value.name != out.name:
                 value = out.emit(Reshape(), [value], value.shape, Result(value.dtype, value.quantization))
             outputs.append(value)
@@ -96,7 +97,7 @@ class _Translator:
         for name, tensor in [*dense, *((text(each.values.name), each) for each in graph.sparse_initializer)]:
             try:
                 data = self._reader.read(tensor)
-                stored[name] = Value(name, data.shape, data.dtype.name, data=data)
+                stored[name] = Value(name, data.shape, DTYPES[data.dtype.name], data=data)
             except Unsupported as refusal:
                 stored[name] = refusal
         return stored

@@ -17,12 +17,13 @@ from numpy.typing import NDArray
 
 from edgec.graph.model import Graph, Node
 from edgec.importers.onnx.emitter import Emitter, IntegerForm, Result
+from edgec.ir.dtypes import FLOAT32, INT8, UINT8, DType
 from edgec.ops.activation import NO_CLAMP
 from edgec.ops.movement import Reshape
 from edgec.ops.operator import Quantization, Value
 from edgec.ops.quantized.convert import Dequantize, Quantize
 
-BYTES = ("int8", "uint8")
+BYTES = (INT8, UINT8)
 
 
 def quantization_of(scale: NDArray[Any], zero_point: NDArray[Any], axis: int = 0) -> Quantization:
@@ -32,7 +33,7 @@ def quantization_of(scale: NDArray[Any], zero_point: NDArray[Any], axis: int = 0
     return Quantization(scales.astype(np.float32), zero_points.astype(np.int32), axis)
 
 
-def _key(dtype: str, quantization: Quantization | None) -> tuple[Any, ...]:
+def _key(dtype: DType, quantization: Quantization | None) -> tuple[Any, ...]:
     if quantization is None:
         return (dtype,)
     return dtype, quantization.scale.tobytes(), quantization.zero_point.tobytes(), quantization.axis
@@ -70,7 +71,7 @@ def integers_behind(out: Emitter, x: Value, axis: int | None = None) -> Value | 
 
 
 def dequantize(out: Emitter, x: Value) -> Value:
-    result = out.emit(Dequantize(), [x], x.shape, Result("float32"))
+    result = out.emit(Dequantize(), [x], x.shape, Result(FLOAT32))
     out.draft.dequantized_from[result] = x
     return result
 

@@ -10,12 +10,13 @@ from onnx import defs
 
 from edgec.importers.onnx.refusals import Invalid, Unsupported, require
 from edgec.importers.onnx.tensors import computed_type
+from edgec.ir.dtypes import FLOAT16, FLOAT32, FLOAT64
 from edgec.ops.operator import Value
 
 OLDEST_OPSET = 7
 NEWEST_OPSET = 29  # the last whose changes to the supported operators have been gone through
 
-_SPELLINGS = {"tensor(float)": "float32", "tensor(double)": "float64"}
+_SPELLINGS = {"tensor(float)": FLOAT32, "tensor(double)": FLOAT64, "tensor(float16)": computed_type(FLOAT16)}
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ def _signature(kind: str, opset: int) -> _Signature:
         _Formal(
             formal.name,
             formal.type_str,
-            frozenset(computed_type(_SPELLINGS.get(each, each[len("tensor(") : -1])) for each in formal.types),
+            frozenset(_SPELLINGS.get(each, each[len("tensor(") : -1]) for each in formal.types),
             formal.option == defs.OpSchema.FormalParameterOption.Optional,
         )
         for formal in schema.inputs

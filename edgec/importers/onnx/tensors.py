@@ -13,36 +13,51 @@ from onnx import SparseTensorProto, TensorProto
 from edgec.errors import ModelError
 from edgec.importers.limits import MAX_FILE_BYTES, check_tensor
 from edgec.importers.onnx.refusals import Unsupported, require
-from edgec.ir.dtypes import size_of
+from edgec.ir.dtypes import (
+    BOOL,
+    DTYPES,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    INT8,
+    INT16,
+    INT32,
+    INT64,
+    UINT8,
+    UINT16,
+    UINT32,
+    UINT64,
+    DType,
+)
 
 # ONNX's code for a type: edgec's name, and the field that holds its elements when they are not raw bytes.
-_TYPES: dict[int, tuple[str, str]] = {
-    TensorProto.FLOAT: ("float32", "float_data"),
-    TensorProto.DOUBLE: ("float64", "double_data"),
-    TensorProto.FLOAT16: ("float16", "int32_data"),
-    TensorProto.BOOL: ("bool", "int32_data"),
-    TensorProto.INT8: ("int8", "int32_data"),
-    TensorProto.UINT8: ("uint8", "int32_data"),
-    TensorProto.INT16: ("int16", "int32_data"),
-    TensorProto.UINT16: ("uint16", "int32_data"),
-    TensorProto.INT32: ("int32", "int32_data"),
-    TensorProto.UINT32: ("uint32", "uint64_data"),
-    TensorProto.INT64: ("int64", "int64_data"),
-    TensorProto.UINT64: ("uint64", "uint64_data"),
+_TYPES: dict[int, tuple[DType, str]] = {
+    TensorProto.FLOAT: (FLOAT32, "float_data"),
+    TensorProto.DOUBLE: (FLOAT64, "double_data"),
+    TensorProto.FLOAT16: (FLOAT16, "int32_data"),
+    TensorProto.BOOL: (BOOL, "int32_data"),
+    TensorProto.INT8: (INT8, "int32_data"),
+    TensorProto.UINT8: (UINT8, "int32_data"),
+    TensorProto.INT16: (INT16, "int32_data"),
+    TensorProto.UINT16: (UINT16, "int32_data"),
+    TensorProto.INT32: (INT32, "int32_data"),
+    TensorProto.UINT32: (UINT32, "uint64_data"),
+    TensorProto.INT64: (INT64, "int64_data"),
+    TensorProto.UINT64: (UINT64, "uint64_data"),
 }
 _CURE = "Keep the data in the model's folder, as the exporter wrote it."
 
 
-def element_type(code: int) -> str:
+def element_type(code: int) -> DType:
     if code not in _TYPES:
         require(code and code in TensorProto.DataType.values(), f"{code} is not an ONNX element type")
         raise Unsupported(f"the type {TensorProto.DataType.Name(code).lower()} is not supported")
     return _TYPES[code][0]
 
 
-def computed_type(dtype: str) -> str:
+def computed_type(dtype: DType) -> DType:
     """Inside a model, float16 is computed as float32: not every core has arithmetic for it."""
-    return "float32" if dtype == "float16" else dtype
+    return FLOAT32 if dtype == FLOAT16 else dtype
 
 
 def text(field: str | bytes) -> str:
@@ -61,22 +76,22 @@ class TensorReader:
         name, shape, dtype = text(proto.name), tuple(proto.dims), element_type(proto.data_type)
         check_tensor(name, shape, dtype)
         count = math.prod(shape)
-        stored = {"float16": "uint16", "bool": "uint8"}.get(dtype, dtype)
+        stored = {FLOAT16: UINT16, BOOL: UINT8}.get(dtype, dtype)
         if proto.data_location == TensorProto.EXTERNAL:
-            raw = self._external(proto, count * size_of(dtype))
+            raw = self._external(proto, dtype.nbytes(count))
         elif proto.HasField("raw_data"):
             raw = proto.raw_data
         else:
             raw = np.array(getattr(proto, _TYPES[proto.data_type][1])).astype(stored).tobytes()
-        needed = count * size_of(dtype)
+        needed = dtype.nbytes(count)
         require(len(raw) == needed, f"tensor {name!r}, {dtype}{list(shape)}, needs {needed} bytes but has {len(raw)}")
-        array = np.frombuffer(raw, stored) != 0 if dtype == "bool" else np.frombuffer(raw, dtype)
+        array = np.frombuffer(raw, stored) != 0 if dtype == BOOL else np.frombuffer(raw, dtype)
         return array.reshape(shape).astype(computed_type(dtype), copy=False)
 
     def _sparse(self, proto: SparseTensorProto) -> NDArray[Any]:
         name, shape = text(proto.values.name), tuple(proto.dims)
         values, indices = self.read(proto.values), self.read(proto.indices)
-        check_tensor(name, shape, values.dtype.name)
+        check_tensor(name, shape, DTYPES[values.dtype.name])
         self._count(math.prod(shape) * values.itemsize)
         dense = np.zeros(shape, values.dtype)
         view = dense if indices.ndim == 2 else dense.reshape(-1)

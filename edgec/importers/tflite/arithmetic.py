@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from edgec.importers.tflite.site import ACTIVATIONS, ANY, BYTES, FLOAT, INTEGERS, NUMBERS, REAL, Site, converts
 from edgec.importers.tflite.tensors import Unsupported
+from edgec.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT16, INT32
 from edgec.ops.activation import NO_CLAMP, Clamp
 from edgec.ops.elementwise import Elementwise
 from edgec.ops.normalization import L2Normalize, Softmax
@@ -43,9 +44,9 @@ def _binary(function: str, quantized: Callable[[Clamp], Operator] | None, site: 
 converts("ADD", NUMBERS)(partial(_binary, "add", binary.QuantizedAdd))
 converts("SUB", NUMBERS)(partial(_binary, "sub", partial(binary.QuantizedAdd, subtract=True)))
 converts("MUL", NUMBERS)(partial(_binary, "mul", binary.QuantizedMul))
-converts("DIV", (*REAL, "int32"))(partial(_binary, "div", binary.QuantizedDiv))
+converts("DIV", (*REAL, INT32))(partial(_binary, "div", binary.QuantizedDiv))
 converts("PRELU", REAL)(partial(_binary, "prelu", binary.QuantizedPrelu))
-converts("SQUARED_DIFFERENCE", (*REAL, "int32"))(
+converts("SQUARED_DIFFERENCE", (*REAL, INT32))(
     partial(_binary, "squared_difference", binary.QuantizedSquaredDifference)
 )
 converts("MAXIMUM", NUMBERS)(partial(_binary, "max", None))
@@ -56,7 +57,7 @@ converts("POW", FLOAT)(partial(_binary, "pow", None))
 def _comparison(function: str, swapped: bool, site: Site) -> Value:
     a, b = site.input(swapped), site.input(not swapped)
     site.same_type(a, b)
-    return site.emit(Elementwise(function), [a, b], site.output(site.broadcast(a.shape, b.shape), "bool"))
+    return site.emit(Elementwise(function), [a, b], site.output(site.broadcast(a.shape, b.shape), BOOL))
 
 
 converts("EQUAL", _PLAIN)(partial(_comparison, "equal", False))
@@ -69,7 +70,7 @@ converts("GREATER_EQUAL", _PLAIN)(partial(_comparison, "less_equal", True))
 @converts("SELECT_V2", NUMBERS, operand=1)
 def _select(site: Site) -> Value:
     test, a, b = site.input(0), site.input(1), site.input(2)
-    site.require(test.dtype == "bool", f"has a condition of {test.dtype}")
+    site.require(test.dtype == BOOL, f"has a condition of {test.dtype}")
     output = site.output(site.broadcast(test.shape, a.shape, b.shape), site.same_type(a, b))
     return site.emit(Elementwise("where"), [test, a, b], output)
 
@@ -101,7 +102,7 @@ for _label, _clamp in {
     "RELU_0_TO_1": (0.0, 1.0),
 }.items():
     converts(_label, REAL)(partial(_unary, Elementwise("clip", _clamp), partial(unary.clip, clamp=_clamp)))
-converts("ABS", (*REAL, "int32"))(partial(_unary, Elementwise("abs"), unary.absolute))
+converts("ABS", (*REAL, INT32))(partial(_unary, Elementwise("abs"), unary.absolute))
 converts("RSQRT", REAL)(partial(_unary, Elementwise("rsqrt"), unary.rsqrt))
 converts("HARD_SWISH", REAL)(partial(_unary, Elementwise("hard_swish"), unary.hard_swish))
 converts("EXP", REAL)(partial(_unary, Elementwise("exp"), _by_reals(_exp)))
@@ -140,11 +141,11 @@ def _cast(site: Site) -> Value:
     return site.emit(Elementwise("cast"), [x], site.output(x.shape))
 
 
-@converts("QUANTIZE", (*REAL, "int16"))
+@converts("QUANTIZE", (*REAL, INT16))
 def _quantize(site: Site) -> Value:
     x = site.input()
     output = site.output(x.shape)
-    if x.dtype != "float32":
+    if x.dtype != FLOAT32:
         site.quantized(x, output)
         return site.emit(Requantize(), [x], output)
     if output.quantization is None:
@@ -152,13 +153,11 @@ def _quantize(site: Site) -> Value:
     return site.emit(Quantize(), [x], output)
 
 
-@converts("DEQUANTIZE", (*BYTES, "int16", "float16"))
+@converts("DEQUANTIZE", (*BYTES, INT16, FLOAT16))
 def _dequantize(site: Site) -> Value:
     x = site.input()
-    site.require(x.dtype == "float16" or x.quantization, "has an input with no scale")
-    return site.emit(
-        Elementwise("cast") if x.dtype == "float16" else Dequantize(), [x], site.output(x.shape, "float32")
-    )
+    site.require(x.dtype == FLOAT16 or x.quantization, "has an input with no scale")
+    return site.emit(Elementwise("cast") if x.dtype == FLOAT16 else Dequantize(), [x], site.output(x.shape, FLOAT32))
 
 
 def _reduce(kind: Literal["sum", "mean", "max", "min", "prod"], site: Site) -> Value:
@@ -187,8 +186,8 @@ def _arg_reduce(kind: Literal["max", "min"], site: Site) -> Value:
     return site.emit(ArgReduce(kind, axis), [x], output)
 
 
-converts("ARG_MAX", (*REAL, "int32"))(partial(_arg_reduce, "max"))
-converts("ARG_MIN", (*REAL, "int32"))(partial(_arg_reduce, "min"))
+converts("ARG_MAX", (*REAL, INT32))(partial(_arg_reduce, "max"))
+converts("ARG_MIN", (*REAL, INT32))(partial(_arg_reduce, "min"))
 
 
 @converts("SOFTMAX", REAL)
@@ -197,8 +196,8 @@ def _softmax(site: Site) -> Value:
     axis, output = site.axis(-1, len(x.shape)), site.output(x.shape)
     if beta <= 0:
         raise Unsupported("its beta must be positive")
-    site.same_type(x, replace(output, dtype=x.dtype) if x.dtype in BYTES and output.dtype == "int16" else output)
-    if x.dtype == "float32":
+    site.same_type(x, replace(output, dtype=x.dtype) if x.dtype in BYTES and output.dtype == INT16 else output)
+    if x.dtype == FLOAT32:
         return site.emit(Softmax(axis, beta), [x], output)
     site.quantized(x)
     return site.emit(QuantizedSoftmax(beta), [x], output)

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from edgec.errors import ModelError
 from edgec.importers.limits import MAX_NODES, check_node_count
+from edgec.ir.dtypes import FLOAT32, INT32, INT64, UINT8, DType
 
 _MOST_NAME_BYTES = 1024
 _MOST_ENTRIES = 64 * MAX_NODES  # tensors and operands of a whole file; tables may be shared, so its size is no bound
@@ -101,7 +102,7 @@ def _text(raw: bytes | None) -> str:
     return (raw or b"")[:_MOST_NAME_BYTES].decode(errors="replace")
 
 
-def _array(vector: Any, dtype: str) -> NDArray[Any]:
+def _array(vector: Any, dtype: DType) -> NDArray[Any]:
     """The accessors give 0 for a vector that is left out."""
     return vector if isinstance(vector, np.ndarray) else np.zeros(0, dtype)
 
@@ -122,7 +123,7 @@ class _Reader:
         return range(count)
 
     def _integers(self, vector: Any) -> tuple[int, ...]:
-        array = _array(vector, "int32")
+        array = _array(vector, INT32)
         self._range(array.size)
         return tuple(array.tolist())
 
@@ -159,7 +160,7 @@ class _Reader:
                 indices(operator.OutputsAsNumpy(), owner),
                 indices(operator.IntermediatesAsNumpy(), owner),
             )
-            custom = b"" if is_builtin else _array(operator.CustomOptionsAsNumpy(), "uint8").tobytes()
+            custom = b"" if is_builtin else _array(operator.CustomOptionsAsNumpy(), UINT8).tobytes()
             operators.append(OperatorRecord(label, is_builtin, *operands, self._options(operator), custom))
         inputs, outputs = indices(graph.InputsAsNumpy(), "an input"), indices(graph.OutputsAsNumpy(), "an output")
         return SubgraphRecord(tensors, tuple(operators), inputs, outputs, self._aliases() if index == 0 else {})
@@ -192,8 +193,8 @@ class _Reader:
             signature=signature if len(signature) == len(shape) else shape,
             dtype=_names(tflite.TensorType).get(tensor.Type(), f"type {tensor.Type()}").lower(),
             content=self._buffer(tensor.Buffer(), name),
-            scales=_array(quantization and quantization.ScaleAsNumpy(), "float32"),
-            zero_points=_array(quantization and quantization.ZeroPointAsNumpy(), "int64"),
+            scales=_array(quantization and quantization.ScaleAsNumpy(), FLOAT32),
+            zero_points=_array(quantization and quantization.ZeroPointAsNumpy(), INT64),
             quantized_axis=quantization.QuantizedDimension() if quantization else 0,
             is_variable=tensor.IsVariable(),
             is_sparse=tensor.Sparsity() is not None,
@@ -209,4 +210,4 @@ class _Reader:
             if buffer.Offset() + buffer.Size() > len(self.content):
                 raise damaged(f"it is cut off before the data of tensor {name!r}")
             return self.content[buffer.Offset() : buffer.Offset() + buffer.Size()]
-        return _array(buffer.DataAsNumpy(), "uint8").data if buffer.DataLength() else None
+        return _array(buffer.DataAsNumpy(), UINT8).data if buffer.DataLength() else None

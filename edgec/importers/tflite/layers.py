@@ -9,6 +9,7 @@ from functools import partial
 from edgec.importers.limits import check_tensor
 from edgec.importers.tflite.site import BYTES, REAL, Site, converts
 from edgec.importers.tflite.tensors import Unsupported
+from edgec.ir.dtypes import FLOAT16, FLOAT32, INT8, INT16, INT32, INT64
 from edgec.ops.activation import NO_CLAMP
 from edgec.ops.convolution import Convolution, TransposedConvolution
 from edgec.ops.elementwise import Elementwise
@@ -62,17 +63,17 @@ def add_weighted(
     x, w, bias = operands
     if bias is not None:
         site.require(bias.size == output.shape[-1], f"has {bias.size} biases for {output.shape[-1]} channels")
-        if bias.dtype != ("int32" if x.dtype in BYTES else "float32"):
+        if bias.dtype != (INT32 if x.dtype in BYTES else FLOAT32):
             raise Unsupported(f"a {bias.dtype} bias is not supported with {x.dtype} inputs")
         bias = site.reshaped(bias, (bias.size,))
     if w.dtype in BYTES and (not w.quantization or (scales(w).size > 1 and w.quantization.axis != channel_axis)):
         raise Unsupported("its 8-bit weights must have one scale, or one for each output channel")
-    if x.dtype == output.dtype == "float32" and w.dtype == "int8":
+    if x.dtype == output.dtype == FLOAT32 and w.dtype == INT8:
         return _hybrid(site, operator, x, w, bias, output, asymmetric)
-    if x.dtype == "float32" and w.dtype == "float16":
-        w = site.derive(Elementwise("cast"), [w], w.shape, "float32")
-    if site.same_type(x, w) in BYTES and output.dtype in ("int32", "int16"):
-        site.quantized(x, *([output] if output.dtype == "int16" else []))
+    if x.dtype == FLOAT32 and w.dtype == FLOAT16:
+        w = site.derive(Elementwise("cast"), [w], w.shape, FLOAT32)
+    if site.same_type(x, w) in BYTES and output.dtype in (INT32, INT16):
+        site.quantized(x, *([output] if output.dtype == INT16 else []))
     elif site.same_type(x, output) in BYTES:
         site.quantized(x, output)
     return site.emit(operator, [x, w, *([bias] if bias else [])], output)
@@ -89,13 +90,13 @@ def _hybrid(
 ) -> Value:
     """Float activations under int8 weights: each image or row is quantised as the model runs."""
     axes = (len(x.shape) - 1,) if isinstance(operator, MatMul) else (1, 2, 3)
-    steps = Value(x.name, x.shape, "int16" if asymmetric else "int8")
-    scale = Value(x.name, tuple(1 if axis in axes else size for axis, size in enumerate(x.shape)), "float32")
+    steps = Value(x.name, x.shape, INT16 if asymmetric else INT8)
+    scale = Value(x.name, tuple(1 if axis in axes else size for axis, size in enumerate(x.shape)), FLOAT32)
     steps, scale = site.builder.add(DynamicQuantize(axes, asymmetric), [x], [steps, scale], site.record.label)
     plain = replace(w, quantization=None) if w.data is not None else w
-    result = site.derive(replace(operator, clamp=NO_CLAMP), [steps, plain], output.shape, "int32")
-    result = site.derive(Dequantize(), [result], output.shape, "float32")
-    weight_scales = Value(w.name, scales(w).shape, "float32", data=scales(w))
+    result = site.derive(replace(operator, clamp=NO_CLAMP), [steps, plain], output.shape, INT32)
+    result = site.derive(Dequantize(), [result], output.shape, FLOAT32)
+    weight_scales = Value(w.name, scales(w).shape, FLOAT32, data=scales(w))
     for function, operand in (("mul", scale), ("mul", weight_scales), ("add", bias)):
         if operand is not None:
             result = site.derive(Elementwise(function), [result, operand], output.shape)
@@ -137,7 +138,7 @@ def _transpose_conv(site: Site) -> Value:
     site.require(fits, f"cannot make {shape} from {list(x.shape)} with weights {list(w.shape)}")
     strides = _pair(site, "StrideH", "StrideW")
     _, padding = _slide(site, shape[1:3], w.shape[1:3], strides, (1, 1))
-    check_tensor(w.name, (w.shape[0], w.shape[1] + strides[0], w.shape[2] + strides[1], w.shape[3]), "int64")
+    check_tensor(w.name, (w.shape[0], w.shape[1] + strides[0], w.shape[2] + strides[1], w.shape[3]), INT64)
     check_tensor(x.name, (x.shape[0], shape[1] + 2 * strides[0], shape[2] + 2 * strides[1], shape[3]), x.dtype)
     operator = TransposedConvolution(strides, (1, 1), padding, 1, site.clamp())
     return add_weighted(site, operator, (x, w, site.optional(3)), 0, site.output((x.shape[0], *shape[1:])), True)
@@ -161,7 +162,7 @@ def _fully_connected(site: Site) -> Value:
     return site.finish(result, (*x.shape[:-1], units)) if keep and len(x.shape) != 2 else result
 
 
-@converts("BATCH_MATMUL", ("float32", "int8"))
+@converts("BATCH_MATMUL", (FLOAT32, INT8))
 def _batch_matmul(site: Site) -> Value:
     a, b, transpose_a, transpose_b = (
         site.input(0),

@@ -14,6 +14,7 @@ from edgec.importers.limits import check_tensor
 from edgec.importers.tflite.layers import add_weighted
 from edgec.importers.tflite.site import Site, converts
 from edgec.importers.tflite.tensors import Unsupported, declared_value
+from edgec.ir.dtypes import FLOAT32, INT8, INT16, INT32, DType
 from edgec.ops.elementwise import Elementwise
 from edgec.ops.matmul import MatMul
 from edgec.ops.movement import Reshape, Slice
@@ -34,14 +35,14 @@ def _symmetric(scale_of_each: ArrayLike) -> Quantization:
     return Quantization(array, np.zeros(array.size, np.int32))
 
 
-def _stacked(site: Site, indices: Sequence[int], shape: tuple[int, ...], dtype: str) -> Value:
+def _stacked(site: Site, indices: Sequence[int], shape: tuple[int, ...], dtype: DType) -> Value:
     """The gates' constants as one, with a scale for each row if they are quantised."""
     parts = [site.input(index) for index in indices]
     site.require(all(part.shape == shape for part in parts), f"needs the shape {list(shape)} in inputs {indices}")
     if site.same_type(*parts) != dtype:
         raise Unsupported(f"{parts[0].dtype} weights are not supported where {dtype} is expected")
     data, quantization = np.concatenate([site.constant(index, "weights") for index in indices]), None
-    if dtype in ("int8", "int16"):
+    if dtype in (INT8, INT16):
         site.quantized(*parts)
         quantization = _symmetric(np.repeat([scale(part) for part in parts], shape[0]))
     return Value(parts[0].name, data.shape, dtype, quantization, data)
@@ -49,17 +50,17 @@ def _stacked(site: Site, indices: Sequence[int], shape: tuple[int, ...], dtype: 
 
 def _constants(site: Site, x: Value, units: int, width: int) -> dict[str, Value]:
     """All but the first two by the names that `SequenceLstm` knows."""
-    gates, integer = 4 if site.optional(_INPUT_WEIGHTS[-1]) else 3, x.dtype == "int8"
-    weight_type = "int8" if integer or site.input(_INPUT_WEIGHTS[0]).dtype == "int8" else "float32"
-    bias_type = "int32" if integer else "float32"
+    gates, integer = 4 if site.optional(_INPUT_WEIGHTS[-1]) else 3, x.dtype == INT8
+    weight_type = INT8 if integer or site.input(_INPUT_WEIGHTS[0]).dtype == INT8 else FLOAT32
+    bias_type = INT32 if integer else FLOAT32
     layouts = {
         "weights": (_INPUT_WEIGHTS, (units, x.shape[2]), weight_type),
         "recurrent": (_RECURRENT_WEIGHTS, (units, width), weight_type),
         "offsets": (_BIASES, (units,), bias_type),
     }
     optional = {
-        "peepholes": (_PEEPHOLES, (units,), "int16" if integer else weight_type),
-        "gains": (_GAINS, (units,), "int16" if integer else "float32"),
+        "peepholes": (_PEEPHOLES, (units,), INT16 if integer else weight_type),
+        "gains": (_GAINS, (units,), INT16 if integer else FLOAT32),
         "projection": ((_PROJECTION,), (width, units), weight_type),
         "projection_bias": ((_PROJECTION_BIAS,), (width,), bias_type),
     }
@@ -74,7 +75,7 @@ def _in_integers(
     """Gives each weight its whole factor as its scale. Here the reference multiplies scales in float32."""
     site.quantized(x, h, c)
     intermediates = site.record.intermediates
-    if len(intermediates) != 5 or (h.dtype, c.dtype) != ("int8", "int16") or not -15.01 < math.log2(scale(c)) < -8.99:
+    if len(intermediates) != 5 or (h.dtype, c.dtype) != (INT8, INT16) or not -15.01 < math.log2(scale(c)) < -8.99:
         raise Unsupported(
             "its integer form needs five intermediates, an int8 state, and an int16 cell of range 1 to 64"
         )
@@ -106,16 +107,16 @@ def _in_integers(
 
 
 def _input_products(site: Site, x: Value, weights: Value, bias: Value | None, asymmetric: bool) -> Value:
-    products = Value(x.name, (*x.shape[:2], weights.shape[0]), "float32")
-    if x.dtype == "int8":  # the weights' scales hold the whole factor
+    products = Value(x.name, (*x.shape[:2], weights.shape[0]), FLOAT32)
+    if x.dtype == INT8:  # the weights' scales hold the whole factor
         x = site.emit(
             Reshape(), [x], replace(x, quantization=Quantization(np.ones(1), np.array([zero_point(x)])), data=None)
         )
-        products = replace(products, dtype="int16", quantization=_symmetric(1))
+        products = replace(products, dtype=INT16, quantization=_symmetric(1))
     return add_weighted(site, MatMul(transpose_b=True), (x, weights, bias), 0, products, asymmetric)
 
 
-@converts("UNIDIRECTIONAL_SEQUENCE_LSTM", ("float32", "int8"))
+@converts("UNIDIRECTIONAL_SEQUENCE_LSTM", (FLOAT32, INT8))
 def _sequence_lstm(site: Site) -> Value:
     x, time_major = site.input(0, rank=3), site.option("TimeMajor", False)
     x = x if time_major else site.transposed(x, (1, 0, 2))
@@ -125,20 +126,20 @@ def _sequence_lstm(site: Site) -> Value:
     records = [site.tensors[site.record.inputs[index]] for index in _STATES]
     fits = all(record.is_variable for record in records) and (h.size, c.size) == (batch * width, batch * units)
     site.require(fits and h.size and c.size, f"needs variable tensors of {batch}x{width} and {batch}x{units}")
-    tanh = site.option("FusedActivationFunction", 0) == _TANH or x.dtype == "int8"
+    tanh = site.option("FusedActivationFunction", 0) == _TANH or x.dtype == INT8
     cell = SequenceLstm(
         Elementwise("tanh") if tanh else Elementwise("clip", site.clamp()),
         cell_clip=site.option("CellClip", 0.0),
         projection_clip=site.option("ProjClip", 0.0),
         asymmetric=site.option("AsymmetricQuantizeInputs", False),
     )
-    if x.dtype == "int8":
+    if x.dtype == INT8:
         cell = _in_integers(site, cell, constants, x, h, c)
     else:
         site.same_type(x, h, c)
     bias = None if "gains" in constants else constants.pop("offsets")  # it follows a normalisation
     products = _input_products(site, x, constants.pop("weights"), bias, cell.asymmetric)
-    check_tensor(x.name, (steps + 1, *products.shape[1:]), "int32")
+    check_tensor(x.name, (steps + 1, *products.shape[1:]), INT32)
     firsts = site.reshaped(h, (batch, width)), site.reshaped(c, (batch, units))
     inputs = [products, constants.pop("recurrent"), *firsts, *constants.values()]
     declared = [replace(first, shape=(steps + 1, *first.shape), data=None) for first in firsts]

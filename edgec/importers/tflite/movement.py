@@ -11,6 +11,7 @@ import numpy as np
 
 from edgec.importers.tflite.site import ANY, BYTES, INTEGERS, Site, converts
 from edgec.importers.tflite.tensors import Unsupported
+from edgec.ir.dtypes import INT16, INT32
 from edgec.ops.activation import NO_CLAMP
 from edgec.ops.movement import Concat, DepthToSpace, Gather, Pad, PadMode, Slice, SpaceToDepth, Tile, Transpose
 from edgec.ops.operator import Value
@@ -30,7 +31,7 @@ def _shape(site: Site) -> Value:
 @converts("RESHAPE", ANY)
 def _reshape(site: Site) -> Value:
     x, given = site.input(), site.optional(1)
-    if given is not None and len(given.shape) == 1 and given.dtype == "int32":
+    if given is not None and len(given.shape) == 1 and given.dtype == INT32:
         shape = site.integers(1, "shape")
     else:
         shape = list(site.option("NewShape", ()))
@@ -223,7 +224,7 @@ def _gather(site: Site) -> Value:
     batch += len(indices.shape) * (batch < 0)
     fits = 0 <= batch <= min(axis, len(indices.shape)) and x.shape[:batch] == indices.shape[:batch]
     site.require(
-        fits and indices.dtype in ("int16", *INTEGERS),
+        fits and indices.dtype in (INT16, *INTEGERS),
         f"cannot index {list(x.shape)} with {indices.dtype}{list(indices.shape)}",
     )
     if indices.data is not None:

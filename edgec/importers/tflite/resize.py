@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from edgec.importers.limits import check_tensor
 from edgec.importers.tflite.site import REAL, Site, converts
 from edgec.importers.tflite.tensors import Unsupported
+from edgec.ir.dtypes import FLOAT32, INT8
 from edgec.ops.operator import Value
 from edgec.ops.quantized.bilinear import WEIGHT_BITS, QuantizedBilinear, Taps
 from edgec.ops.quantized.fixed_point import round_away
@@ -71,9 +72,9 @@ def _integer_taps(site: Site, old: int, new: int) -> Taps:
 @converts("RESIZE_BILINEAR", REAL)
 def _bilinear(site: Site) -> Value:
     x, output = _resized(site)
-    taps = _integer_taps if x.dtype == "int8" else _real_taps
+    taps = _integer_taps if x.dtype == INT8 else _real_taps
     rows, columns = (taps(site, x.shape[axis], output.shape[axis]) for axis in (1, 2))
-    if x.dtype != "float32":
+    if x.dtype != FLOAT32:
         return site.emit(QuantizedBilinear(rows, columns), [x], output)
     wide = site.derive(Interpolate(2, columns.sources, columns.weights), [x], (*x.shape[:2], *output.shape[2:]))
     return site.emit(Interpolate(1, rows.sources, rows.weights), [wide], output)

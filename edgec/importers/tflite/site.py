@@ -16,18 +16,18 @@ from edgec.importers.limits import check_tensor
 from edgec.importers.tflite.flatbuffer import OperatorRecord, TensorRecord
 from edgec.importers.tflite.tensors import LEAST_SCALE, Unsupported, declared_value
 from edgec.importers.tflite.variables import Variables
-from edgec.ir.dtypes import is_integer
+from edgec.ir.dtypes import BOOL, DTYPES, FLOAT16, FLOAT32, INT8, INT16, INT32, INT64, UINT8, DType
 from edgec.ops.activation import NO_CLAMP, Clamp
 from edgec.ops.movement import Reshape, Transpose
 from edgec.ops.operator import Operator, Value
 from edgec.ops.quantized.scaling import scales
 
-FLOAT = ("float32",)
-BYTES = ("int8", "uint8")
-INTEGERS = ("int32", "int64")
+FLOAT = (FLOAT32,)
+BYTES = (INT8, UINT8)
+INTEGERS = (INT32, INT64)
 REAL = (*FLOAT, *BYTES)
 NUMBERS = (*REAL, *INTEGERS)
-ANY = (*NUMBERS, "int16", "float16", "bool")
+ANY = (*NUMBERS, INT16, FLOAT16, BOOL)
 
 ACTIVATIONS: dict[int, Clamp] = {0: NO_CLAMP, 1: (0, math.inf), 2: (-1, 1), 3: (0, 6)}
 _Option = TypeVar("_Option")
@@ -76,7 +76,7 @@ class Site:
 
     def integers(self, index: int, role: str, count: int | None = None) -> list[int]:
         data = self.constant(index, role)
-        self.require(is_integer(data.dtype.name) and count in (None, data.size), f"has a malformed {role}")
+        self.require(DTYPES[data.dtype.name].is_integer and count in (None, data.size), f"has a malformed {role}")
         return [int(each) for each in data.reshape(-1)]
 
     def axis(self, axis: int, rank: int) -> int:
@@ -93,7 +93,7 @@ class Site:
             raise Unsupported("its fused activation must be RELU, RELU6, RELU_N1_TO_1 or none")
         return clamp
 
-    def output(self, shape: Sequence[int], dtype: str | None = None, index: int = 0) -> Value:
+    def output(self, shape: Sequence[int], dtype: DType | None = None, index: int = 0) -> Value:
         """An output with the file's name, type and quantisation. `dtype` is the type that it must have."""
         self.require(index < len(self.record.outputs), f"lacks output {index}")
         value = declared_value(self.tensors[self.record.outputs[index]])
@@ -110,7 +110,7 @@ class Site:
             if value.quantization is None or scales(value).size > 1 or scales(value)[0] < LEAST_SCALE:
                 raise Unsupported(f"its {value.dtype} tensors must be quantised with one scale each")
 
-    def same_type(self, *values: Value) -> str:
+    def same_type(self, *values: Value) -> DType:
         if len(types := sorted({value.dtype for value in values})) > 1:
             raise Unsupported(f"mixing {' and '.join(types)} is not supported")
         return types[0]
@@ -128,7 +128,7 @@ class Site:
         return self.builder.add(operator, inputs, [output], self.record.label)[0]
 
     def derive(
-        self, operator: Operator, inputs: Sequence[Value], shape: Sequence[int], dtype: str | None = None
+        self, operator: Operator, inputs: Sequence[Value], shape: Sequence[int], dtype: DType | None = None
     ) -> Value:
         """A step on the way to an output. It is like its first input, unless it has a type of its own."""
         like = inputs[0]

@@ -6,12 +6,13 @@ from collections.abc import Hashable
 
 from edgec.importers.tflite.site import ANY, Site, converts
 from edgec.importers.tflite.tensors import declared_value
+from edgec.ir.dtypes import INT32
 from edgec.ops.operator import Value
 
 
 @converts("VAR_HANDLE", ())
 def _var_handle(site: Site) -> Value:
-    handle = Value("handle", (), "int32")
+    handle = Value("handle", (), INT32)
     site.variables.handles[handle] = site.option("Container", None) or b"", site.option("SharedName", None) or b""
     return handle
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from edgec.ir.dtypes import is_float, limits
+from edgec.ir.dtypes import BOOL, DTYPES, FLOAT64, DType
 from edgec.ir.expr import Call
 from edgec.ir.interpreter.scalar_operations import fused_multiply_add
 
@@ -37,7 +37,7 @@ def _maximum(a: Lanes, b: Lanes) -> Lanes:
 
 def _saturated(result: Lanes, decreases: Lanes, a: Lanes) -> Lanes:
     """A sum wrapped exactly where it moved from `a` in the wrong direction."""
-    low, high = map(a.dtype.type, limits(a.dtype.name))
+    low, high = map(a.dtype.type, DTYPES[a.dtype.name].limits)
     return np.where(decreases, np.where(result > a, low, result), np.where(result < a, high, result))
 
 
@@ -61,7 +61,7 @@ def _clz(a: Lanes) -> Lanes:
 
 def _fma(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
     if a.dtype == np.float64:
-        return np.vectorize(fused_multiply_add, [np.float64], excluded={3})(a, b, c, "float64")
+        return np.vectorize(fused_multiply_add, [np.float64], excluded={3})(a, b, c, FLOAT64)
     product, addend = a.astype(np.float64) * b, c.astype(np.float64)
     total = product + addend
     part = total - product
@@ -107,14 +107,14 @@ ON_ARRAYS: dict[str, Callable[..., Lanes]] = {
 }
 
 
-def _convert(op: str, a: Lanes, source: str, target: str) -> Lanes:
+def _convert(op: str, a: Lanes, source: DType, target: DType) -> Lanes:
     if op == "bitcast":
         return a.view(target)
-    if target == "bool" or is_float(target) or (op == "cast" and not is_float(source)):
+    if target == BOOL or target.is_float or (op == "cast" and not source.is_float):
         return a.astype(target)
-    low, high = limits(target)
-    if not is_float(source):
-        least, most = limits(source)
+    low, high = target.limits
+    if not source.is_float:
+        least, most = source.limits
         return np.minimum(np.maximum(a, max(low, least)), min(high, most)).astype(target)
     real = a.astype(np.float64)
     inside = np.where(real < float(high), np.maximum(real, float(low)), 0).astype(target)

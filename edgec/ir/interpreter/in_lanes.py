@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edgec.ir.dtypes import is_float, limits
+from edgec.ir.dtypes import DType
 from edgec.ir.expr import Buffer, Call, Const, Expr, Load, Var
 from edgec.ir.interpreter.array_operations import Lanes, apply_to_arrays, fold
 from edgec.ir.interpreter.in_order import Machine
@@ -198,6 +198,6 @@ def _offsets(buffer: Buffer, indices: list[Lanes]) -> tuple[Lanes, Lanes | None]
     return reduce(np.add, sorted(parts, key=np.size)) if parts else np.intp(0), fault
 
 
-def _identity(op: str, dtype: str) -> Lanes:
-    low, high = (-np.inf, np.inf) if is_float(dtype) else limits(dtype)
+def _identity(op: str, dtype: DType) -> Lanes:
+    low, high = (-np.inf, np.inf) if dtype.is_float else dtype.limits
     return np.array({"add": -0.0, "mul": 1, "min": high, "max": low}[op], dtype)

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgec.errors import ProgramError
-from edgec.ir.dtypes import is_float, size_of
 from edgec.ir.expr import Buffer, Call, Const, Expr, Load, Var
 from edgec.ir.interpreter.scalar_operations import apply_to_scalars
 from edgec.ir.stmt import Allocate, Block, If, Loop, Seq, Stmt, Store
@@ -55,8 +54,8 @@ class Machine:
 
     def allocate(self, stmt: Allocate) -> None:
         for buffer in stmt.buffers:
-            pattern = int.from_bytes(b"\x5b" * size_of(buffer.dtype))
-            self.memory[buffer] = np.full(buffer.size, np.nan if is_float(buffer.dtype) else pattern, buffer.dtype)
+            pattern = int.from_bytes(b"\x5b" * buffer.dtype.nbytes())
+            self.memory[buffer] = np.full(buffer.size, np.nan if buffer.dtype.is_float else pattern, buffer.dtype)
 
     def evaluate(self, expr: Expr) -> Any:
         return self._evaluate(expr, {})

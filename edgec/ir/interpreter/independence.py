@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
-from edgec.ir.dtypes import INDEX, limits
+from edgec.ir.dtypes import INDEX
 from edgec.ir.expr import Buffer, Call, Expr, Load, Var
 from edgec.ir.linear import Interval, Linear, bounds, linearize
 from edgec.ir.stmt import Block, Loop, Stmt, Store
@@ -104,7 +104,7 @@ class LoopPlans:
         fine_ends: list[int] = []
         fixed_parts, coarse_step = [], 0
         for form in forms:
-            (low, high), (least, most) = form.bounds(self._ranges), limits(INDEX)
+            (low, high), (least, most) = form.bounds(self._ranges), INDEX.limits
             if form.terms.get(var) != step or low < least or high > most:
                 return False
             fixed, fine = {}, Linear({}, form.constant)
@@ -150,6 +150,6 @@ class LoopPlans:
             form = linearize(iterator.binding)
             if iterator.kind == "reduce" and all(atom in self._ranges for atom in form.terms):
                 low, high = form.bounds(self._ranges)
-                if iterator.start <= low and high <= limits(INDEX)[1]:
+                if iterator.start <= low and high <= INDEX.limits[1]:
                     pinned.update(atom for atom, coefficient in form.terms.items() if coefficient > 0)
         return all(each.var in pinned or each.extent == 1 for each in loops)

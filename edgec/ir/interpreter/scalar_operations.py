@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from edgec.ir.dtypes import BITS, is_float, limits, wrap
+from edgec.ir.dtypes import BOOL, FLOAT64, DType
 from edgec.ir.expr import Call
 
-_LIMITS = {dtype: limits(dtype) for dtype in BITS if not is_float(dtype)}
-_FLOAT_TYPES = {dtype: np.dtype(dtype).type for dtype in BITS if is_float(dtype)}
+_LIMITS = {dtype: dtype.limits for dtype in DType if not dtype.is_float}
+_FLOAT_TYPES = {dtype: np.dtype(dtype).type for dtype in DType if dtype.is_float}
 
 
-def _saturate(value: Any, dtype: str) -> int:
+def _saturate(value: Any, dtype: DType) -> int:
     low, high = _LIMITS[dtype]
     return int(min(max(value, low), high))
 
@@ -35,7 +35,7 @@ def _to_whole(rounding: Callable[[float], int]) -> Callable[[float], float]:
     return lambda x: math.copysign(rounding(x), x) if math.isfinite(x) else x
 
 
-def fused_multiply_add(a: float, b: float, c: float, dtype: str) -> float:
+def fused_multiply_add(a: float, b: float, c: float, dtype: DType) -> float:
     """Correctly rounded to `dtype`, once the result is converted to it."""
     if not (math.isfinite(a) and math.isfinite(b)):
         return a * b + c
@@ -49,7 +49,7 @@ def fused_multiply_add(a: float, b: float, c: float, dtype: str) -> float:
     except OverflowError:
         return math.inf if exact > 0 else -math.inf
     # Rounding to an odd double first makes a second rounding harmless.
-    if dtype != "float64" and nearest != exact and not np.float64(nearest).view(np.int64) & 1:
+    if dtype != FLOAT64 and nearest != exact and not np.float64(nearest).view(np.int64) & 1:
         return math.nextafter(nearest, math.inf if exact > nearest else -math.inf)
     return nearest
 
@@ -73,28 +73,28 @@ _UNTYPED: dict[str, Callable[..., Any]] = {
 
 # These take the type of their operands first.
 _TYPED: dict[str, Callable[..., Any]] = {
-    "not": lambda t, a: not a if t == "bool" else ~a,
-    "shl": lambda t, a, b: a << b % BITS[t],
-    "shr": lambda t, a, b: a >> b % BITS[t],
+    "not": lambda t, a: not a if t == BOOL else ~a,
+    "shl": lambda t, a, b: a << b % t.bits,
+    "shr": lambda t, a, b: a >> b % t.bits,
     "sat_add": lambda t, a, b: _saturate(a + b, t),
     "sat_sub": lambda t, a, b: _saturate(a - b, t),
-    "mul_high": lambda t, a, b: _saturate(2 * a * b >> BITS[t], t),
-    "rounding_mul_high": lambda t, a, b: _saturate(2 * a * b + (1 << BITS[t] - 1) >> BITS[t], t),
-    "rounding_shr": lambda t, a, b: a + (1 << b) // 2 >> b if 0 <= b <= BITS[t] else 0,
-    "clz": lambda t, a: BITS[t] - (a % (1 << BITS[t])).bit_length(),
-    "popcount": lambda t, a: (a % (1 << BITS[t])).bit_count(),
+    "mul_high": lambda t, a, b: _saturate(2 * a * b >> t.bits, t),
+    "rounding_mul_high": lambda t, a, b: _saturate(2 * a * b + (1 << t.bits - 1) >> t.bits, t),
+    "rounding_shr": lambda t, a, b: a + (1 << b) // 2 >> b if 0 <= b <= t.bits else 0,
+    "clz": lambda t, a: t.bits - (a % (1 << t.bits)).bit_length(),
+    "popcount": lambda t, a: (a % (1 << t.bits)).bit_count(),
     "fma": lambda t, a, b, c: fused_multiply_add(a, b, c, t),
 }
 
 
-def _convert(op: str, value: Any, source: str, target: str) -> Any:
+def _convert(op: str, value: Any, source: DType, target: DType) -> Any:
     if op == "bitcast":
         return np.array(value, source).view(target).item()
-    if target == "bool":
+    if target == BOOL:
         return value != 0
-    if is_float(target):
+    if target.is_float:
         return np.array(value, source).astype(target).item()
-    if op == "sat_cast" or is_float(source):
+    if op == "sat_cast" or source.is_float:
         return _saturate(value, target) if value == value else 0
     return int(value)
 
@@ -111,4 +111,4 @@ def apply_to_scalars(node: Call, operands: list[Any]) -> Any:
     if dtype in _FLOAT_TYPES:
         return float(_FLOAT_TYPES[dtype](result))
     low, high = _LIMITS[dtype]
-    return result if low <= result <= high else wrap(result, dtype)
+    return result if low <= result <= high else dtype.wrap(result)

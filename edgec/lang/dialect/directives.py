@@ -10,7 +10,7 @@ import numpy as np
 
 from edgec.errors import ProgramError
 from edgec.ir import expr as ir
-from edgec.ir.dtypes import INDEX, limits
+from edgec.ir.dtypes import FLOAT32, INDEX, DType
 from edgec.ir.stmt import Annotations, LoopKind, Region
 from edgec.lang.value import (
     Scalar,
@@ -37,7 +37,7 @@ class Buffer:
     """
 
     shape: Sequence[int] | int
-    dtype: Any = "float32"
+    dtype: Any = FLOAT32
     scope: ir.Scope = "global"
     bounds: tuple[int, int] | None = None
     name: str | None = None
@@ -67,7 +67,7 @@ class Array:
         return self.buffer.shape
 
     @property
-    def dtype(self) -> str:
+    def dtype(self) -> DType:
         return self.buffer.dtype
 
     def __getitem__(self, key: Any) -> Value:
@@ -145,7 +145,7 @@ def match_buffer(*_: Any, **__: Any) -> NoReturn:
 
 def alloc_buffer(
     shape: Sequence[int] | int,
-    dtype: Any = "float32",
+    dtype: Any = FLOAT32,
     scope: ir.Scope | Literal["local"] = "global",
     bounds: tuple[int, int] | None = None,
     name: str | None = None,
@@ -219,7 +219,7 @@ def scope() -> Suite:
 
 def _axis(kind: Literal["spatial", "reduce"], domain: Domain, binding: Scalar) -> Axis:
     ends = [known_integer(end) for end in (domain if isinstance(domain, tuple) else (0, domain))]
-    low, high = limits(INDEX)
+    low, high = INDEX.limits
     if len(ends) != 2 or not all(isinstance(end, int | np.integer) and low <= end <= high for end in ends):
         raise ProgramError("an iterator's domain must be an extent or (start, stop), known at compile time.")
     return Axis(kind, (int(ends[0]), int(ends[1])), index(binding))

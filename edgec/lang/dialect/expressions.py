@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgec.errors import ProgramError
+from edgec.ir.dtypes import BOOL
 from edgec.ir.expr import FALSE, TRUE, Buffer, Call, Expr, Load
 from edgec.ir.stmt import Region
 from edgec.lang import functions
@@ -75,7 +76,7 @@ _BUILTINS: dict[str, Callable[..., Any]] = {
     "max": _for_values(max, lambda *args: reduce(functions.maximum, args)),
     "int": _for_values(int, vocabulary.int32),
     "float": _for_values(float, vocabulary.float32),
-    "bool": _for_values(bool, vocabulary.bool),
+    BOOL: _for_values(bool, vocabulary.bool),
 }
 
 

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from edgec.errors import ProgramError
+from edgec.ir.dtypes import DTYPES, DType
 from edgec.ir.expr import ZERO, Buffer, Expr, Load, Var
 from edgec.ir.linear import bounds
 from edgec.ir.simplify import simplify
@@ -68,7 +69,7 @@ class FunctionParser:
     def __init__(self, source: Source, function: ast.FunctionDef, outer: Mapping[str, Any], trusted: bool) -> None:
         self._source, self._outer, self._trusted = source, outer, trusted
         self._function = with_matched_buffers(function)
-        self._met_types: dict[ast.expr, str] = {}  # of variables that start as a number, by where they do
+        self._met_types: dict[ast.expr, DType] = {}  # of variables that start as a number, by where they do
 
     def _start(self) -> None:
         source, function, outer, trusted = self._source, self._function, self._outer, self._trusted
@@ -163,7 +164,7 @@ class FunctionParser:
             case ast.AnnAssign(value=ast.expr() as value):
                 if not isinstance(type_ := self._evaluate(node.annotation), ScalarType):
                     raise ProgramError("a variable's type must be one such as T.int32.")
-                self._assign(node.target, Value(converted(self._evaluate(value), str(type_))), suite)
+                self._assign(node.target, Value(converted(self._evaluate(value), DTYPES[str(type_)])), suite)
             case ast.For(orelse=[]):
                 suite.items.append(self._loop(node))
             case ast.If():

@@ -2,6 +2,21 @@
 
 from __future__ import annotations
 
+from edgec.ir.dtypes import (
+    BOOL,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    INT8,
+    INT16,
+    INT32,
+    INT64,
+    UINT8,
+    UINT16,
+    UINT32,
+    UINT64,
+    DType,
+)
 from edgec.lang.dialect.directives import (
     Buffer,
     alloc_buffer,
@@ -69,11 +84,11 @@ class ScalarType(str):
 int8, int16, int32, int64 = (ScalarType(f"int{bits}") for bits in (8, 16, 32, 64))
 uint8, uint16, uint32, uint64 = (ScalarType(f"uint{bits}") for bits in (8, 16, 32, 64))
 float16, float32, float64 = (ScalarType(f"float{bits}") for bits in (16, 32, 64))
-bool = ScalarType("bool")
+bool = ScalarType(BOOL)
 min, max, pow, Select = minimum, maximum, power, if_then_else
 
 
-def Cast(dtype: str, value: Scalar) -> Value:
+def Cast(dtype: DType, value: Scalar) -> Value:
     """`cast`, with its arguments in TVM's order."""
     return cast(value, dtype)
 
@@ -90,7 +105,7 @@ __all__ = [
     "bitcast",
     "block",
     "block_attr",
-    "bool",
+    BOOL,
     "cast",
     "ceil",
     "clip",
@@ -100,9 +115,9 @@ __all__ = [
     "erf",
     "exp",
     "expm1",
-    "float16",
-    "float32",
-    "float64",
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
     "floor",
     "floordiv",
     "floormod",
@@ -112,10 +127,10 @@ __all__ = [
     "handle",
     "if_then_else",
     "init",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
+    INT8,
+    INT16,
+    INT32,
+    INT64,
     "isnan",
     "log",
     "log1p",
@@ -147,10 +162,10 @@ __all__ = [
     "sqrt",
     "tanh",
     "trunc",
-    "uint8",
-    "uint16",
-    "uint32",
-    "uint64",
+    UINT8,
+    UINT16,
+    UINT32,
+    UINT64,
     "unroll",
     "vectorized",
     "where",

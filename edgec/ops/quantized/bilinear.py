@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgec import te
+from edgec.ir.dtypes import FLOAT32, INT8, INT16, INT32
 from edgec.ops.operator import Operand, Operator, Value
 from edgec.ops.quantized.functions import shift_away
 
@@ -49,13 +50,13 @@ class QuantizedBilinear(Operator):
     def _blend_reals(self, at: Sequence[te.Value], corner: _Corner) -> te.Value:
         down, across = (te.constant(taps.weights, "weights") for taps in (self.rows, self.columns))
         # In this order, since each operation rounds.
-        a, b, d, e = (corner(at, i, j).astype("float32") * down[at[1], i] * across[at[2], j] for i, j in _CORNERS)
-        return (a + b + d + e + 0.5).astype("int32")
+        a, b, d, e = (corner(at, i, j).astype(FLOAT32) * down[at[1], i] * across[at[2], j] for i, j in _CORNERS)
+        return (a + b + d + e + 0.5).astype(INT32)
 
     def _blend_integers(self, at: Sequence[te.Value], corner: _Corner) -> te.Value:
         row_bits, column_bits = _needed_bits(self.rows), _needed_bits(self.columns)
         bits = row_bits + column_bits
-        weight, total = ("int8", "int16") if bits < 7 else ("int16", "int32") if bits < 15 else ("int32", "int32")
+        weight, total = (INT8, INT16) if bits < 7 else (INT16, INT32) if bits < 15 else (INT32, INT32)
         down, across = (
             te.constant((taps.weights >> (WEIGHT_BITS - kept)).astype(weight), "weights")
             for taps, kept in ((self.rows, row_bits), (self.columns, column_bits))

@@ -11,7 +11,7 @@ from typing import ClassVar
 import numpy as np
 
 from edgec import te
-from edgec.ir.dtypes import limits
+from edgec.ir.dtypes import FLOAT32, INT16, INT32, DType
 from edgec.ops.activation import NO_CLAMP, Clamp
 from edgec.ops.elementwise import broadcast_read
 from edgec.ops.operator import Operand, Operator, Value
@@ -24,7 +24,7 @@ from edgec.ops.quantized.sequences import cheapest_requantizer
 
 @dataclass(frozen=True)
 class _Encoding:
-    dtype: str
+    dtype: DType
     scale: float
     zero_point: int
 
@@ -34,11 +34,11 @@ class _Encoding:
 
     def steps(self, stored: te.Value) -> te.Value:
         """Through int16, so that a product of two is one widening multiply."""
-        return (stored.astype("int16") - channel_constant(self.zero_point, 0, "zero_point", "int16")).astype("int32")
+        return (stored.astype(INT16) - channel_constant(self.zero_point, 0, "zero_point", INT16)).astype(INT32)
 
     @property
     def reach(self) -> tuple[int, int]:
-        low, high = limits(self.dtype)
+        low, high = self.dtype.limits
         return low - self.zero_point, high - self.zero_point
 
 
@@ -75,7 +75,7 @@ def _on_common_scale(
 
 
 def _number(value: float) -> te.Value:
-    return channel_constant(value, 0, "scale", "float32")
+    return channel_constant(value, 0, "scale", FLOAT32)
 
 
 @dataclass(frozen=True)
@@ -93,11 +93,11 @@ class QuantizedAdd(_Binary):
     ) -> te.Value:
         if self.rounding == "even":
             left, right = (
-                a.steps(x).astype("float32") * _number(a.scale),
-                b.steps(y).astype("float32") * _number(b.scale),
+                a.steps(x).astype(FLOAT32) * _number(a.scale),
+                b.steps(y).astype(FLOAT32) * _number(b.scale),
             )
             total = left - right if self.subtract else left + right
-            return storage.store(te.round(total / _number(out.scale)).astype("int32"))
+            return storage.store(te.round(total / _number(out.scale)).astype(INT32))
         left, right, common = _on_common_scale(x, y, a, b, 20)
         rescale = Rescale.of(common / out.scale / 2**20, storage, "double")
         return rescale.apply(left - right if self.subtract else left + right)
@@ -107,7 +107,7 @@ class QuantizedAdd(_Binary):
 def _weighted_pair(
     add: QuantizedAdd, a: _Encoding, b: _Encoding, out: _Encoding, storage: Storage
 ) -> WeightedPair | None:
-    xs, ys = (np.arange(256, dtype=np.int64) + limits(each.dtype)[0] for each in (a, b))
+    xs, ys = (np.arange(256, dtype=np.int64) + each.dtype.limits[0] for each in (a, b))
 
     def result(pair: te.Value) -> te.Value:
         return add.reference((pair >> 8) + int(xs[0]), (pair & 255) + int(ys[0]), a, b, out, storage)

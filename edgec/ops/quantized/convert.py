@@ -10,7 +10,7 @@ from typing import ClassVar
 import numpy as np
 
 from edgec import te
-from edgec.ir.dtypes import size_of
+from edgec.ir.dtypes import FLOAT32, INT16, INT32
 from edgec.ops.operator import Operand, Operator, Value
 from edgec.ops.quantized.fixed_point import channel_constant, round_away
 from edgec.ops.quantized.functions import tabulate
@@ -26,12 +26,12 @@ def _channel(value: Value, at: Sequence[te.Value]) -> te.Value | int:
 
 
 def _rounded(real: te.Value, rounding: Rounding) -> te.Value:
-    return (te.round if rounding == "even" else te.round_away)(real).astype("int32")
+    return (te.round if rounding == "even" else te.round_away)(real).astype(INT32)
 
 
 def _times(real: te.Value, parts: Sequence[float]) -> te.Value:
     """The product with the sum of one or two parts."""
-    high, *low = (channel_constant(part, 0, "reciprocal", "float32") for part in parts)
+    high, *low = (channel_constant(part, 0, "reciprocal", FLOAT32) for part in parts)
     return te.fma(real, high, real * low[0]) if low else real * high
 
 
@@ -62,16 +62,16 @@ class Quantize(Operator):
 
     def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[te.Tensor]:
         x, (output,) = inputs[0].tensor, outputs
-        wide = "int16" if size_of(output.dtype) == 1 else "int32"
-        parts = _reciprocal(float(scale(output)), self.rounding) if wide == "int16" and scales(output).size == 1 else ()
+        wide = INT16 if output.dtype.nbytes() == 1 else INT32
+        parts = _reciprocal(float(scale(output)), self.rounding) if wide == INT16 and scales(output).size == 1 else ()
 
         def element(*at: te.Value) -> te.Value:
             channel = _channel(output, at)
-            real = x[at].astype("float32")
+            real = x[at].astype(FLOAT32)
             if parts:
                 real = _times(real, parts)
             else:
-                real /= channel_constant(scales(output), channel, "scale", "float32")
+                real /= channel_constant(scales(output), channel, "scale", FLOAT32)
             steps = te.sat_cast(_rounded(real, self.rounding), wide)
             if zero_points(output).any():
                 steps = te.sat_add(steps, channel_constant(zero_points(output), channel, "zero_point", wide))
@@ -86,15 +86,13 @@ class Dequantize(Operator):
 
     def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[te.Tensor]:
         (x,), (output,) = inputs, outputs
-        wide = "int16" if size_of(x.value.dtype) == 1 else "int32"
+        wide = INT16 if x.value.dtype.nbytes() == 1 else INT32
 
         def element(*at: te.Value) -> te.Value:
             channel, steps = _channel(x.value, at), x.tensor[at].astype(wide)
             if zero_points(x.value).any():
                 steps -= channel_constant(zero_points(x.value), channel, "zero_point", wide)
-            real = steps.astype("int32").astype("float32") * channel_constant(
-                scales(x.value), channel, "scale", "float32"
-            )
+            real = steps.astype(INT32).astype(FLOAT32) * channel_constant(scales(x.value), channel, "scale", FLOAT32)
             return real.astype(output.dtype)
 
         return [te.compute(output.shape, element, name="dequantized")]
@@ -110,10 +108,8 @@ class Requantize(Operator):
         (x,), (output,) = inputs, outputs
         rescale = Rescale.of(ratio(x.value, output), Storage.of(output), "double")
         zero = zero_point(x.value)
-        if size_of(x.value.dtype) == size_of(output.dtype) == 1:
+        if x.value.dtype.nbytes() == output.dtype.nbytes() == 1:
             table = rescale.storage.stored(rescale.steps(every_byte(x.value.dtype).astype(np.int64) - zero))
             return LookupTable(table).define(inputs, outputs)
         offset = channel_constant(zero, 0, "zero_point")
-        return [
-            te.compute(output.shape, lambda *at: rescale.apply(x.tensor[at].astype("int32") - offset), "requantized")
-        ]
+        return [te.compute(output.shape, lambda *at: rescale.apply(x.tensor[at].astype(INT32) - offset), "requantized")]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from edgec import te
+from edgec.ir.dtypes import FLOAT32, FLOAT64, INT8, INT16, INT32
 from edgec.ops.elementwise import broadcast_read
 from edgec.ops.operator import Operand, Operator, Value
 from edgec.ops.reduction import reduce_over
@@ -31,24 +32,24 @@ def quantize_dynamically(x: te.Tensor, axes: Sequence[int], asymmetric: bool) ->
         inverse = te.compute(peak.shape, lambda *at: te.if_then_else(peak[at] > 0, 127 / peak[at], 0), name="inverse")
 
         def symmetric(*at: te.Value) -> te.Value:
-            return te.round_away(x[at] * broadcast_read(inverse, at)).astype("int32").astype("int8")
+            return te.round_away(x[at] * broadcast_read(inverse, at)).astype(INT32).astype(INT8)
 
         return te.compute(x.shape, symmetric, name="steps"), te.compute(peak.shape, lambda *at: peak[at] / 127, "scale")
     least = reduce_over(te.min, lambda at: te.minimum(x[at], 0), x.shape, axes, "least")
     most = reduce_over(te.max, lambda at: te.maximum(x[at], 0), x.shape, axes, "most")
 
     def exact_scale(at: Sequence[te.Value]) -> te.Value:
-        width = most[at].astype("float64") - least[at].astype("float64")
+        width = most[at].astype(FLOAT64) - least[at].astype(FLOAT64)
         return te.if_then_else(width > 0, width / 255, 1)
 
-    scale = te.compute(least.shape, lambda *at: exact_scale(at).astype("float32"), name="scale")
+    scale = te.compute(least.shape, lambda *at: exact_scale(at).astype(FLOAT32), name="scale")
     zero = te.compute(
-        least.shape, lambda *at: te.round_away(-128 - least[at] / exact_scale(at)).astype("float32"), "zero"
+        least.shape, lambda *at: te.round_away(-128 - least[at] / exact_scale(at)).astype(FLOAT32), "zero"
     )
 
     def centred(*at: te.Value) -> te.Value:
         offset = broadcast_read(zero, at)
         stored = te.round_away(x[at] * (1 / broadcast_read(scale, at))) + offset
-        return (te.clip(stored, -128, 127) - offset).astype("int32").astype("int16")
+        return (te.clip(stored, -128, 127) - offset).astype(INT32).astype(INT16)
 
     return te.compute(x.shape, centred, name="steps"), scale

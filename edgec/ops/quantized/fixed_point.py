@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from edgec import te
+from edgec.ir.dtypes import INT32, DType
 
 Integers = NDArray[np.int64]
 INT32_MIN, INT32_MAX = -(1 << 31), (1 << 31) - 1
@@ -32,7 +33,7 @@ def shift_away(values: ArrayLike, amount: ArrayLike) -> Integers:
     return np.asarray((x + half - ((x < 0) & (half > 0))) >> np.asarray(amount, np.int64))
 
 
-def channel_constant(values: ArrayLike, channel: te.Value | int, name: str, dtype: str = "int32") -> te.Value:
+def channel_constant(values: ArrayLike, channel: te.Value | int, name: str, dtype: DType = INT32) -> te.Value:
     """The element for one channel of a constant that has one for each, or one for all."""
     array = np.asarray(values).astype(dtype).reshape(-1)
     return te.constant(array, name)[channel if array.size > 1 else 0]

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgec import te
-from edgec.ir.dtypes import BITS, limits
+from edgec.ir.dtypes import INT32
 from edgec.ir.interpreter import interpret
 
 _times = te.rounding_mul_high
@@ -29,7 +29,7 @@ def tabulate(function: Callable[[te.Value], te.Value], arguments: NDArray[Any]) 
 
 def shift_away(x: te.Value, amount: te.Value | int) -> te.Value:
     """A right shift, by up to the width, that rounds halves away from zero."""
-    sign = x >> BITS[x.dtype] - 1
+    sign = x >> x.dtype.bits - 1
     if isinstance(amount, int):
         return te.rounding_shr(te.sat_add(x, sign), amount) if amount else x
     return te.rounding_shr(te.sat_add(x, te.if_then_else(amount > 0, sign, 0)), amount)
@@ -42,12 +42,12 @@ def _doubled(x: te.Value, times: int) -> te.Value:
 
 
 def _fixed(real: float, integer_bits: int, like: te.Value) -> int:
-    return min(round(real * 2 ** (BITS[like.dtype] - 1 - integer_bits)), limits(like.dtype)[1])
+    return min(round(real * 2 ** (like.dtype.bits - 1 - integer_bits)), like.dtype.limits[1])
 
 
 def exp_of_negative(x: te.Value, integer_bits: int) -> te.Value:
     """Q0. A series around -1/8 covers the last quarter, and each higher bit of -x contributes one factor."""
-    fraction_bits, quarter = BITS[x.dtype] - 1 - integer_bits, _fixed(0.25, integer_bits, x)
+    fraction_bits, quarter = x.dtype.bits - 1 - integer_bits, _fixed(0.25, integer_bits, x)
     part = (x & quarter - 1) - quarter
     t = (part << integer_bits) + _fixed(1 / 8, 0, x)
     t2 = _times(t, t)
@@ -74,7 +74,7 @@ def _two_over_one_plus(x: te.Value) -> te.Value:
 def reciprocal(x: te.Value) -> tuple[te.Value, te.Value]:
     """For a positive int32: r in Q0 and the leading zeros h, such that 1 / x = r * 2**(h - 31)."""
     zeros = te.clz(x)
-    return _doubled(_two_over_one_plus(x << zeros & limits("int32")[1]), 1), zeros
+    return _doubled(_two_over_one_plus(x << zeros & INT32.limits[1]), 1), zeros
 
 
 def logistic(x: te.Value, integer_bits: int) -> te.Value:

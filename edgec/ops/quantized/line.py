@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgec import te
+from edgec.ir.dtypes import INT16
 from edgec.ops.quantized.fixed_point import INT32_MAX, INT32_MIN, Integers, channel_constant
 from edgec.ops.quantized.scaling import Storage
 from edgec.ops.quantized.staircase import Staircase
@@ -37,7 +38,7 @@ class Line:
 
     def apply(self, total: te.Value, channel: te.Value | int = 0) -> te.Value:
         product = te.mul_high(total, channel_constant(self.multiplier, channel, "multiplier"))
-        narrow = (product >> self.drop if self.drop else product).astype("int16")
+        narrow = (product >> self.drop if self.drop else product).astype(INT16)
         return self.storage.saturate(narrow >> self.shift if self.shift else narrow)
 
 

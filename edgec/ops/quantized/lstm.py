@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgec import te
+from edgec.ir.dtypes import FLOAT32, INT8, INT16, INT32, INT64, DType
 from edgec.ops.elementwise import Elementwise, divide
 from edgec.ops.operator import Operand, Operator, Value
 from edgec.ops.quantized.dynamic import quantize_dynamically
@@ -49,7 +50,7 @@ class SequenceLstm(Operator):
         products, weights, first_h, first_c, *others = inputs
         h, c = (te.placeholder(value.shape, value.dtype, name) for value, name in zip(outputs, "hc", strict=True))
         extras, units = dict(zip(self.extras, others, strict=True)), c.shape[2]
-        arithmetic = (_Integers if h.dtype == "int8" else _Floats)(self, extras, first_h.value, first_c.value)
+        arithmetic = (_Integers if h.dtype == INT8 else _Floats)(self, extras, first_h.value, first_c.value)
         recalled = arithmetic.product(lambda t, b, k: h[t - 1, b, k], h.shape, weights, zero_point(first_h.value))
         totals = te.compute(
             (*h.shape[:2], weights.value.shape[0]),
@@ -102,7 +103,7 @@ def _clipped(value: te.Value, bound: float) -> te.Value:
 
 
 def _sums(
-    x: _Element, shape: tuple[int, ...], weights: te.Tensor, dtype: str, init: te.Tensor | None = None
+    x: _Element, shape: tuple[int, ...], weights: te.Tensor, dtype: DType, init: te.Tensor | None = None
 ) -> te.Tensor:
     k = te.reduce_axis(shape[2], name="k")
 
@@ -113,7 +114,7 @@ def _sums(
 
 
 def _wide_product(a: te.Value, b: te.Value) -> te.Value:
-    return a.astype("int32") * b.astype("int32")
+    return a.astype(INT32) * b.astype(INT32)
 
 
 @dataclass(frozen=True)
@@ -128,11 +129,11 @@ class _Floats(_Arithmetic):
     one = 1.0
 
     def product(self, x: _Element, shape: tuple[int, ...], weights: Operand, zero: int = 0) -> _Element:
-        if weights.value.dtype == "float32":
-            return _sums(x, shape, weights.tensor, "float32")
+        if weights.value.dtype == FLOAT32:
+            return _sums(x, shape, weights.tensor, FLOAT32)
         steps, step = quantize_dynamically(te.compute(shape, x, name="operand"), [2], self.lstm.asymmetric)
-        sums, units = _sums(steps, shape, weights.tensor, "int32"), te.constant(scales(weights.value), "scale")
-        return lambda t, b, j: sums[t, b, j].astype("float32") * (step[t, b, 0] * units[j])
+        sums, units = _sums(steps, shape, weights.tensor, INT32), te.constant(scales(weights.value), "scale")
+        return lambda t, b, j: sums[t, b, j].astype(FLOAT32) * (step[t, b, 0] * units[j])
 
     def add(self, a: te.Value, b: te.Value) -> te.Value:
         return a + b
@@ -181,12 +182,12 @@ class _Integers(_Arithmetic):
     ) -> _Element:
         assert weights.value.data is not None
         offsets = -zero * weights.value.data.sum(axis=1, dtype=np.int32) + (bias.value.data if bias else 0)
-        sums = _sums(x, shape, weights.tensor, "int32", te.constant(offsets, "bias"))
+        sums = _sums(x, shape, weights.tensor, INT32, te.constant(offsets, "bias"))
         multiplier = Multiplier.of(scales(weights.value))
         return lambda t, b, j: multiplier.apply(sums[t, b, j], j)
 
     def add(self, a: te.Value, b: te.Value) -> te.Value:
-        return te.sat_cast(a + b, "int16")
+        return te.sat_cast(a + b, INT16)
 
     def peep(self, cell: te.Value, row: te.Value) -> te.Value:
         weights = self.extras["peepholes"]
@@ -196,25 +197,25 @@ class _Integers(_Arithmetic):
         """The mean, and each deviation from it, have 10 more bits than the gate."""
         units, gains, offsets = gate.shape[2], self.extras["gains"], self.extras["offsets"].tensor
         gain_scale = scales(gains.value)[start]
-        total = reduce_over(te.sum, lambda at: gate[at].astype("int64"), gate.shape, [2], "total")
+        total = reduce_over(te.sum, lambda at: gate[at].astype(INT64), gate.shape, [2], "total")
         squares = reduce_over(
-            te.sum, lambda at: _wide_product(gate[at], gate[at]).astype("int64"), gate.shape, [2], "squares"
+            te.sum, lambda at: _wide_product(gate[at], gate[at]).astype(INT64), gate.shape, [2], "squares"
         )
-        mean = te.compute(total.shape, lambda *at: divide(total[at] << 10, te.const(units, "int64")), name="mean")
+        mean = te.compute(total.shape, lambda *at: divide(total[at] << 10, te.const(units, INT64)), name="mean")
 
         def inverse_deviation(*at: te.Value) -> tuple[te.Value, te.Value]:
-            variance = (squares[at] * (2**20 // units) - mean[at] * mean[at] >> 20).astype("int32")
+            variance = (squares[at] * (2**20 // units) - mean[at] * mean[at] >> 20).astype(INT32)
             return inverse_sqrt(te.if_then_else(variance < 1, min(max(1, int(10000 * gain_scale)), 2**30), variance))
 
         factor, shift = te.compute(total.shape, inverse_deviation, name="inverse_deviation")
         multiplier = Multiplier.of(gain_scale * 2**12)
 
         def element(t: te.Value, b: te.Value, j: te.Value) -> te.Value:
-            deviation = (gate[t, b, j].astype("int32") << 10) - mean[t, b, 0].astype("int32")
+            deviation = (gate[t, b, j].astype(INT32) << 10) - mean[t, b, 0].astype(INT32)
             weighted = (
                 scaled(deviation, factor[t, b, 0], -shift[t, b, 0]) * gains.tensor[j + start] + offsets[j + start]
             )
-            return te.sat_cast(multiplier.apply(shift_away(weighted, 10)), "int16")
+            return te.sat_cast(multiplier.apply(shift_away(weighted, 10)), INT16)
 
         return element
 
@@ -222,14 +223,12 @@ class _Integers(_Arithmetic):
         return logistic(total, 3)
 
     def cell(self, keep: te.Value, before: te.Value, admit: te.Value, candidate: te.Value) -> te.Value:
-        kept = shift_away(_wide_product(keep, before), 15).astype("int16")
-        return te.sat_add(
-            kept, shift_away(_wide_product(admit, tanh(candidate, 3)), 15 + self.cell_bits).astype("int16")
-        )
+        kept = shift_away(_wide_product(keep, before), 15).astype(INT16)
+        return te.sat_add(kept, shift_away(_wide_product(admit, tanh(candidate, 3)), 15 + self.cell_bits).astype(INT16))
 
     def hidden(self, show: te.Value, cell: te.Value) -> te.Value:
         step, zero = self.lstm.hidden
-        rescale = Rescale.of(np.float32(2.0**-30 / step), Storage("int8", zero, -128, 127), "double")
+        rescale = Rescale.of(np.float32(2.0**-30 / step), Storage(INT8, zero, -128, 127), "double")
         return rescale.apply(_wide_product(show, tanh(cell, self.cell_bits)))
 
     def projected(self, hidden: te.Tensor) -> _Element:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgec import te
+from edgec.ir.dtypes import INT16, INT32
 from edgec.ops.quantized.fixed_point import Integers, channel_constant
 from edgec.ops.quantized.line import find_line
 from edgec.ops.quantized.scaling import Storage
@@ -30,8 +31,8 @@ class WeightedPair:
     def apply(self, a: te.Value, b: te.Value) -> te.Value:
         total = channel_constant(self.requantizer.offset + self.start, 0, "bias")
         for operand, weight in zip((a, b), self.weights, strict=True):
-            factor = channel_constant(weight, 0, "weight", "int16")
-            total += operand.astype("int16").astype("int32") * factor.astype("int32")
+            factor = channel_constant(weight, 0, "weight", INT16)
+            total += operand.astype(INT16).astype(INT32) * factor.astype(INT32)
         return self.requantizer.apply(total)
 
 

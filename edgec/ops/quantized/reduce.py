@@ -11,7 +11,7 @@ from typing import ClassVar
 import numpy as np
 
 from edgec import te
-from edgec.ir.dtypes import limits
+from edgec.ir.dtypes import INT32, UINT8
 from edgec.ops.elementwise import broadcast_read
 from edgec.ops.operator import Operand, Operator, Value
 from edgec.ops.quantized.fixed_point import Multiplier, channel_constant
@@ -37,12 +37,10 @@ class QuantizedSum(Operator):
         if self.mean:
             shift = np.minimum(count.bit_length() - 1, 31 + multiplier.exponent)
             multiplier = Multiplier((multiplier.mantissa << shift) // count, multiplier.exponent - shift)
-        low, high = ((end - zero) * count for end in limits(x.dtype))
+        low, high = ((end - zero) * count for end in x.dtype.limits)
         requantizer = cheapest_requantizer(Rescale.by(multiplier, Storage.of(output)), low, high)
         add = partial(te.sum, init=channel_constant(requantizer.offset - zero * count, 0, "bias"))
-        sums = reduce_over(
-            add, lambda at: x[at].astype("int32"), x.shape, self.axes, "sums", len(output.shape) == x.ndim
-        )
+        sums = reduce_over(add, lambda at: x[at].astype(INT32), x.shape, self.axes, "sums", len(output.shape) == x.ndim)
         return [te.compute(output.shape, lambda *at: requantizer.apply(sums[at]), name="requantized")]
 
 
@@ -56,12 +54,12 @@ class QuantizedL2Normalize(Operator):
         x, zero = inputs[0].tensor, channel_constant(zero_point(inputs[0].value), 0, "zero_point")
 
         def steps(at: Sequence[te.Value]) -> te.Value:
-            return x[at].astype("int32") - zero
+            return x[at].astype(INT32) - zero
 
         squares = reduce_over(te.sum, lambda at: steps(at) * steps(at), x.shape, [x.ndim - 1], "squares")
         factor, shift = te.compute(squares.shape, lambda *at: inverse_sqrt(squares[at]), name="inverse_length")
-        storage = Storage(x.dtype, limits(x.dtype)[0] + 128, *limits(x.dtype))
-        early = 7 * (x.dtype == "uint8")  # the two types take the factor of 128 on different sides of a rounding
+        storage = Storage(x.dtype, x.dtype.limits[0] + 128, *x.dtype.limits)
+        early = 7 * (x.dtype == UINT8)  # the two types take the factor of 128 on different sides of a rounding
 
         def element(*at: te.Value) -> te.Value:
             exponent = 7 - early - broadcast_read(shift, at)

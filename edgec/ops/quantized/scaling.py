@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from edgec import te
-from edgec.ir.dtypes import limits
+from edgec.ir.dtypes import FLOAT64, INT8, INT16, INT32, UINT8, DType
 from edgec.ops.activation import NO_CLAMP, Clamp, clamped
 from edgec.ops.operator import Value
 from edgec.ops.quantized.fixed_point import Integers, Multiplier, channel_constant, round_away
@@ -53,14 +53,14 @@ def product_scale(a: Value, b: Value, output: Value, rounding: Rounding) -> NDAr
 class Storage:
     """How a result is stored: its type, its zero point, and the range that its activation leaves."""
 
-    dtype: str
+    dtype: DType
     zero_point: int
     low: int
     high: int
 
     @classmethod
     def of(cls, output: Value, clamp: Clamp = NO_CLAMP, rounding: Rounding = "double") -> Storage:
-        least, most = limits(output.dtype)
+        least, most = output.dtype.limits
         with np.errstate(over="ignore"):
             steps = np.clip(np.float32(np.array(clamp)) / scale(output), -(2.0**32), 2.0**32)
         ends = (np.rint(steps) if rounding == "even" else round_away(steps)).astype(np.int64) + zero_point(output)
@@ -74,8 +74,8 @@ class Storage:
 
     def store(self, steps: te.Value, *, fits_16_bits: bool = False) -> te.Value:
         """`stored`, for an int32 of a kernel. `fits_16_bits` promises that of the steps, with the zero point or not."""
-        if self.dtype in ("int8", "uint8"):
-            steps = steps.astype("int16") if fits_16_bits else te.sat_cast(steps, "int16")
+        if self.dtype in (INT8, UINT8):
+            steps = steps.astype(INT16) if fits_16_bits else te.sat_cast(steps, INT16)
         if self.zero_point:
             offset = channel_constant(self.zero_point, 0, "zero_point", steps.dtype)
             steps = steps + offset if fits_16_bits else te.sat_add(steps, offset)
@@ -83,7 +83,7 @@ class Storage:
 
     def saturate(self, value: te.Value) -> te.Value:
         """Narrows a value that includes the zero point."""
-        return clamped(te.sat_cast(value, self.dtype), (self.low, self.high), limits(self.dtype))
+        return clamped(te.sat_cast(value, self.dtype), (self.low, self.high), self.dtype.limits)
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,5 +114,5 @@ class Rescale:
     def apply(self, total: te.Value, channel: te.Value | int = 0) -> te.Value:
         if self.multiplier:
             return self.storage.store(self.multiplier.apply(total, channel))
-        product = total.astype("float64") * channel_constant(self.scale, channel, "scale", "float64")
-        return self.storage.store((te.round if self.ties_to_even else te.round_away)(product).astype("int32"))
+        product = total.astype(FLOAT64) * channel_constant(self.scale, channel, "scale", FLOAT64)
+        return self.storage.store((te.round if self.ties_to_even else te.round_away)(product).astype(INT32))

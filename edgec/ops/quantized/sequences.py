@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from edgec import te
+from edgec.ir.dtypes import INT8, UINT8
 from edgec.ops.quantized.fixed_point import INT32_MAX, Integers, Multiplier, channel_constant
 from edgec.ops.quantized.line import find_line
 from edgec.ops.quantized.scaling import Rescale, Storage
@@ -93,7 +94,7 @@ def cheapest_requantizer(rescale: Rescale, low: ArrayLike, high: ArrayLike) -> R
 def _proved(rescale: Rescale, low: Integers, high: Integers) -> Requantizer | None:
     multiplier = rescale.multiplier or Multiplier.of(rescale.scale)
     magnitude = np.maximum(-low, high)
-    if rescale.storage.dtype not in ("int8", "uint8") or multiplier.left.any() or magnitude.max() > INT32_MAX:
+    if rescale.storage.dtype not in (INT8, UINT8) or multiplier.left.any() or magnitude.max() > INT32_MAX:
         return None
     if low.size > _MOST_PROVED_CHANNELS:
         return None

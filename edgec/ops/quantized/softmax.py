@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgec import te
-from edgec.ir.dtypes import BITS, limits
 from edgec.ops.elementwise import broadcast_read
 from edgec.ops.operator import Operand, Operator, Value
 from edgec.ops.quantized.fixed_point import INT32_MAX, Multiplier
@@ -38,9 +37,9 @@ class QuantizedSoftmax(Operator):
         powers = te.compute(x.shape, lambda *at: look_up(table, broadcast_read(peak, at) - x[at]), name="powers")
         total = reduce_over(te.sum, lambda at: te.rounding_shr(powers[at], _SUM_BITS), x.shape, axes, "total")
         factor = te.compute(total.shape, lambda *at: reciprocal(total[at])[0], name="factor")
-        most = _SUM_BITS + 31 - BITS[dtype]
+        most = _SUM_BITS + 31 - dtype.bits
         shift = te.compute(total.shape, lambda *at: te.minimum(most - te.clz(total[at]), 32), name="shift")
-        storage = Storage(dtype, limits(dtype)[0], *limits(dtype))
+        storage = Storage(dtype, dtype.limits[0], *dtype.limits)
 
         def element(*at: te.Value) -> te.Value:
             share = te.rounding_mul_high(powers[at], broadcast_read(factor, at))

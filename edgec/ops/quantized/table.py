@@ -10,18 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgec import te
-from edgec.ir.dtypes import limits
+from edgec.ir.dtypes import DTYPES, INT8, INT32, UINT8, DType
 from edgec.ops.activation import clamped
 from edgec.ops.operator import Operand, Operator, Value
 
 
-def every_byte(dtype: str) -> NDArray[Any]:
+def every_byte(dtype: DType) -> NDArray[Any]:
     """The 256 values of an 8-bit type, in the order of a table's entries."""
     return np.arange(256, dtype=np.uint8).view(dtype)
 
 
 def look_up(table: NDArray[Any], byte: te.Value) -> te.Value:
-    return te.constant(table, "table")[byte.astype("uint8").astype("int32")]
+    return te.constant(table, "table")[byte.astype(UINT8).astype(INT32)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,11 +37,11 @@ class LookupTable(Operator):
 
 def by_table(table: NDArray[Any], byte: te.Value) -> te.Value:
     """`look_up`, or one or two instructions where the table only flips the sign bit or clamps."""
-    if table.dtype.name in ("int8", "uint8"):
+    if table.dtype.name in (INT8, UINT8):
         for flip in (0, 128):
-            plain = (every_byte("uint8") ^ flip).view(table.dtype)
+            plain = (every_byte(UINT8) ^ flip).view(table.dtype)
             low, high = int(table.min()), int(table.max())
             if np.array_equal(table, np.clip(plain, low, high)):
-                value = te.bitcast(te.bitcast(byte, "uint8") ^ flip if flip else byte, table.dtype)
-                return clamped(value, (low, high), limits(table.dtype.name))
+                value = te.bitcast(te.bitcast(byte, UINT8) ^ flip if flip else byte, table.dtype)
+                return clamped(value, (low, high), DTYPES[table.dtype.name].limits)
     return look_up(table, byte)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from edgec.ir.dtypes import INT8, UINT8
 from edgec.ops.activation import NO_CLAMP
 from edgec.ops.operator import Quantization, Value
 from edgec.ops.quantized.fixed_point import Multiplier
@@ -11,7 +12,7 @@ from edgec.ops.quantized.line import Line
 from edgec.ops.quantized.scaling import Rescale, Storage
 from edgec.ops.quantized.sequences import Reference, Shifted, cheapest_requantizer
 
-RELU, LINEAR, RELU6 = Storage("int8", -128, -128, 127), Storage("int8", 5, -128, 127), Storage("uint8", 3, 3, 200)
+RELU, LINEAR, RELU6 = Storage(INT8, -128, -128, 127), Storage(INT8, 5, -128, 127), Storage(UINT8, 3, 3, 200)
 
 
 def gemmlowp(total, mantissa, exponent):

@@ -14,7 +14,7 @@ from edgec.importers.onnx.emitter import Result
 from edgec.importers.onnx.refusals import Unsupported, require
 from edgec.importers.onnx.table import translates
 from edgec.importers.onnx.tensors import computed_type, element_type
-from edgec.ir.dtypes import is_float
+from edgec.ir.dtypes import BOOL, FLOAT64
 from edgec.ops.elementwise import Elementwise
 from edgec.ops.operator import Operator, Value
 from edgec.ops.quantized.binary import QuantizedAdd, QuantizedMul
@@ -43,7 +43,7 @@ _IN_INTEGERS: dict[str, Callable[..., Operator]] = {
 
 def function(kind: str, node: Call) -> Value:
     name, defaults = FUNCTIONS[kind]
-    if kind == "Erf" and not is_float(node.input(0).dtype):
+    if kind == "Erf" and not node.input(0).dtype.is_float:
         raise Unsupported("it takes only floats")
     return node.apply(name, *node.all_inputs(), parameters=[node.real(*attribute) for attribute in defaults.items()])
 
@@ -55,8 +55,8 @@ for _kind in FUNCTIONS:
 @translates(*_PREDICATES, *_MIRRORED, takes_empty=True)
 def compare(node: Call) -> Value:
     if node.label in _MIRRORED:
-        return node.apply(_MIRRORED[node.label], node.input(1), node.input(0), dtype="bool")
-    return node.apply(_PREDICATES[node.label], *node.all_inputs(), dtype="bool")
+        return node.apply(_MIRRORED[node.label], node.input(1), node.input(0), dtype=BOOL)
+    return node.apply(_PREDICATES[node.label], *node.all_inputs(), dtype=BOOL)
 
 
 def binary(node: Call, name: str, a: Value, b: Value) -> Value:
@@ -84,7 +84,7 @@ def mean(node: Call) -> Value:
 @translates("Mod", note="Integers only.")
 def mod(node: Call) -> Value:
     a, b = node.all_inputs()
-    if is_float(a.dtype):
+    if a.dtype.is_float:
         raise Unsupported("it takes only integers")
     if node.integer("fmod", 0):
         return node.apply("sub", a, node.apply("mul", node.apply("div", a, b), b))
@@ -107,7 +107,7 @@ def log(node: Call) -> Value:
         terms = node.draft.builder.producer(total.inputs[0])
         if terms and terms.operator == Elementwise("exp"):
             # A log-softmax written out. Its sum is 1 plus terms that float32 would round away.
-            wide = node.emit(total.operator, [node.cast(total.inputs[0], "float64")], x.shape)
+            wide = node.emit(total.operator, [node.cast(total.inputs[0], FLOAT64)], x.shape)
             return node.apply("log", wide, dtype=x.dtype)
     return node.apply("log", x)
 
@@ -175,4 +175,4 @@ def dropout(node: Call) -> list[Value]:
     x = node.input(0)
     if node.optional(2) and node.scalar(2, "training_mode") and (not node.optional(1) or node.scalar(1, "ratio")):
         raise Unsupported("in training mode it is random; export the model in evaluation mode")
-    return [x, node.filled(x.shape, np.True_, "bool" if node.opset >= 10 else x.dtype)]
+    return [x, node.filled(x.shape, np.True_, BOOL if node.opset >= 10 else x.dtype)]

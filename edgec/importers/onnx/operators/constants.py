@@ -9,6 +9,7 @@ import numpy as np
 from edgec.importers.onnx.call import Call
 from edgec.importers.onnx.refusals import Unsupported, require
 from edgec.importers.onnx.table import translates
+from edgec.ir.dtypes import FLOAT32, INT64
 from edgec.ops.operator import Value
 
 _LONGEST_RANGE = 1 << 24
@@ -22,7 +23,7 @@ def constant(node: Call) -> Value:
         raise Unsupported("the type string is not supported")
     if name.endswith("value"):
         return node.literal(node.attribute(name, np.ndarray))
-    kind, dtype = (int, "int64") if "int" in name else (float, "float32")
+    kind, dtype = (int, INT64) if "int" in name else (float, FLOAT32)
     return node.literal(node.several(name, kind) if name.endswith("s") else node.attribute(name, kind), dtype)
 
 
@@ -36,12 +37,12 @@ def constant_of_shape(node: Call) -> Value:
 @translates("Shape", takes_empty=True)
 def shape(node: Call) -> Value:
     sizes = node.input(0).shape
-    return node.literal(sizes[node.integer("start", 0) : node.integer("end", len(sizes))], "int64")
+    return node.literal(sizes[node.integer("start", 0) : node.integer("end", len(sizes))], INT64)
 
 
 @translates("Size", takes_empty=True)
 def size(node: Call) -> Value:
-    return node.literal(node.input(0).size, "int64")
+    return node.literal(node.input(0).size, INT64)
 
 
 @translates("Range", note="Constant inputs.")

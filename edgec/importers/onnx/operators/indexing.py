@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from edgec.importers.onnx.call import Call
 from edgec.importers.onnx.refusals import Unsupported, require
 from edgec.importers.onnx.table import translates
+from edgec.ir.dtypes import INT32
 from edgec.ops.movement import Gather, GatherElements, GatherND
 from edgec.ops.operator import Value
 
@@ -37,7 +38,7 @@ def gather(node: Call) -> Value:
     first, steps = int(known.flat[0]), np.unique(np.diff(known.reshape(-1))).tolist() or [1]
     if len(steps) == 1 and steps[0]:
         return node.reshape(node.slice(x, {axis: range(first, first + steps[0] * known.size, steps[0])}), shape)
-    return node.move(Gather(axis), [x, node.literal(known, "int32")], shape)
+    return node.move(Gather(axis), [x, node.literal(known, INT32)], shape)
 
 
 @translates("GatherElements", note=_CHECKED, moves=True)

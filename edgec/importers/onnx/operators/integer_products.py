@@ -21,6 +21,7 @@ from edgec.importers.onnx.operators.products import convolve, multiply
 from edgec.importers.onnx.refusals import require
 from edgec.importers.onnx.table import translates
 from edgec.importers.onnx.windows import IMAGE_RANKS, sliding
+from edgec.ir.dtypes import INT8, INT32
 from edgec.ops.movement import Pad
 from edgec.ops.operator import Value
 
@@ -29,10 +30,10 @@ _ONE = np.ones(1, np.float32)
 
 def _signed(node: Call, x: Value) -> Value:
     """uint8 less 128. The projections of an attention layer read one tensor, and share this."""
-    if x.dtype == "int8":
+    if x.dtype == INT8:
         return x
     if (key := (x, "signed")) not in node.draft.shared:
-        node.draft.shared[key] = node.apply("xor", x, 128, dtype="int8")
+        node.draft.shared[key] = node.apply("xor", x, 128, dtype=INT8)
     return node.draft.shared[key]
 
 
@@ -59,7 +60,7 @@ def _corrected(
     (x, w), (x_zero, w_zero), (x_ones, w_ones) = operands, zeros, ones
 
     def less(total: Value, zero: Value, sums: Value) -> Value:
-        result = node.apply("sub", total, node.apply("mul", node.cast(zero, "int32"), sums))
+        result = node.apply("sub", total, node.apply("mul", node.cast(zero, INT32), sums))
         require(result.shape == total.shape, "the shape of a zero point does not suit its operand")
         return result
 
@@ -79,11 +80,9 @@ def matmul_integer(node: Call) -> Value:
         a_zero = node.reshape(a_zero, (a_zero.size, 1) if a_zero.size > 1 else ())
     if b_zero and b_zero.size == 1:
         b_zero = node.reshape(b_zero, ())
-    row = node.filled((1, a.shape[-1])[-len(a.shape) :], 1, "int8")
-    column = node.filled((a.shape[-1], 1)[: len(b.shape)], 1, "int8")
-    return _corrected(
-        node, lambda *pair: multiply(node, pair, Result("int32")), (a, b), (a_zero, b_zero), (row, column)
-    )
+    row = node.filled((1, a.shape[-1])[-len(a.shape) :], 1, INT8)
+    column = node.filled((a.shape[-1], 1)[: len(b.shape)], 1, INT8)
+    return _corrected(node, lambda *pair: multiply(node, pair, Result(INT32)), (a, b), (a_zero, b_zero), (row, column))
 
 
 @translates("ConvInteger", note="1 to 3 spatial axes.")
@@ -106,8 +105,8 @@ def conv_integer(node: Call) -> Value:
             x = node.apply("xor", node.emit(pad, [node.apply("xor", x, x_zero)], shape), x_zero)
             node = node.given(auto_pad="VALID")
         window = [(size - 1) * dilation + 1 for size, dilation in zip(w.shape[2:], windows.dilations, strict=True)]
-        x_ones = node.filled((1, x.shape[1], *window), 1, "int8")
+        x_ones = node.filled((1, x.shape[1], *window), 1, INT8)
     if w_zero:
         w_zero = node.reshape(w_zero, (w_zero.size,) + (1,) * (len(x.shape) - 2))
-    ones = x_ones, node.filled(w.shape, 1, "int8")
-    return _corrected(node, lambda *pair: convolve(node, pair, Result("int32")), (x, w), (x_zero, w_zero), ones)
+    ones = x_ones, node.filled(w.shape, 1, INT8)
+    return _corrected(node, lambda *pair: convolve(node, pair, Result(INT32)), (x, w), (x_zero, w_zero), ones)

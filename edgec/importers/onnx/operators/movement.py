@@ -15,6 +15,7 @@ from edgec.importers.onnx.call import Call, positive_axes
 from edgec.importers.onnx.emitter import Result, broadcast_shape
 from edgec.importers.onnx.refusals import require
 from edgec.importers.onnx.table import translates
+from edgec.ir.dtypes import BOOL, INT32
 from edgec.ops.movement import Concat, DepthToSpace, Pad, PadMode, SpaceToDepth, Tile
 from edgec.ops.operator import Value
 
@@ -123,7 +124,7 @@ def pad(node: Call) -> Value:
         return qdq.dequantize(node, _pad(node, source, int(source.quantization.zero_point[0])))
     if fill.data is not None:
         return _pad(node, x, fill.data.item())
-    inside = _pad(node, node.filled(x.shape, True, "bool"), False)
+    inside = _pad(node, node.filled(x.shape, True, BOOL), False)
     return node.apply("where", inside, _pad(node, x, 0), node.reshape(fill, ()))
 
 
@@ -165,9 +166,9 @@ def triangle(node: Call) -> Value:
     require(len(x.shape) >= 2, "its input must be a matrix")
     rows, columns = x.shape[-2:]
     k = min(max(node.scalar(1, "k") if node.optional(1) else 0, -rows), columns)
-    diagonal, column = node.literal(np.arange(rows)[:, None] + k, "int32"), node.literal(np.arange(columns), "int32")
+    diagonal, column = node.literal(np.arange(rows)[:, None] + k, INT32), node.literal(np.arange(columns), INT32)
     ordered = (diagonal, column) if node.integer("upper", 1) else (column, diagonal)
-    return node.apply("where", node.apply("less_equal", *ordered, dtype="bool"), x, 0)
+    return node.apply("where", node.apply("less_equal", *ordered, dtype=BOOL), x, 0)
 
 
 @translates("DepthToSpace", moves=True)

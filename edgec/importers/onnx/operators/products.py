@@ -13,7 +13,7 @@ from edgec.importers.onnx.emitter import Result, broadcast_shape
 from edgec.importers.onnx.refusals import Unsupported, require
 from edgec.importers.onnx.table import translates
 from edgec.importers.onnx.windows import IMAGE_RANKS, sliding, spreading
-from edgec.ir.dtypes import is_float
+from edgec.ir.dtypes import FLOAT32, INT32
 from edgec.ops.convolution import Convolution, TransposedConvolution
 from edgec.ops.matmul import MatMul
 from edgec.ops.movement import Reshape
@@ -29,8 +29,8 @@ def _product(node: Call, build: Product, x: Value, w: Value, bias: Value | None,
     if not (x8 and w8):
         return build(node, [x, w, bias] if bias else [x, w], Result(x.dtype))
     operands = [x8, w8, _integer_bias(node, bias, x8, w8)] if bias else [x8, w8]
-    value = build(node, operands, Result("float32"))
-    if bias and is_float(operands[2].dtype):  # rounding it to a step of the sum would change the result
+    value = build(node, operands, Result(FLOAT32))
+    if bias and operands[2].dtype.is_float:  # rounding it to a step of the sum would change the result
         return value
     return qdq.offer(node, value, lambda result: build(node, operands, result))
 
@@ -38,7 +38,7 @@ def _product(node: Call, build: Product, x: Value, w: Value, bias: Value | None,
 def _integer_bias(node: Call, bias: Value, x: Value, w: Value) -> Value:
     """The integers behind a bias, if they count in the steps of the sum, as is usual. Else the bias itself."""
     source = node.draft.dequantized_from.get(bias)
-    if not (source and source.dtype == "int32" and source.quantization and x.quantization and w.quantization):
+    if not (source and source.dtype == INT32 and source.quantization and x.quantization and w.quantization):
         return bias
     own, unit = source.quantization, x.quantization.scale * w.quantization.scale
     comparable = own.scale.size == unit.size or 1 in (own.scale.size, unit.size)
@@ -126,7 +126,7 @@ def matmul(node: Call) -> Value:
 def gemm(node: Call) -> Value:
     a, b, alpha, beta = node.input(0), node.input(1, [2]), node.real("alpha", 1.0), node.real("beta", 1.0)
     c, channel_axis = node.optional(2) if beta else None, 0 if node.integer("transB", 0) else 1
-    if not is_float(a.dtype) and not (alpha.is_integer() and beta.is_integer()):
+    if not a.dtype.is_float and not (alpha.is_integer() and beta.is_integer()):
         raise Unsupported("on integers, alpha and beta must be whole numbers")
     if c and beta != 1:
         c = node.apply("mul", c, beta)

@@ -14,6 +14,7 @@ from edgec.importers.onnx.operators.quantizers import dequantized, dynamic_quant
 from edgec.importers.onnx.refusals import require
 from edgec.importers.onnx.table import MICROSOFT, translates
 from edgec.importers.onnx.windows import IMAGE_RANKS
+from edgec.ir.dtypes import BOOL, FLOAT32
 from edgec.ops.operator import Value
 
 
@@ -31,7 +32,7 @@ def _bias(node: Call, position: int, factor: float = 1) -> Value | None:
     """An int32 bias counts in steps of the input's scale times the weights'."""
     if (bias := node.optional(position)) is None:
         return None
-    require(node.input(1).dtype == node.input(4).dtype == "float32", "its scales must be floats")
+    require(node.input(1).dtype == node.input(4).dtype == FLOAT32, "its scales must be floats")
     unit = node.apply("mul", node.apply("mul", node.input(1), node.input(4)), factor)
     return dequantized(node, bias, unit, None, axis=-1)
 
@@ -96,7 +97,7 @@ def concat(node: Call) -> Value:
 @translates(MICROSOFT + "QLinearWhere")
 def where(node: Call) -> Value:
     sides = [_stored(node, _real(node, position), 7, like=1) for position in (1, 4)]
-    require(node.input(0).dtype == "bool", "its condition must be a bool")
+    require(node.input(0).dtype == BOOL, "its condition must be a bool")
     return node.apply("where", node.input(0), *sides)
 
 
@@ -105,11 +106,9 @@ def matmul_integer_to_float(node: Call) -> Value:
     a, b, a_scale, b_scale = (node.input(position) for position in range(4))
     a_zero, b_zero, bias = (node.optional(position) for position in range(4, 7))
     matching = all(x.dtype in qdq.BYTES and (zero or x).dtype == x.dtype for x, zero in ((a, a_zero), (b, b_zero)))
-    require(
-        matching and all(x.dtype == "float32" for x in (a_scale, b_scale, bias or a_scale)), "its types do not match"
-    )
+    require(matching and all(x.dtype == FLOAT32 for x in (a_scale, b_scale, bias or a_scale)), "its types do not match")
     sums = integer_products.matmul_integer(node.given(a, b, a_zero, b_zero))
-    y = node.apply("mul", node.cast(sums, "float32"), node.apply("mul", a_scale, b_scale))
+    y = node.apply("mul", node.cast(sums, FLOAT32), node.apply("mul", a_scale, b_scale))
     return node.apply("add", y, bias) if bias else y
 
 

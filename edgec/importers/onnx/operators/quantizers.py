@@ -10,7 +10,7 @@ from edgec.importers.onnx.emitter import Result
 from edgec.importers.onnx.refusals import Unsupported, require
 from edgec.importers.onnx.table import MICROSOFT, translates
 from edgec.importers.onnx.tensors import element_type
-from edgec.ir.dtypes import is_float, limits
+from edgec.ir.dtypes import BOOL, FLOAT32, INT16, INT32, UINT8, UINT16, DType
 from edgec.ops.operator import Quantization, Value
 
 _NOTE = "Integers of 8 bits or more; per tensor, per axis or blocked."
@@ -48,28 +48,28 @@ def _spread(node: Call, parameter: Value, x: Value, axis: int) -> Value:
 def dequantized(node: Call, x: Value, scale: Value, zero: Value | None, axis: int = 1) -> Value:
     zero = zero or node.literal(0, x.dtype)
     require(
-        x.dtype == zero.dtype and x.dtype[0] in "iu" and scale.dtype == "float32", "its types do not suit dequantising"
+        x.dtype == zero.dtype and x.dtype.is_integer and scale.dtype == FLOAT32, "its types do not suit dequantising"
     )
     require(x.size and scale.size and zero.size, "an input has no elements")
     if quantization := _known(x, scale, zero, axis):
         return qdq.dequantize(node, qdq.with_quantization(node, x, quantization))
-    steps = node.apply("sub", node.cast(x, "int32"), node.cast(_spread(node, zero, x, axis), "int32"))
-    y = node.apply("mul", node.cast(steps, "float32"), _spread(node, scale, x, axis))
+    steps = node.apply("sub", node.cast(x, INT32), node.cast(_spread(node, zero, x, axis), INT32))
+    y = node.apply("mul", node.cast(steps, FLOAT32), _spread(node, scale, x, axis))
     require(y.shape == x.shape, "its scale does not broadcast to its input")
     return y
 
 
-def quantized(node: Call, x: Value, scale: Value, zero: Value | None, dtype: str, axis: int = 1) -> Value:
+def quantized(node: Call, x: Value, scale: Value, zero: Value | None, dtype: DType, axis: int = 1) -> Value:
     """`dtype` counts only where there is no zero point."""
     zero = zero or node.literal(0, dtype)
-    if zero.dtype not in (*qdq.BYTES, "int16", "uint16"):
+    if zero.dtype not in (*qdq.BYTES, INT16, UINT16):
         raise Unsupported(f"it cannot give {zero.dtype}")
     require(scale.size and zero.size, "an input has no elements")
-    x, scale = node.cast(x, "float32"), node.cast(scale, "float32")
+    x, scale = node.cast(x, FLOAT32), node.cast(scale, FLOAT32)
     if zero.dtype in qdq.BYTES and (quantization := _known(x, scale, zero, axis)):
         return qdq.quantize(node, x, Result(zero.dtype, quantization))
     steps = node.apply("round", node.apply("div", x, _spread(node, scale, x, axis)))
-    shifted = node.apply("add", steps, node.cast(_spread(node, zero, x, axis), "float32"))
+    shifted = node.apply("add", steps, node.cast(_spread(node, zero, x, axis), FLOAT32))
     require(shifted.shape == x.shape, "its scale does not broadcast to its input")
     return node.cast(shifted, zero.dtype)  # which saturates
 
@@ -77,25 +77,23 @@ def quantized(node: Call, x: Value, scale: Value, zero: Value | None, dtype: str
 @translates("DequantizeLinear", MICROSOFT + "DequantizeLinear", note=_NOTE)
 def dequantize_linear(node: Call) -> Value:
     if code := node.integer("output_dtype", 0):
-        require(is_float(element_type(code)), "its output_dtype must be a float")
+        require(element_type(code).is_float, "its output_dtype must be a float")
     return dequantized(node, node.input(0), node.input(1), node.optional(2), node.integer("axis", 1))
 
 
 @translates("QuantizeLinear", MICROSOFT + "QuantizeLinear", note=_NOTE)
 def quantize_linear(node: Call) -> Value:
-    dtype = element_type(code) if (code := node.integer("output_dtype", 0)) else "uint8"
+    dtype = element_type(code) if (code := node.integer("output_dtype", 0)) else UINT8
     return quantized(node, node.input(0), node.input(1), node.optional(2), dtype, node.integer("axis", 1))
 
 
 @translates("DynamicQuantizeLinear")
 def dynamic_quantize_linear(node: Call) -> list[Value]:
     x = node.input(0)
-    require(x.dtype == "float32", "its input must be float32")
+    require(x.dtype == FLOAT32, "its input must be float32")
     flat = node.reshape(x, (x.size,))
     low = node.apply("min", node.reduce("min", flat, [0], keep=False), 0)
     span = node.apply("sub", node.apply("max", node.reduce("max", flat, [0], keep=False), 0), low)
-    scale = node.apply(
-        "where", node.apply("equal", span, 0, dtype="bool"), 1, node.apply("div", span, limits("uint8")[1])
-    )
-    zero = node.apply("round", node.apply("neg", node.apply("div", low, scale)), dtype="uint8")
-    return [quantized(node, x, scale, zero, "uint8"), scale, zero]
+    scale = node.apply("where", node.apply("equal", span, 0, dtype=BOOL), 1, node.apply("div", span, UINT8.limits[1]))
+    zero = node.apply("round", node.apply("neg", node.apply("div", low, scale)), dtype=UINT8)
+    return [quantized(node, x, scale, zero, UINT8), scale, zero]

@@ -9,7 +9,7 @@ from edgec.importers.onnx.call import Call, positive_axes
 from edgec.importers.onnx.emitter import Result
 from edgec.importers.onnx.refusals import Unsupported, require
 from edgec.importers.onnx.table import translates
-from edgec.ir.dtypes import is_float
+from edgec.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT8
 from edgec.ops.normalization import Normalize, Softmax
 from edgec.ops.operator import Value
 from edgec.ops.reduction import ArgReduce, CumulativeSum
@@ -27,7 +27,7 @@ def _reduce(node: Call, kind: str, x: Value) -> Value:
 @translates(*_PLAIN, note="Constant axes.")
 def reduce(node: Call) -> Value:
     x = node.input(0)
-    operand = node.cast(x, "uint8") if x.dtype == "bool" else x
+    operand = node.cast(x, UINT8) if x.dtype == BOOL else x
     return node.cast(_reduce(node, _PLAIN[node.label], operand), x.dtype)
 
 
@@ -44,7 +44,7 @@ def reduce_squares(node: Call) -> Value:
 @translates("ReduceL2", note="Constant axes.")
 def reduce_l2(node: Call) -> Value:
     total = reduce_squares(node)
-    return node.apply("sqrt", total if is_float(total.dtype) else node.cast(total, "float64"), dtype=total.dtype)
+    return node.apply("sqrt", total if total.dtype.is_float else node.cast(total, FLOAT64), dtype=total.dtype)
 
 
 def _square(node: Call, x: Value) -> Value:
@@ -69,7 +69,7 @@ def arg_reduce(node: Call) -> Value:
     axis = node.axis(len(x.shape), 0)
     shape = x.shape[:axis] + (1,) * bool(node.integer("keepdims", 1)) + x.shape[axis + 1 :]
     operator = ArgReduce("max" if node.label == "ArgMax" else "min", axis, bool(node.integer("select_last_index", 0)))
-    return node.emit(operator, [x], shape, Result("int64"))
+    return node.emit(operator, [x], shape, Result(INT64))
 
 
 @translates("Softmax", "LogSoftmax")
@@ -140,7 +140,7 @@ def layer_normalization(node: Call) -> list[Value]:
     if any(node.wanted[1:]):
         mean = node.reduce("mean", x, axes)
         statistics = mean, _inverse_root_mean_square(node, node.apply("sub", x, mean), axes)
-        results += [node.cast(value, "float32") for value in statistics]
+        results += [node.cast(value, FLOAT32) for value in statistics]
     return results
 
 
@@ -157,4 +157,4 @@ def lp_normalization(node: Call) -> Value:
     require(order in (1, 2), "p must be 1 or 2")
     total = node.reduce("sum", node.apply("abs", x) if order == 1 else _square(node, x), [node.axis(len(x.shape), -1)])
     length = total if order == 1 else node.apply("sqrt", total)
-    return node.apply("where", node.apply("equal", length, 0, dtype="bool"), 0, node.apply("div", x, length))
+    return node.apply("where", node.apply("equal", length, 0, dtype=BOOL), 0, node.apply("div", x, length))

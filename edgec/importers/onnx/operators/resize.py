@@ -13,7 +13,6 @@ from edgec.importers.onnx import qdq
 from edgec.importers.onnx.call import Call, positive_axes
 from edgec.importers.onnx.refusals import Unsupported, require
 from edgec.importers.onnx.table import translates
-from edgec.ir.dtypes import is_float
 from edgec.ops.operator import Value
 from edgec.ops.resize import Interpolate, Pick
 
@@ -44,7 +43,7 @@ def resize(node: Call) -> Value:
     node.new_value([axis.new for axis in axes], x.dtype)  # holds the result to the limits before any table is made
     if not all(0 < axis.new <= _MOST_TAPS for axis in axes):
         raise Unsupported(f"each size of its result must be from 1 to {_MOST_TAPS:,}")
-    if mode != "nearest" and not is_float(x.dtype):
+    if mode != "nearest" and not x.dtype.is_float:
         raise Unsupported(f"mode {mode} takes only floats")
     source = qdq.integers_behind(node, x) if mode == "nearest" and transform != "tf_crop_and_resize" else None
     order = (0, 2, 3, 1) if len(axes) == 4 and axes[1].old == axes[1].new else tuple(range(len(axes)))
