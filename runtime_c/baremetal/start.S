@@ -1,5 +1,6 @@
 /* Start-up code for a library on bare metal. From EL3, EL2 or EL1, it runs main() on core 0 at EL1, with FP/SIMD on
  * and the first 4 GB mapped one to one: RAM as Normal memory, which unaligned accesses need, and the rest as Device.
+ * A loader that used the data cache must have written the image back to memory, as it would for Linux.
  *
  * A program may define:
  *     void on_exit_status(int status);                              called when main returns
@@ -14,6 +15,8 @@
 #define CONTROL_OFF 0x30d00800              /* the bits of SCTLR_EL1 that must be 1 */
 #define CONTROL_ON (CONTROL_OFF | 0x1005)   /* MMU, data cache, instruction cache */
 #define EL1_MASKED 0x3c5
+#define CPUECTLR_EL1 S3_1_C15_C2_1          /* on the cores below; others use this number for something else */
+#define SMPEN (1 << 6)
 
     .section .text.start, "ax"
     .global _start
@@ -30,6 +33,24 @@ _start:
     cmp x0, #(2 << 2)
     b.lo at_el1
     b.eq at_el2
+
+    /* These cores must join their cluster's coherency before any use of a cache or a TLB, even to run alone. Below
+     * EL3 the firmware has done it, and may forbid the write. */
+    mrs x0, midr_el1
+    ldr x3, =0xff00fff0                     /* the implementer and the part */
+    and x0, x0, x3
+    .irp part, 0xd03, 0xd04, 0xd07, 0xd08, 0xd09 /* Cortex-A53, A35, A57, A72, A73 */
+    ldr x3, =(0x41 << 24 | \part << 4)
+    cmp x0, x3
+    b.eq join_cluster
+    .endr
+    b leave_el3
+join_cluster:
+    mrs x0, CPUECTLR_EL1
+    orr x0, x0, #SMPEN
+    msr CPUECTLR_EL1, x0
+    isb
+leave_el3:
     msr cptr_el3, xzr
     mov x0, #0x430                          /* EL1 is AArch64, and stays secure, so EL2 has no say */
     msr scr_el3, x0
@@ -48,10 +69,29 @@ at_el2:
 at_el1:
     mov x0, #(3 << 20)
     msr cpacr_el1, x0
+    isb
+    msr fpcr, xzr                           /* unknown at reset: round to nearest, keep subnormals and NaNs' payloads */
     ldr x0, =vectors
     msr vbar_el1, x0
     ldr x0, =__stack_top
     mov sp, x0
+
+    /* What is written with the MMU off bypasses the caches, where older lines would then hide it or overwrite it. */
+    mrs x2, ctr_el0
+    ubfx x2, x2, #16, #4
+    mov x3, #4
+    lsl x2, x3, x2                          /* the shortest line of any data cache */
+    adr x0, _start
+    neg x3, x2
+    and x0, x0, x3
+    ldr x1, =__stack_top
+evict:
+    dc civac, x0
+    add x0, x0, x2
+    cmp x0, x1
+    b.lo evict
+    dsb sy
+    ic iallu
 
     ldr x0, =__bss_start
     ldr x1, =__bss_end
@@ -85,6 +125,7 @@ at_el1:
     msr mair_el1, x0
     ldr x0, =TRANSLATION
     msr tcr_el1, x0
+    dsb sy
     tlbi vmalle1
     dsb sy
     isb

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.support.firmware import call
 from tests.support.needs import CHECKOUT, need_module, need_tool
 
 EXAMPLE = CHECKOUT / "examples/firmware"
@@ -44,3 +45,35 @@ def test_the_image_boots_and_prints_the_oracles_results(images, expected, machin
     command += ["-display", "none", "-serial", "stdio", "-kernel", images / f"{machine.split(',')[0]}.elf"]
     printed = subprocess.check_output(command, stdin=subprocess.DEVNULL, text=True, timeout=60)
     assert [list(map(int, line.split(":")[1].split())) for line in printed.splitlines()] == expected
+
+
+AFTER_A_LOADER = r"""
+    #include "semihosting.h"
+    __asm__(".text; .global loader; loader: mov x0, 3 << 20; msr cpacr_el1, x0; isb\n"
+            "mov x0, 0xf << 22; msr fpcr, x0; b _start"); /* rounds towards zero, and flushes subnormals */
+    int main(void) {
+        volatile float tiny = 1e-38f, three = 3;
+        semihosting_exit(tiny / 4 == 0 || 1 / three != 0x1.555556p-2f);
+    }"""
+
+
+@pytest.mark.parametrize(
+    ("machine", "core", "joins"),
+    [
+        ("virt,secure=on", "cortex-a53", True),
+        ("virt,secure=on", "cortex-a72", True),
+        ("virt,secure=on", "cortex-a76", False),
+        ("virt,virtualization=on", "cortex-a53", False),
+    ],
+)
+def test_start_up_sets_the_float_mode_and_prepares_the_caches(tmp_path, machine, core, joins):
+    """QEMU has no caches and ignores SMPEN, so its log shows only that those steps are reached."""
+    runtime, image, log = CHECKOUT / "runtime_c/baremetal", tmp_path / "image", tmp_path / "log"
+    flags = ["-ffreestanding", "-nostdlib", "-static", "-Wl,--build-id=none,-e,loader", f"-I{runtime}"]
+    flags += ["-T", runtime / "virt.ld", "-T", runtime / "sections.ld", runtime / "start.S", "-xc", "-"]
+    call(need_tool("aarch64-linux-gnu-gcc"), *flags, "-o", image, input=AFTER_A_LOADER)
+    command = [need_tool("qemu-system-aarch64"), "-M", machine, "-cpu", core, "-nodefaults", "-semihosting"]
+    call(*command, "-display", "none", "-d", "in_asm", "-D", log, "-kernel", image, timeout=60)
+    labels = re.findall(r"(\w+) t (\w+)", call("aarch64-linux-gnu-nm", image))
+    reached = {label for address, label in labels if f"{int(address, 16):x}:" in log.read_text()}
+    assert "evict" in reached and ("join_cluster" in reached) == joins
