@@ -119,7 +119,8 @@ static long open_cycle_counter(void) {
     /* The first version of perf_event_attr: PERF_TYPE_HARDWARE, PERF_COUNT_HW_CPU_CYCLES, user mode only. */
     enum { SIZE = 64, FLAGS = 5, EXCLUDE_KERNEL = 1 << 5, EXCLUDE_HV = 1 << 6 };
     uint64_t attributes[SIZE / 8] = {[0] = (uint64_t)SIZE << 32, [FLAGS] = EXCLUDE_KERNEL | EXCLUDE_HV};
-    return SYS(SYS_perf_event_open, attributes, 0, -1, -1);
+    /* Big and little cores have different PMUs. Asked for any CPU, Linux takes the first, which counts only its own. */
+    return SYS(SYS_perf_event_open, attributes, 0, request->cpus[0] == NONE ? -1 : request->cpus[0], -1);
 }
 
 static uint64_t read_cycles(long counter) {
