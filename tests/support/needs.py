@@ -1,4 +1,8 @@
-"""What a test needs from the machine. Without it the test skips with the reason, or fails under CI=true."""
+"""What a test needs from outside the checkout. Without it the test skips with the reason.
+
+`.ci/run` installs every tool and module, so under CI=true the lack of one fails instead. It cannot provide `../shared`
+or a download, so those always skip.
+"""
 
 import importlib
 import os
@@ -39,5 +43,14 @@ def need_shared(relative: str) -> Path:
     """A file in the folder `shared` beside the checkout, such as "models/mnist-8.onnx"."""
     path = SHARED / relative
     if not path.exists():
-        missing(f"../shared/{relative} is not beside the checkout")
+        pytest.skip(f"../shared/{relative} is not beside the checkout", allow_module_level=True)
     return path
+
+
+def need_download(repository: str, name: str) -> Path:
+    """A file of a public model on Hugging Face."""
+    hub = need_module("huggingface_hub")
+    try:
+        return Path(hub.hf_hub_download(repository, name))
+    except OSError as error:
+        pytest.skip(f"cannot download {name} of {repository}: {error}", allow_module_level=True)
