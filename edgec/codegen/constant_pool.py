@@ -7,6 +7,8 @@ import struct
 
 _ALIGNMENT = 16
 _LINE = 64
+# A program keeps BTI, PAC and GCS only if every object claims them, even one with no code.
+_BRANCH_PROTECTION = struct.pack("<III4sIII4x", 4, 16, 5, b"GNU", 0xC0000000, 4, 0b111)
 
 
 class ConstantPool:
@@ -30,16 +32,18 @@ class ConstantPool:
         return self._offsets[key]
 
     def object_file(self) -> bytes:
-        names = ["", f".rodata.{self.symbol}", ".note.GNU-stack", ".symtab", ".strtab", self.symbol]
+        names = ["", f".rodata.{self.symbol}", ".note.GNU-stack", ".note.gnu.property", ".symtab", ".strtab"]
+        names.append(self.symbol)
         strings = "".join(f"{name}\0" for name in names).encode()
         at = [sum(len(name) + 1 for name in names[:index]) for index in range(len(names))]
         global_object, hidden = 0x11, 2
-        symbols = bytes(24) + struct.pack("<IBBHQQ", at[5], global_object, hidden, 1, 0, len(self._content))
+        symbols = bytes(24) + struct.pack("<IBBHQQ", at[-1], global_object, hidden, 1, 0, len(self._content))
         # type, flags, content, link, info, alignment, entry size
         sections: list[tuple[int, int, bytes | bytearray, int, int, int, int]] = [
             (1, 2, self._content, 0, 0, _LINE, 0),
             (1, 0, b"", 0, 0, 1, 0),
-            (2, 0, symbols, 4, 1, 8, 24),
+            (7, 2, _BRANCH_PROTECTION, 0, 0, 8, 0),
+            (2, 0, symbols, 5, 1, 8, 24),
             (3, 0, strings, 0, 0, 1, 0),
         ]
         image, headers = bytearray(64), bytes(64)

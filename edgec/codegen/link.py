@@ -16,7 +16,7 @@ from edgec.analysis.sites import Context
 from edgec.codegen.constant_pool import ConstantPool
 from edgec.codegen.entries import EntryWriter
 from edgec.codegen.kernel import Kernel, lower
-from edgec.codegen.stack import frame_bytes
+from edgec.codegen.machine_code import frame_bytes, needed_features
 from edgec.codegen.workers import compile_object
 from edgec.ir.binary import Binary, Entry, Layer, ObjectFile, Port
 from edgec.ir.calls import Address, KernelCall
@@ -63,7 +63,7 @@ def link(
         probes.append(writer)
     users = dict.fromkeys(content for kernel in kernels for content in kernel.user_objects)
     files += [ObjectFile(f"{name}_user{index}.o", content, from_user=True) for index, content in enumerate(users)]
-    features = frozenset({"neon"}).union(*(kernel.features for kernel in kernels))
+    features = needed_features(file.content for file in files)
     probe_object = ObjectFile(f"{name}_probes.o", compile_object(EntryWriter.probes(probes), target))
     return Binary(name, target.name, features, tuple(entries), tuple(files), probe_object)
 

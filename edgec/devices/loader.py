@@ -29,6 +29,7 @@ _ACCESSES: tuple[Access, ...] = ("execute", "read", "write")
 _ABSOLUTE = 0xFFF1
 _LOCAL, _WEAK = 0, 2
 _FUNCTION = 2
+_FOR_TOOLS = (".eh_frame", ".note.gnu.property")
 
 
 def align_up(value: int, alignment: int) -> int:
@@ -104,7 +105,7 @@ class _Object:
         data = [memoryview(content)[section["sh_offset"] :][: section["sh_size"]] for section in sections]
         for index, section in enumerate(sections):
             flags = section["sh_flags"]
-            if flags & SH_FLAGS.SHF_ALLOC:
+            if flags & SH_FLAGS.SHF_ALLOC and section.name not in _FOR_TOOLS:
                 writable: Access = "write" if flags & SH_FLAGS.SHF_WRITE else "read"
                 access: Access = "execute" if flags & SH_FLAGS.SHF_EXECINSTR else writable
                 segment = memory[access]

@@ -77,7 +77,7 @@ def _read_elf(file: ObjectFile, elf: ELFFile) -> Member:
             raise _breach(file, f"has writable data in {section.name}")
         if section["sh_flags"] & SH_FLAGS.SHF_EXECINSTR:
             code_bytes += section["sh_size"]
-        else:
+        elif section.name not in (".eh_frame", ".note.gnu.property"):  # firmware discards these
             constant_bytes += section["sh_size"]
     for section in sections:
         if isinstance(section, RelocationSection) and section["sh_info"] in loaded:
