@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
+from edgec.core_model import CoreModel
 from edgec.errors import UsageError
 from edgec.resources import data_folder
 
@@ -27,7 +28,8 @@ class Target:
     l1d_bytes: int
     l2_bytes: int
     peak_macs: Mapping[str, int] = field(compare=False)  # for each cycle, by operand type
-    tables: Mapping[str, Any] = field(compare=False, repr=False)  # the whole file, for the cost models
+    tables: Mapping[str, Any] = field(compare=False, repr=False)  # the whole file
+    model: CoreModel = field(compare=False, repr=False)
 
     def cost(self, kind: str, wide: bool = True) -> Mapping[str, Any]:
         """The latency and the pipes of a class of instructions, on 128 bits or on 64."""
@@ -66,4 +68,5 @@ def load_target(name: str) -> Target:
         l2_bytes=tables["cache"]["l2_kib"] * 1024,
         peak_macs=tables["peak_macs"],
         tables=tables,
+        model=CoreModel(tables),
     )

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 
-from edgec.autoschedule.throughput import issue_cycles, latency
+from edgec.core_model import CODE_CYCLES
 from edgec.intrinsics.record import Intrinsic
 from edgec.ir.expr import Call, Expr, Load
 from edgec.ir.linear import linearize
@@ -24,7 +24,6 @@ COLUMNS: Signature = (True, False, True)
 CHANNELS: Signature = (True, True, True)
 DEPTH: Signature = (False, True, True)
 VECTOR_BYTES = 16
-CODE_CYCLES = 4  # what an instruction costs just by being there: flash, and a miss in the instruction cache
 
 
 def is_constant(operand: Expr) -> bool:
@@ -140,7 +139,7 @@ def _step_cycles(target: Target, intrinsic: Intrinsic, shape: Shape, rows: int, 
         counts["duplicate"] += rows * steps * intrinsic.pattern.extents[0] // shape.rows
     # Among tiles that keep the pipes equally busy, the one with fewer loads is kinder to the caches.
     spare = 0.03 * (counts["load_vector"] + counts["load_vector/2"]) + 0.5
-    return max(issue_cycles(target, counts), steps * latency(target, intrinsic.issues[-1])) + spare
+    return max(target.model.issue_cycles(counts), steps * target.model.chain_cycles(intrinsic.issues[-1])) + spare
 
 
 def tiles(target: Target, match: Match, rows: int, lanes: int, depth: int, repeats: int, runs: int) -> list[Tile]:
@@ -207,7 +206,7 @@ def _cycles(target: Target, nest: Nest, match: Match, lane: LoopHandle) -> float
     counts = Counter[str](match.intrinsic.issues) + Counter({"widen": 0.3 * match.intrinsic.widens})
     gathers = sum(_gather_cycles(operand, lane, outputs * terms) for operand in match.inputs)
     reloads = 0 if is_constant(packed) or not is_constant(shared) else outputs
-    return calls * 1.4 * issue_cycles(target, counts) + scatter + gathers + reloads + outputs / 2
+    return calls * 1.4 * target.model.issue_cycles(counts) + scatter + gathers + reloads + outputs / 2
 
 
 def _can_stage(nest: Nest, match: Match) -> bool:

@@ -11,7 +11,6 @@ for column block, row tile, column tile:
 from __future__ import annotations
 
 from edgec.autoschedule.mapping import (
-    CODE_CYCLES,
     COLUMNS,
     ROWS,
     conditions_of,
@@ -22,6 +21,7 @@ from edgec.autoschedule.mapping import (
     window_step,
 )
 from edgec.autoschedule.tile_sketch import MOST_UNROLLED, TileSketch
+from edgec.core_model import CODE_CYCLES
 from edgec.ir.visit import loads
 from edgec.schedule.handles import LoopHandle
 from edgec.schedule.matching import stride
@@ -90,7 +90,7 @@ class SharedInputSketch(TileSketch):
         """As many as keep their weights in half of L1 while the rows stream past."""
         count = -(-self.nest.extents[self.mapping.lane] // width)
         tile_bytes = width * self.size(self.nest.reducing) * self.match.inputs[1].dtype.nbytes()
-        most = max(1, self.target.l1d_bytes // 2 // tile_bytes) if row_tiles > 1 else count
+        most = max(1, self.target.model.l1.room // tile_bytes) if row_tiles > 1 else count
         best = max(n for n in _divisors(count) if n <= most)
         if 2 * best <= most < count:
             best = -(-count // -(-count // most))
@@ -100,7 +100,7 @@ class SharedInputSketch(TileSketch):
         """Every block of columns reads the rows again, so they should at least stay in L2."""
         count = self.size([row_tile])
         tile_bytes = height * self.size(self.nest.reducing) * self.match.inputs[0].dtype.nbytes()
-        fitting = max(n for n in _divisors(count) if n == 1 or n * tile_bytes <= self.target.l2_bytes // 2)
+        fitting = max(n for n in _divisors(count) if n == 1 or n * tile_bytes <= self.target.model.l2.room)
         kept = self.decider.pick("row_block", count if fitting < max(8, count / 16) else fitting, _divisors(count))
         return [row_tile] if kept == count else self.sch.split(row_tile, [None, kept])
 

@@ -78,13 +78,9 @@ def _describe(device: Device, entry: Entry, measurement: Measurement) -> dict[st
 
 
 def _figures(device: Device, layers: list[Layer], cost: Cost, threads: int) -> dict[str, Any]:
-    peaks = device.target.peak_macs
     cycles = cost.core_cycles if device.estimates or not device.emulated else None
-    multiplying = [layer for layer in layers if layer.macs]
-    share = None
-    if cycles and multiplying and all(layer.operand_dtype in peaks for layer in multiplying):
-        fewest = sum(layer.macs / peaks[layer.operand_dtype] for layer in multiplying)
-        share = fewest / cycles / min(threads, device.cores)
+    fewest = [device.target.model.peak_cycles(layer.macs, layer.operand_dtype) for layer in layers if layer.macs]
+    share = sum(fewest) / cycles / min(threads, device.cores) if cycles and fewest and all(fewest) else None
     return {"value": cost.value, **asdict(cost), "macs": sum(layer.macs for layer in layers), "share_of_peak": share}
 
 

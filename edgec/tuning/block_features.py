@@ -8,14 +8,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from edgec.codegen.folding import fold_constants
+from edgec.core_model import LINE_BYTES
 from edgec.ir.expr import TRUE, Buffer, Call, Expr, Load, Var
 from edgec.ir.flatten import loop_range
 from edgec.ir.linear import Interval, bounds, linearize
 from edgec.ir.stmt import Block, If, Loop, LoopKind, PrimFunc, Stmt, Store
 from edgec.ir.visit import children, loads, subexpressions, substitute
 from edgec.target import Target
-
-_LINE_BYTES = 64
 
 
 @dataclass(frozen=True)
@@ -129,7 +128,7 @@ def _footprints(site: _Site, access: Load) -> list[tuple[int, int]]:
             if span < extent:
                 break
         touched = min(points, math.prod(spans)) * buffer.dtype.nbytes()
-        return touched, math.ceil(touched / run) * math.ceil(min(run, touched) / _LINE_BYTES)
+        return touched, math.ceil(touched / run) * math.ceil(min(run, touched) / LINE_BYTES)
 
     found = [measure()]
     for level in reversed(site.levels):
@@ -167,11 +166,11 @@ def _memory_features(sites: list[_Site], main: _Site, work: int, target: Target)
         for site in sites:
             outside = 1
             for level in site.levels:
-                if lines(level.loop) * _LINE_BYTES <= capacity or level is site.levels[-1]:
+                if lines(level.loop) * LINE_BYTES <= capacity or level is site.levels[-1]:
                     runs[level.loop] = outside
                     break
                 outside *= level.trips
-        return 0 if lines(None) * _LINE_BYTES <= capacity else sum(lines(loop) * n for loop, n in runs.items())
+        return 0 if lines(None) * LINE_BYTES <= capacity else sum(lines(loop) * n for loop, n in runs.items())
 
     rolled = [level for level in main.levels if level.kind in ("serial", "parallel") and level.trips > 1]
     inner_lines = [lines(level.loop) for level in rolled[::-1]] + [lines(None)] * 3
@@ -183,8 +182,8 @@ def _memory_features(sites: list[_Site], main: _Site, work: int, target: Target)
         "l1_misses": misses(target.l1d_bytes) / work,
         "l2_misses": misses(target.l2_bytes) / work,
         "reuse": work / max(1, lines(None)),
-        "footprint": lines(None) * _LINE_BYTES / target.l1d_bytes,
-        **{f"footprint{depth}": inner_lines[depth] * _LINE_BYTES / target.l1d_bytes for depth in range(3)},
+        "footprint": lines(None) * LINE_BYTES / target.l1d_bytes,
+        **{f"footprint{depth}": inner_lines[depth] * LINE_BYTES / target.l1d_bytes for depth in range(3)},
         **{f"tile_bytes{operand}": sizes[operand] for operand in range(3)},
         "tile_reuse": math.prod(level.trips for level in tile) / max(1, sizes[1] + sizes[2]),
         "tile_registers": registers / 16 / target.vector_registers,

@@ -50,8 +50,7 @@ class Judge:
         known = self._builder.run(answers, space, entry, self.subject.inputs)
         self._yardstick = Yardstick(binary, known, program_reference(space.program, entry))
         layer = entry.layers[0]
-        peak = space.target.peak_macs.get(layer.operand_dtype)
-        self.peak_cycles = layer.macs / peak / space.threads if peak else 0
+        self.peak_cycles = space.target.model.peak_cycles(layer.macs, layer.operand_dtype) / space.threads
 
     def trial(self, candidate: Candidate) -> list[Record]:
         try:

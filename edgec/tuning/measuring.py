@@ -159,9 +159,8 @@ class Meter:
         own = measurement.total
         assert isinstance(own, Estimate)
         default = yardstick.estimate = yardstick.estimate or own
-        # The cache term is the estimate's weakest part, so fewer misses never pay for more cycles in the core.
-        slowdown = own.cycles / default.cycles
-        cost = max(own.value, default.value * slowdown) if slowdown > 1.005 else own.value
+        # The estimate leaves misses in L1 free, so a candidate is charged for those that the default does without.
+        cost = own.value + max(0, own.l1d_misses - default.l1d_misses) * self._pool.target.model.l1.miss_cycles
         return Reading(name, round(cost, 1), round(default.value, 1))
 
 

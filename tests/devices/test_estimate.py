@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from edgec.devices.emulator import Emulator
-from edgec.devices.estimate.costs import core_model
+from edgec.devices.estimate.costs import operation_of
 from edgec.devices.estimate.decode import FLAGS, SP, VECTOR, decode
 from edgec.devices.estimate.pipeline import empty_pipeline
 from edgec.devices.estimate.walker import Walker
@@ -95,24 +95,24 @@ def test_instructions_decode_to_their_kind_and_registers():
 
 @pytest.mark.parametrize("name", target_names())
 def test_every_core_prices_any_word(name):
-    core, words = core_model(load_target(name)), random.Random(0)
+    core, words = load_target(name).model, random.Random(0)
     lacks = {"dot": "dotprod", "matrix_multiply": "i8mm"}
     sample = [words.getrandbits(32) for _ in range(8000)]
     sample = [word for word in sample if lacks.get(decode(word).kind, "neon") in load_target(name).features]
-    assert empty_pipeline(core).run([core.operation(word) for word in sample]) >= len(sample) / core.width
+    assert empty_pipeline(core).run([operation_of(core, word) for word in sample]) >= len(sample) / core.width
 
 
 @pytest.mark.parametrize("name", ["cortex-a53", "cortex-a76"])
 @pytest.mark.parametrize("branches_on_data", [False, True])
 def test_the_walker_agrees_with_simulating_everything(name, branches_on_data):
-    core, choice = core_model(load_target(name)), random.Random(0)
+    core, choice = load_target(name).model, random.Random(0)
     words = assemble([*independent("ldr q{}, [x0]", 5), *independent(FMLA, 6), *independent("str q{}, [x1], 16", 6)])
     blocks = [words[:5], words[5:11], words[11:]]
     runs = [(0, 1), (1, 9), (2, 1)] * 200
     if branches_on_data:
         runs = [(choice.randrange(3), 1) for _ in range(4000)]
     walker, whole = Walker(core, blocks.__getitem__), empty_pipeline(core)
-    exact = whole.run([core.operation(word) for block, repeats in runs for word in blocks[block] * repeats])
+    exact = whole.run([operation_of(core, word) for block, repeats in runs for word in blocks[block] * repeats])
     assert sum(walker.walk(*run) for run in runs) == pytest.approx(exact, rel=0.08 if branches_on_data else 0.02)
 
 

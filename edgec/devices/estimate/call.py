@@ -5,15 +5,13 @@ from __future__ import annotations
 import struct
 from dataclasses import replace
 
-from edgec.devices.estimate.costs import core_model
+from edgec.core_model import PARALLEL_FOR_CYCLES
 from edgec.devices.estimate.tracer import Runs, Tracer
 from edgec.devices.estimate.walker import Walker
 from edgec.devices.invocation import Invocation, Outcome
 from edgec.devices.machine import Event, Machine
 from edgec.devices.measurement import Estimate
 from edgec.target import Target
-
-PARALLEL_FOR_CYCLES = 600  # to start and join threads that spin: a few cache lines cross between cores and back
 
 
 def estimate_call(
@@ -38,8 +36,8 @@ class _Ledger:
         self._entry = entry[0] if entry else range(0)
         self._code = image.code
         self._tracer = tracer
-        self._miss_cycles = [target.tables["cache"][key] for key in ("l1d_miss_cycles", "l2_miss_cycles")]
-        self._walker = Walker(core_model(target), self._words_of)
+        self._miss_cycles = target.model.l2.miss_cycles  # fitted with L1 misses free, so it stands for them too
+        self._walker = Walker(target.model, self._words_of)
         self._cores = cores
         self._layers = [Estimate()] * layers
         self._calls = 0
@@ -83,8 +81,7 @@ class _Ledger:
 
     def _take(self, *misses: int) -> Estimate:
         l1, l2 = (now - before for now, before in zip(misses, self._misses, strict=True))
-        cache_cycles = l1 * self._miss_cycles[0] + l2 * self._miss_cycles[1]
-        spent = Estimate(round(self._cycles), cache_cycles, self._instructions, l1, l2)
+        spent = Estimate(round(self._cycles), round(l2 * self._miss_cycles), self._instructions, l1, l2)
         self._cycles, self._instructions, self._misses = 0.0, 0, (misses[0], misses[1])
         return spent
 

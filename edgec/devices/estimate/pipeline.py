@@ -6,7 +6,8 @@ import copy
 from collections.abc import Sequence
 from typing import Self
 
-from edgec.devices.estimate.costs import CoreModel, Operation
+from edgec.core_model import CoreModel
+from edgec.devices.estimate.costs import Operation
 from edgec.devices.estimate.decode import REGISTERS
 
 _DECODE_LEAD = 4  # cycles by which the decoder can run ahead of a stalled dispatch

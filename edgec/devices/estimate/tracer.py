@@ -14,12 +14,12 @@ import numpy as np
 import unicorn
 from unicorn.unicorn_py3.unicorn import Uc, UcError, uclib
 
+from edgec.core_model import LINE_BYTES
 from edgec.errors import DeviceError
 from edgec.target import Target
 
 Runs = list[list[int]]  # rows of: block (address << 16 | bytes), repeats, L1 misses so far, L2 misses so far
 
-_LINE_BYTES = 64
 _CAPACITY = 1 << 14
 _Drain = ctypes.CFUNCTYPE(None)
 _compiling = threading.Lock()
@@ -60,9 +60,9 @@ class Tracer:
         self._cpu = cpu
         self._error: BaseException | None = None
         self._runs = np.zeros((_CAPACITY + 1, 4), np.int64)
-        self._lines = [np.zeros(size // _LINE_BYTES, np.int64) for size in (target.l1d_bytes, target.l2_bytes)]
-        ways = [target.tables["cache"][key] for key in ("l1d_ways", "l2_ways")]
-        caches = (_Cache(lines.ctypes.data, len(lines) // n, n) for lines, n in zip(self._lines, ways, strict=True))
+        levels = target.model.l1, target.model.l2
+        self._lines = {level: np.zeros(level.nbytes // LINE_BYTES, np.int64) for level in levels}
+        caches = (_Cache(tags.ctypes.data, len(tags) // level.ways, level.ways) for level, tags in self._lines.items())
         self._trace = _Trace(self._runs.ctypes.data, 0, _CAPACITY, _Drain(self._drain_from_hook), *caches)
         self._add_hook(unicorn.UC_HOOK_BLOCK, "on_block", code.start, code.stop - 1)
         self._add_hook(unicorn.UC_HOOK_MEM_READ | unicorn.UC_HOOK_MEM_WRITE, "on_access", 1, 0)

@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from edgec.devices.estimate.costs import CoreModel, Operation
+from edgec.core_model import CoreModel
+from edgec.devices.estimate.costs import Operation, operation_of
 from edgec.devices.estimate.pipeline import Pipeline, empty_pipeline
 
 _SAMPLES = 3
@@ -68,7 +69,7 @@ class Walker:
 
     def _new_step(self, context: _Context, key: int) -> _Step:
         if key not in self._blocks:
-            self._blocks[key] = _Block([self._core.operation(word) for word in self._words_of(key)])
+            self._blocks[key] = _Block([operation_of(self._core, word) for word in self._words_of(key)])
         block = self._blocks[key]
         if block.samples >= (_BLOCK_SAMPLES if context.blocks else _BLOCK_SAMPLES // 10):
             unknown = self._contexts.setdefault((), _Context((), context.pipeline))

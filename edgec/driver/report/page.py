@@ -113,7 +113,7 @@ def _layers(entry: Entry, costs: Sequence[Estimate], target: Target) -> Iterator
     total, rows = sum(cost.value for cost in costs), []
     for number, layer in enumerate(entry.layers):
         cycles = costs[number].value if costs else 0
-        peak = target.peak_macs.get(layer.operand_dtype, 0) * cycles
+        peak = target.model.peak_cycles(layer.macs, layer.operand_dtype)
         operators = tag("a", " + ".join(layer.operators) or layer.symbol, href=f"#{layer.symbol}")
         rows.append(
             (
@@ -123,7 +123,7 @@ def _layers(entry: Entry, costs: Sequence[Estimate], target: Target) -> Iterator
                 f"{layer.macs:,}" if layer.macs else "",
                 f"{cycles:,.0f}" if costs else "",
                 meter(cycles / total) if cycles else "",
-                meter(layer.macs / peak) if layer.macs and peak else "",
+                meter(peak / cycles) if peak and cycles else "",
             )
         )
     yield tag("h3", "Layers")
