@@ -18,6 +18,7 @@ from edgec.graph.rewriting import Rewriter
 from edgec.graph.weighted import WeightedSum
 from edgec.ops.convolution import Convolution
 from edgec.ops.operator import Value
+from edgec.ops.quantized.fixed_point import fits_int32
 
 _PREFERRED_MULTIPLE = 8  # fewer kinds of remainder mean less code
 _VECTOR_LANES = 4  # a kernel takes no longer for 4 channels than for 3, so these are free to add
@@ -132,7 +133,9 @@ class _Pruner(Rewriter):
         x, output, folded = layer.node.inputs[0], layer.node.outputs[0], self._foldable(layer)
         offsets = np.where(folded, self._input_range(layer).low - layer.input_zero, 0)
         bias = layer.bias + layer.centred().sum(axis=1) @ offsets
-        bias = (bias.astype(np.int64) if layer.is_quantized else bias).astype(layer.bias.dtype)  # wraps, as sums do
+        bias = bias.astype(np.int64) if layer.is_quantized else bias
+        if not layer.is_quantized or layer.operator.rounding != "even" or fits_int32(bias):
+            bias = bias.astype(layer.bias.dtype)  # wraps, as TFLite's sums do
         sources = self.kept.get(x, np.arange(channels(x)))
         is_read = self.dense_needs[layer.node][sources] & (np.diff(sources, prepend=-1) > 0)
         weights = np.where(is_read, layer.weights[:, :, sources], layer.weight_zeros)

@@ -14,10 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgec import te
-from edgec.ir.dtypes import FLOAT32, INT8, INT32, UINT8, DType
+from edgec.ir.dtypes import FLOAT32, FLOAT64, INT8, INT32, INT64, UINT8, DType
 from edgec.ops.activation import NO_CLAMP, Clamp, clamped
 from edgec.ops.operator import Operand, Value
-from edgec.ops.quantized.fixed_point import INT32_MAX, INT32_MIN, Integers, channel_constant, round_away
+from edgec.ops.quantized.fixed_point import INT32_MAX, INT32_MIN, Integers, channel_constant, fits_int32, round_away
 from edgec.ops.quantized.scaling import (
     Rescale,
     Rounding,
@@ -100,23 +100,28 @@ def _contract_quantized(
 ) -> te.Tensor:
     product = _IntegerProduct.of(geometry, x, w)
     unit = scale(x.value) * scales(w.value)
-    if output.dtype.is_float:
-        whole = bias is not None and not bias.value.dtype.is_float
-        total = product.total(0, bias.tensor if bias and whole else None)
-
-        def real(*at: te.Value) -> te.Value:
-            value = total(at).astype(output.dtype) * channel_constant(unit, at[-1], "scale", output.dtype)
-            return clamped(value + _of_channel(bias.tensor)(at) if bias and not whole else value, clamp)
-
-        return te.compute(geometry.shape, real, name="dequantized")
-    known, unknown = _integer_bias(bias, unit)
+    real_bias = bias if bias and bias.value.dtype.is_float and output.dtype.is_float else None
+    known, unknown = _integer_bias(None if real_bias else bias, unit)
     if output.dtype == INT32:
         total = product.total(known, unknown)
         return te.compute(geometry.shape, lambda *at: total(at), name="total")
     low, high = (INT32_MIN, INT32_MAX) if unknown else (end + known for end in product.reach())
+    # TFLite's reference wraps. ONNX's sums stand for real numbers, so they must not.
+    widens = rounding == "even" and (unknown is not None or not fits_int32(low, high))
+    if output.dtype.is_float:
+        total = (product.wide_total if widens else product.total)(known, unknown)
+
+        def real(*at: te.Value) -> te.Value:
+            value = total(at).astype(output.dtype) * channel_constant(unit, at[-1], "scale", output.dtype)
+            return clamped(value + _of_channel(real_bias.tensor)(at) if real_bias else value, clamp)
+
+        return te.compute(geometry.shape, real, name="dequantized")
     rescale = Rescale.of(
         product_scale(x.value, w.value, output, rounding), Storage.of(output, clamp, rounding), rounding
     )
+    if widens:
+        total = product.wide_total(known, unknown)
+        return te.compute(geometry.shape, lambda *at: rescale.apply(total(at), at[-1]), name="requantized")
     requantizer = cheapest_requantizer(rescale, low, high)
     total = product.total(known + requantizer.offset, unknown)
     return te.compute(geometry.shape, lambda *at: requantizer.apply(total(at), at[-1]), name="requantized")
@@ -196,7 +201,17 @@ class _IntegerProduct:
         negative = self.centred.sum(axis=1, dtype=np.int64) - positive
         return positive * least + negative * most, positive * most + negative * least
 
-    def total(self, known: Integers | int, unknown: te.Tensor | None) -> Term:
+    def wide_total(self, known: Integers, unknown: te.Tensor | None) -> Term:
+        """`total` in float64, where it cannot wrap. The products stay in 32 bits if their own sum fits."""
+        products = self.total(0, None, INT32 if fits_int32(*self.reach()) else INT64)
+
+        def total(at: Index) -> te.Value:
+            bias = _of_channel(unknown)(at) if unknown else channel_constant(known, at[-1], "wide_bias", FLOAT64)
+            return products(at).astype(FLOAT64) + bias.astype(FLOAT64)
+
+        return total
+
+    def total(self, known: Integers | int, unknown: te.Tensor | None, dtype: DType = INT32) -> Term:
         """The sum, plus a bias in two parts. It wraps, so terms may overflow on the way to a result that does not."""
         if self.centred is None:
             folded = known + self.depth * self.x_zero * self.w_zero
@@ -204,13 +219,13 @@ class _IntegerProduct:
             folded = known - self.x_zero * self.centred.sum(axis=1, dtype=np.int64)
 
         def init(at: Index) -> te.Value:
-            value = channel_constant(folded, at[-1], "bias")
+            value = channel_constant(folded, at[-1], "bias", dtype)
             return value + _of_channel(unknown)(at) if unknown else value
 
-        sums = weighted_sums(self.geometry, self.x, self.w, INT32, init)
-        excesses = [self._input_excess()] if self.w_zero.any() else []
+        sums = weighted_sums(self.geometry, self.x, self.w, dtype, init)
+        excesses = [self._input_excess(dtype)] if self.w_zero.any() else []
         if self.centred is None and self.x_zero:
-            excesses.append(self._weight_excess())
+            excesses.append(self._weight_excess(dtype))
 
         def total(at: Index) -> te.Value:
             value = sums[at]
@@ -220,7 +235,7 @@ class _IntegerProduct:
 
         return total
 
-    def _input_excess(self) -> Term:
+    def _input_excess(self, dtype: DType) -> Term:
         """w_zero * sum(x), as a contraction with one channel for each group."""
         geometry, groups = self.geometry, self.geometry.groups
         shape = list(self.w.shape)
@@ -228,24 +243,24 @@ class _IntegerProduct:
         shape[geometry.channel_axis] = 4 if groups == 1 and self.x.shape[-1] % 4 else groups
         shared = self.w_zero.size == 1
         ones = _weights(np.full(shape, self.w_zero[0] if shared else 1))
-        sums = weighted_sums(geometry, self.x, ones, INT32, name="input_sums")
+        sums = weighted_sums(geometry, self.x, ones, dtype, name="input_sums")
 
         def excess(at: Index) -> te.Value:
             value = sums[*at[:-1], at[-1] // (geometry.shape[-1] // groups) if groups > 1 else 0]
-            return value if shared else value * channel_constant(self.w_zero, at[-1], "weight_zero_point")
+            return value if shared else value * channel_constant(self.w_zero, at[-1], "weight_zero_point", dtype)
 
         return excess
 
-    def _weight_excess(self) -> Term:
+    def _weight_excess(self, dtype: DType) -> Term:
         """x_zero * sum(w), for weights that are not known until the model runs."""
         w, reduced = self.w, self.geometry.reduced_axes
 
         def element(*at: te.Value) -> te.Value:
             taps = {axis: te.reduce_axis(w.shape[axis], name=f"k{axis}") for axis in reduced}
-            return te.sum(w[[taps.get(axis, i) for axis, i in enumerate(at)]].astype(INT32), axis=list(taps.values()))
+            return te.sum(w[[taps.get(axis, i) for axis, i in enumerate(at)]].astype(dtype), axis=list(taps.values()))
 
         sums = te.compute([1 if axis in reduced else size for axis, size in enumerate(w.shape)], element, "weight_sums")
-        zero = channel_constant(self.x_zero, 0, "input_zero_point")
+        zero = channel_constant(self.x_zero, 0, "input_zero_point", dtype)
         return lambda at: sums[self.geometry.weight_at(at, [0] * len(reduced))] * zero
 
 

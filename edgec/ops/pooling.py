@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgec import te
-from edgec.ir.dtypes import FLOAT32, FLOAT64, INT32, DType
+from edgec.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType
 from edgec.ops.activation import NO_CLAMP, Clamp, clamped
 from edgec.ops.operator import Operand, Operator, Value
-from edgec.ops.quantized.fixed_point import INT32_MAX, Integers, channel_constant
+from edgec.ops.quantized.fixed_point import INT32_MAX, Integers, channel_constant, fits_int32
 from edgec.ops.quantized.scaling import Rounding, Storage, scale, zero_point
 from edgec.ops.window import Padding, Window
 
@@ -72,11 +72,12 @@ class AveragePool(_Pool):
         floats, taps_count = output.dtype.is_float, math.prod(self.window)
         zero = zero_point(source.value) if self.rounding == "even" and not floats else 0
         x = window.padded(source.tensor, zero)
+        wide = output.dtype if floats else INT32 if self.rounding != "even" or fits_int32(255 * taps_count) else INT64
 
         def total(n: te.Value, *at: te.Value) -> te.Value:
             taps = window.taps()
-            term = x[n, *window.source(at[:-1], taps), at[-1]].astype(output.dtype if floats else INT32)
-            return te.sum(term, axis=taps, init=channel_constant(-zero * taps_count, 0, "bias") if zero else None)
+            term = x[n, *window.source(at[:-1], taps), at[-1]].astype(wide)
+            return te.sum(term, axis=taps, init=channel_constant(-zero * taps_count, 0, "bias", wide) if zero else None)
 
         sums = te.compute(output.shape, total, name="sums")
         counts = self._counts(source.value.shape[1:-1], window)

@@ -15,6 +15,10 @@ Integers = NDArray[np.int64]
 INT32_MIN, INT32_MAX = -(1 << 31), (1 << 31) - 1
 
 
+def fits_int32(*values: ArrayLike) -> bool:
+    return all(np.min(each) >= INT32_MIN and np.max(each) <= INT32_MAX for each in values)
+
+
 def round_away(values: ArrayLike) -> NDArray[Any]:
     """C's `round`, in the values' own type."""
     whole = np.trunc(values)
