@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from functools import cached_property
@@ -35,12 +36,16 @@ class Job:
         self.options = options
         self._constants = constants or {}
         self._cache = cache or BuildCache(lambda: None)
+        self._warnings: list[str] = []
         self.binary, self.notes = _thaw(self._cache.remember("binary", self._freeze))
 
     @cached_property
     def _subject(self) -> Graph | Kernels:
         self.options.progress("Reading", 0, 0)
-        return self._load()
+        with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+            subject = self._load()
+        self._warnings = list(dict.fromkeys(str(each.message) for each in caught))  # a cached build repeats them
+        return subject
 
     @cached_property
     def compilation(self) -> Compilation:
@@ -105,7 +110,7 @@ class Job:
             "entries": [asdict(entry) for entry in binary.entries],
             "objects": [(file.name, file.from_user) for file in objects],
             "archived": len(binary.objects),
-            "notes": [] if records is None else records.notes,
+            "notes": [*self._warnings, *([] if records is None else records.notes)],
         }
         return {"facts": json.dumps(facts).encode(), **{str(i): file.content for i, file in enumerate(objects)}}
 

@@ -14,6 +14,7 @@ from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, OperatorSetI
 
 from edgec.errors import ModelError
 from edgec.graph.model import Graph
+from edgec.importers.declarations import check_declared_shape
 from edgec.importers.limits import MAX_NESTING, check_node_count
 from edgec.importers.onnx.call import Call
 from edgec.importers.onnx.dispatch import BRANCH, check_known, translate
@@ -88,6 +89,8 @@ class _Translator:
                 value = out.cast(value, FLOAT16)
             if value.name != out.name:
                 value = out.emit(Reshape(), [value], value.shape, Result(value.dtype, value.quantization))
+            if dimensions := info.type.tensor_type.shape.dim:
+                check_declared_shape(value, [dimension.dim_value for dimension in dimensions])
             outputs.append(value)
         return with_input_scales(self._draft.builder.finish(inputs, outputs))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -75,6 +76,12 @@ def spreading(node: Call, x: Value, kernel: Sequence[int]) -> Windows:
     wanted = node.integers("output_shape", ())[-rank:]
     if not wanted and mode.startswith("SAME"):
         wanted = [extent * stride for extent, stride in zip(x.shape[1:-1], strides, strict=True)]
+        if (cropped := list(map(min, full, wanted))) != wanted:
+            warnings.warn(
+                f"{node.label} gives {node.name!r} the size {wanted}, as ONNX specifies for auto_pad={mode}, but ONNX "
+                f"Runtime gives it {cropped}. To get the same from both, export it with pads and output_padding.",
+                stacklevel=2,
+            )
     if wanted:
         require(len(wanted) == rank, f"its output_shape must have {rank} sizes")
         padding = tuple(_halves(max(0, whole - size), mode) for whole, size in zip(full, wanted, strict=True))

@@ -59,6 +59,7 @@ class SubgraphRecord:
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     aliases: Mapping[str, int]  # the inputs' names in the file's signatures
+    signatures: tuple[str, ...]  # the keys of those that run this graph
 
 
 def read_subgraphs(content: bytes) -> list[SubgraphRecord]:
@@ -163,12 +164,12 @@ class _Reader:
             custom = b"" if is_builtin else _array(operator.CustomOptionsAsNumpy(), UINT8).tobytes()
             operators.append(OperatorRecord(label, is_builtin, *operands, self._options(operator), custom))
         inputs, outputs = indices(graph.InputsAsNumpy(), "an input"), indices(graph.OutputsAsNumpy(), "an output")
-        return SubgraphRecord(tensors, tuple(operators), inputs, outputs, self._aliases() if index == 0 else {})
-
-    def _aliases(self) -> dict[str, int]:
         signatures = [self.model.SignatureDefs(n) for n in self._range(self.model.SignatureDefsLength())]
-        ports = [s.Inputs(n) for s in signatures if s.SubgraphIndex() == 0 for n in self._range(s.InputsLength())]
-        return {_text(port.Name()): port.TensorIndex() for port in ports}
+        signatures = [each for each in signatures if each.SubgraphIndex() == index]
+        ports = [each.Inputs(n) for each in signatures for n in self._range(each.InputsLength())]
+        aliases = {_text(port.Name()): port.TensorIndex() for port in ports}
+        keys = tuple(_text(each.SignatureKey()) for each in signatures)
+        return SubgraphRecord(tensors, tuple(operators), inputs, outputs, aliases, keys)
 
     def _options(self, operator: Any) -> dict[str, Any]:
         table = operator.BuiltinOptions()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -11,6 +12,7 @@ from edgec.errors import ModelError, UsageError
 from edgec.graph.builder import GraphBuilder
 from edgec.graph.custom import add_custom, is_custom
 from edgec.graph.model import Graph
+from edgec.importers.declarations import check_declared_shape
 from edgec.importers.limits import check_tensor
 from edgec.importers.tflite.flatbuffer import OperatorRecord, SubgraphRecord, custom_attributes, damaged
 from edgec.importers.tflite.site import CONVERTERS, Misfit, Site
@@ -52,7 +54,17 @@ def _convert_model(subgraphs: Sequence[SubgraphRecord], shapes: Shapes) -> Graph
     walk.run([operator for operator in main.operators if not _is_call_once(operator)])
     if reasons:
         raise UnsupportedOperators(reasons, Counter(operator.label for operator in main.operators))
-    return builder.finish(inputs, walk.outputs(), variables.states())
+    outputs = walk.outputs()
+    for value, record in zip(outputs, (main.tensors[index] for index in main.outputs), strict=True):
+        if record.shape and not shapes:  # the file's shapes go with its own inputs
+            check_declared_shape(value, record.signature)
+    if others := [repr(key) for graph in subgraphs[1:] for key in graph.signatures]:
+        warnings.warn(
+            f"the model has several signatures, and only the first is compiled, without {', '.join(others)}. "
+            "Convert each signature to a file of its own.",
+            stacklevel=2,
+        )
+    return builder.finish(inputs, outputs, variables.states())
 
 
 def _is_call_once(operator: OperatorRecord) -> bool:
