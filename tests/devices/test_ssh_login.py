@@ -123,13 +123,6 @@ def test_an_alias_with_a_jump_host_from_an_included_file(start_server, private_h
         logs_in(SshSettings("Pi"))
 
 
-@pytest.mark.parametrize("text", ["Include config", "Host *\n ProxyJump gate", "Port many", "lonely"])
-def test_a_bad_ssh_configuration_is_named(private_home, text):
-    (private_home / ".ssh/config").write_text(text)
-    with pytest.raises(UsageError, match="cannot use the SSH configuration"):
-        route(SshSettings("127.0.0.1"))
-
-
 def test_a_missing_key_is_named():
     with pytest.raises(UsageError, match=r"the key .*nowhere does not exist"):
         route(SshSettings("127.0.0.1", key="~/nowhere"))

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import getpass
-import glob
 import os
 import re
 import shlex
+import socket
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-import paramiko
-
 from edgec.devices.board import SshSettings, parse_address
+from edgec.devices.ssh.lookup import MAX_DEPTH, look_up
 from edgec.errors import UsageError
 
 _DEFAULT_KEYS = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
-_MAX_DEPTH = 8  # of includes, and of jump hosts
 
 
 @dataclass(frozen=True)
@@ -50,52 +49,44 @@ def route(settings: SshSettings) -> list[Hop]:
         raise UsageError("this account has no name, which SSH needs. Set the environment variable USER.") from None
     path = _path(settings.config or "~/.ssh/config")
     try:
-        config = paramiko.SSHConfig.from_text(_with_includes(path, 0, "Host *") if path.is_file() else "")
-        return _route(config, settings, 0)
-    except (OSError, ValueError, paramiko.SSHException) as error:
+        return _route(path, settings, 0)
+    except (OSError, ValueError) as error:
         raise UsageError(f"cannot use the SSH configuration {path}: {error}") from None
 
 
-def _with_includes(path: Path, depth: int, section: str) -> str:
-    """paramiko ignores Include. A section that an included file opens ends with that file."""
-    if depth > _MAX_DEPTH:
-        raise ValueError("its Include lines go round in a circle")
-    lines = []
-    for line in path.read_text(encoding="utf-8-sig", errors="replace").splitlines():
-        keyword, *rest = re.split(r"\s*=\s*|\s+", line.strip(), maxsplit=1)
-        if keyword.lower() in ("host", "match"):
-            section = line
-        if keyword.lower() != "include":
-            lines.append(line)
-            continue
-        for pattern in shlex.split("".join(rest), comments=True):
-            for name in sorted(filter(os.path.isfile, glob.glob(str(_path("~/.ssh") / _path(pattern))))):
-                lines += [_with_includes(Path(name), depth + 1, section), section]
-    return "\n".join(lines)
-
-
-def _route(config: paramiko.SSHConfig, settings: SshSettings, depth: int, direct: bool = False) -> list[Hop]:
-    if depth > _MAX_DEPTH:
+def _route(path: Path, settings: SshSettings, depth: int, direct: bool = False) -> list[Hop]:
+    if depth > MAX_DEPTH:
         raise ValueError("its ProxyJump lines go round in a circle")
-    found = config.lookup(settings.host)
-    host, port = found["hostname"], settings.port or int(found.get("port", 22))
-    named = [settings.key] if settings.key else list(found.get("identityfile", ()))
-    files = [settings.known_hosts] if settings.known_hosts else shlex.split(found.get("userknownhostsfile", ""))
-    jumps = [] if direct or found.get("proxyjump", "none").lower() == "none" else found["proxyjump"].split(",")
+    found = look_up(path, settings)
+    first = {keyword: values[0] for keyword, values in found.items() if values and values[0].lower() != "none"}
+    host, port, user = first["hostname"], int(first.get("port", 22)), first.get("user") or getpass.getuser()
+    alias = first.get("hostkeyalias")
+    tokens = {"%": "%", "h": host, "p": str(port), "r": user, "n": settings.host, "k": alias or settings.host}
+    tokens |= {"d": str(Path.home()), "u": getpass.getuser(), "i": str(os.getuid()), "l": socket.gethostname()}
+    tokens["L"] = tokens["l"].partition(".")[0]
+
+    def expand(text: str, quote: Callable[[str], str] = str) -> str:
+        return re.sub(r"%(.)", lambda token: quote(tokens[token[1]]) if token[1] in tokens else token[0], text)
+
+    named = [settings.key] if settings.key else list(map(expand, found.get("identityfile", ())))
+    files = [settings.known_hosts] if settings.known_hosts else list(map(expand, found.get("userknownhostsfile", ())))
+    jumps = expand(first["proxyjump"]).split(",") if "proxyjump" in first and not direct else []
+    command = None if direct else first.get("proxycommand")
     hop = Hop(
         host,
         port,
-        settings.user or found.get("user") or getpass.getuser(),
+        user,
         tuple(map(_path, named or _DEFAULT_KEYS)),
         bool(named),
-        found.get("identitiesonly", "no").lower() == "yes",
+        first.get("identitiesonly", "no").lower() in ("yes", "true"),
         tuple(map(_path, files or ["~/.ssh/known_hosts"])),
-        (found.get("hostkeyalias") or (host if port == 22 else f"[{host}]:{port}")).lower(),
-        None if direct or jumps else found.get("proxycommand"),
+        (alias or (host if port == 22 else f"[{host}]:{port}")).lower(),
+        command and shlex.join(["sh", "-c", f"exec {expand(command, shlex.quote)}"]),
     )
     hops = []
     for index, jump in enumerate(jumps):
+        jump = re.sub(r"\[([0-9.]+)\]", r"\1", jump)  # OpenSSH brackets IPv4 addresses too
         address = parse_address(f"ssh://{jump.strip().removeprefix('ssh://')}")
         through = SshSettings(address.host, address.port, address.user, known_hosts=settings.known_hosts)
-        hops += _route(config, through, depth + 1, direct=index > 0)
+        hops += _route(path, through, depth + 1, direct=index > 0)
     return [*hops, hop]
