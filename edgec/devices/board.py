@@ -17,6 +17,7 @@ from urllib.parse import unquote, urlsplit
 from edgec.errors import UsageError
 from edgec.resources import data_folder
 from edgec.target import Target, load_target, target_names
+from edgec.text_files import decode_text
 
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 1 << 20
@@ -57,6 +58,7 @@ class TimingSettings:
     cool_seconds: float = 300  # the longest wait for a hot board
     sensor: str | None = None  # a file that holds thousandths of a degree
     clock: str | None = None  # a file that holds kHz
+    nominal_mhz: float | None = None  # the clock that a trial must reach; by default, the core's highest
 
 
 @dataclass(frozen=True)
@@ -179,6 +181,7 @@ _SCHEMA: dict[str, dict[str, tuple[str, Any]]] = {
         "cool_seconds": _SECONDS,
         "sensor": _TEXT,
         "clock": _TEXT,
+        "nominal_mhz": _AMOUNT,
     },
 }
 
@@ -203,14 +206,10 @@ def _read_text(path: Path) -> str:
             raw = stream.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise UsageError(f"cannot read the board file {path}: {error.strerror}. {_WRITE_ONE}") from None
-    try:
-        # Windows editors add a byte order mark, and PowerShell's `>` writes UTF-16.
-        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = raw.decode("cp1252", errors="replace")  # Notepad's "ANSI"
+    text = decode_text(raw)
     if len(raw) > MAX_FILE_BYTES or "\0" in text:
         raise UsageError(f"{path} is not a board file, which is TOML text of at most 1 MiB. {_WRITE_ONE}")
-    return re.sub(r"\r\n?", "\n", text)
+    return text
 
 
 def _read_toml(path: Path) -> dict[str, Any]:

@@ -40,7 +40,7 @@ class RunnerDevice(Device):
         self.name = board.name
         self.emulated = board.emulated
         self.time_limit = board.timing.time_limit or (EMULATED_TIME_LIMIT if board.emulated else 20)
-        self._stopwatch = Stopwatch(board.name, board.timing, self.read_files)
+        self._stopwatch = Stopwatch(board.name, board.timing, self.read_files, self._top_khz)
         self._connection: Connection | None = None
         try:
             self._connection = self._connect()
@@ -91,6 +91,10 @@ class RunnerDevice(Device):
 
     def close(self) -> None:
         self._hang_up()
+
+    def _top_khz(self, cpu: int | None) -> int | None:
+        clusters = () if self.emulated else self.survey.clusters  # an emulator would show its host's clock
+        return next((cluster.max_khz for cluster in clusters if cpu in cluster.cpus), None)
 
     def _hang_up(self) -> None:
         connection, self._connection = self._connection, None
