@@ -16,15 +16,14 @@ if TYPE_CHECKING:
     from edgec.ir.binary import Entry, Layer
 
 JSON_VERSION = 1
+_MOST_SHARE = 10  # of the peak. Beyond it, the data cut the loops short, and the count of multiplies does not hold.
 
 
 @click.command("bench", cls=options.InputsTogether)
 @options.source
 @options.target
 @options.board
-@click.option(
-    "-i", "--input", "inputs", metavar="FILE...", multiple=True, help="Inputs, as for `edgec run`. Random by default."
-)
+@options.inputs
 @options.build
 @options.as_json
 def command(inputs: tuple[str, ...], as_json: bool, **build: Any) -> None:
@@ -39,12 +38,16 @@ def command(inputs: tuple[str, ...], as_json: bool, **build: Any) -> None:
     from edgec.devices.connect import open_device
     from edgec.driver.arrays import match_inputs, read_inputs
     from edgec.driver.compiler import compile
+    from edgec.driver.sources import Source
     from edgec.package.signature import inputs_of
 
     given = read_inputs(inputs) if inputs else None
     entries = []
     with open_device(build.pop("board"), build.pop("target")) as device, progress() as advance:
-        binary = compile(**build, target=device.target.name, progress=advance).binary
+        library = compile(**build, target=device.target.name, progress=advance)
+        binary = library.binary
+        if given is None and Source.parse(build["source"]).is_kernel_file:
+            library.job.require_fixed_work()
         for entry in binary.entries:
             advance("Estimating" if device.estimates else "Timing", 0, 0)
             arrays = None if given is None else match_inputs(inputs_of(entry), given)
@@ -81,6 +84,7 @@ def _figures(device: Device, layers: list[Layer], cost: Cost, threads: int) -> d
     cycles = cost.core_cycles if device.estimates or not device.emulated else None
     fewest = [device.target.model.peak_cycles(layer.macs, layer.operand_dtype) for layer in layers if layer.macs]
     share = sum(fewest) / cycles / min(threads, device.cores) if cycles and fewest and all(fewest) else None
+    share = share if share and share <= _MOST_SHARE else None
     return {"value": cost.value, **asdict(cost), "macs": sum(layer.macs for layer in layers), "share_of_peak": share}
 
 

@@ -93,6 +93,9 @@ fp16 = click.option("--fp16", is_flag=True, help="Compute a float model in half 
 _cache = click.option(
     "--cache/--no-cache", default=True, show_default=False, help="Reuse an unchanged build (the default)."
 )
+inputs = click.option(
+    "-i", "--input", "inputs", metavar="FILE...", multiple=True, help="Inputs, as for `edgec run`. Random by default."
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object on standard output.")
 
 

@@ -54,7 +54,7 @@ def command(board: str, target: str | None, output: Path | None, trust: tuple[st
         default = Path("".join(c if c.isalnum() or c in "-." else "-" for c in given.ssh.host) + ".toml")
         output = None if os.path.lexists(default) else default
     if output:
-        _check_replaceable(output)
+        _check_replaceable(output, given)
     with open_device(replace(given, target=None, cores=None) if given.ssh else given, target, Prompts(trust)) as device:
         assert isinstance(device, RunnerDevice)
     survey = device.survey
@@ -84,14 +84,17 @@ def _warnings(survey: Survey, board: Board) -> list[str]:
     return warnings
 
 
-def _check_replaceable(path: Path) -> None:
+def _check_replaceable(path: Path, board: Board) -> None:
     from edgec.devices.board import load_board
 
     if path.is_file() and path.stat().st_size:
         try:
-            load_board(path.absolute())
+            old = load_board(path.absolute())
         except UsageError:
             raise UsageError(f"{path} exists and is not a board file. Choose another name.") from None
+        addresses = {each.ssh and (each.ssh.host.lower(), each.ssh.port or 22) for each in (old, board)}
+        if len(addresses) > 1:
+            raise UsageError(f"{path} describes another board. Choose another name, or delete it first.")
 
 
 def _write(path: Path, board: Board) -> None:

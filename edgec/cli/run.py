@@ -8,7 +8,9 @@ from typing import Any
 import click
 
 from edgec.cli import options
-from edgec.cli.console import print_table, progress
+from edgec.cli.console import print_json, print_table, progress
+
+JSON_VERSION = 1
 
 
 @click.command("run", cls=options.InputsTogether)
@@ -32,7 +34,8 @@ from edgec.cli.console import print_table, progress
     help="Receives the outputs, in order.",
 )
 @options.build
-def command(inputs: tuple[str, ...], output: Path, **build: Any) -> None:
+@options.as_json
+def command(inputs: tuple[str, ...], output: Path, as_json: bool, **build: Any) -> None:
     """Compile SOURCE and run it once, in the emulator or on a board.
 
     \b
@@ -47,8 +50,8 @@ def command(inputs: tuple[str, ...], output: Path, **build: Any) -> None:
     from edgec.errors import UsageError
     from edgec.package.signature import inputs_of, outputs_of, shape_text
 
-    check_output(output)
     given = read_inputs(inputs)
+    check_output(output, given)
     with open_device(build.pop("board"), build.pop("target")) as device, progress() as advance:
         binary = compile(**build, target=device.target.name, progress=advance).binary
         entry, *others = binary.entries
@@ -59,5 +62,10 @@ def command(inputs: tuple[str, ...], output: Path, **build: Any) -> None:
         advance("Running", 0, 0)
         results = device.load(binary).run(arrays, parallel=entry.threads > 1, zeroed=True)
     keys = write_outputs(output, outputs_of(entry), results)
-    rows = [(key, array.dtype, shape_text(array.shape)) for key, array in zip(keys, results, strict=True)]
-    print_table(("Output", "Type", "Shape"), rows)
+    named = dict(zip(keys, results, strict=True))
+    if as_json:
+        facts = {"board": device.name, "target": device.target.name, "emulated": device.emulated, "file": str(output)}
+        outputs = [{"name": key, "dtype": array.dtype.name, "shape": array.shape} for key, array in named.items()]
+        print_json({"version": JSON_VERSION, **facts, "outputs": outputs})
+        return
+    print_table(("Output", "Type", "Shape"), [(key, each.dtype, shape_text(each.shape)) for key, each in named.items()])

@@ -41,7 +41,7 @@ def _load_rules(_ctx: click.Context, _param: click.Parameter, words: tuple[str, 
     return rules
 
 
-@click.command("tune")
+@click.command("tune", cls=options.InputsTogether)
 @options.source
 @options.target
 @click.option("--board", metavar="BOARD", multiple=True, help="A profile, a TOML file or ssh://user@host. May repeat.")
@@ -60,6 +60,7 @@ def _load_rules(_ctx: click.Context, _param: click.Parameter, words: tuple[str, 
 )
 @click.option("--time", "seconds", metavar="TIME", callback=_parse_time, help="Stop after 90s, 10m or 1.5h.")
 @click.option("--seed", metavar="N", type=int, default=0, help="Seeds the search.")
+@options.inputs
 @options.shapes
 @options.operators
 @options.threads
@@ -70,7 +71,7 @@ def _load_rules(_ctx: click.Context, _param: click.Parameter, words: tuple[str, 
 @click.option("--jobs", metavar="N", type=int, help="Local build processes. By default, one for each core, up to 8.")
 @click.option("--cluster", metavar="ADDRESS", help="Build on the workers of this Dask scheduler.")
 @options.as_json
-def command(as_json: bool, **settings: Any) -> None:
+def command(inputs: tuple[str, ...], as_json: bool, **settings: Any) -> None:
     """Search for faster schedules of SOURCE, and record them for `edgec compile --records`.
 
     SOURCE is model.tflite, model.onnx or kernel.py[:function]. Without a real board, costs are estimates. After an
@@ -84,8 +85,10 @@ def command(as_json: bool, **settings: Any) -> None:
     """
     options.require_one(settings["target"], settings["board"])
     from edgec.cli.tuning_display import progress_display
+    from edgec.driver.arrays import read_inputs
     from edgec.driver.tune import tune
 
+    settings["inputs"] = read_inputs(inputs) if inputs else None
     latest: list[TuningResult] = []
     try:
         with progress_display() as show:

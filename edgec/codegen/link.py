@@ -84,13 +84,17 @@ def _pack(pool: ConstantPool, kernels: Sequence[Kernel], calls: Sequence[KernelC
 
 def plan_program(program: PrimFunc, kernel: Kernel, name: str, threads: int = 1, index: int = 0) -> EntryPlan:
     """An entry that is one call of `kernels[index]`, with the program's parameters as its ports."""
-    ports = [Port(b.name, b.shape, b.dtype, _access(program, b)) for b in program.params if b.scope != "constant"]
+    ports = ports_of(program)
     macs, operand_dtype = _multiplies(program)
     layer = Layer(program.name, ("kernel",), kernel.symbol, macs, operand_dtype, kernel.instruction)
     parallel_bytes = kernel.parallel_scratch_bytes if threads > 1 else 0
     entry = Entry(name, tuple(ports), kernel.scratch_bytes, 0, 0, threads, parallel_bytes, (layer,))
     arguments = tuple(Address("port", port=position) for position in range(len(ports)))
     return EntryPlan(entry, [KernelCall(index, arguments, dict(program.constants))])
+
+
+def ports_of(program: PrimFunc) -> list[Port]:
+    return [Port(b.name, b.shape, b.dtype, _access(program, b)) for b in program.params if b.scope != "constant"]
 
 
 def _access(program: PrimFunc, buffer: Buffer) -> Literal["read", "write", "update"]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -15,11 +16,13 @@ from edgec.devices import i8mm
 from edgec.devices.faults import CodeFault
 from edgec.devices.invocation import DIRT, Invocation, Outcome
 from edgec.devices.loader import IMAGE_BASE, align_up
+from edgec.errors import DeviceError
 from edgec.target import Target
 
 Event = Literal["fork", "task", "join"]  # a parallel_for begins, one of its tasks has ended, it ends
 
 _PAGE = 4096
+_TRANSLATION_BYTES = 128 << 20  # for unicorn's own code, of which it would take 1 GiB
 _GAP = 1 << 20  # unmapped, between any two buffers
 _STUBS = IMAGE_BASE - (64 << 20)
 _RETURN = _STUBS - _GAP  # a page of breakpoints, at which the host takes over
@@ -44,7 +47,12 @@ class Machine:
         self._free = _BUFFERS
         self._fault: CodeFault | None = None
         self._stopped = False
+        try:
+            mmap.mmap(-1, 2 * _TRANSLATION_BYTES, mmap.MAP_PRIVATE).close()  # without it, unicorn ends the process
+        except OSError:
+            raise _no_memory() from None
         self.cpu = Uc(unicorn.UC_ARCH_ARM64, unicorn.UC_MODE_ARM)
+        self.cpu.ctl_set_tcg_buffer_size(_TRANSLATION_BYTES)
         # Of unicorn's models, only MAX has anything beyond Armv8.0.
         self.cpu.ctl_set_cpu_model(arm.UC_CPU_ARM64_A72 if target.features <= {"neon"} else arm.UC_CPU_ARM64_MAX)
         self.cpu.reg_write(arm.UC_ARM64_REG_CPACR_EL1, 3 << 20)
@@ -99,15 +107,26 @@ class Machine:
         results = invocation.collect(lambda at, size: bytes(self.cpu.mem_read(at, size)), self._regions, self._starts)
         return Outcome(status, results)
 
+    def read(self, argument: int, offset: int, size: int) -> bytearray:
+        return self.cpu.mem_read(self._starts[argument] + offset, size)
+
+    def _map(self, address: int, size: int, protection: int) -> None:
+        try:
+            self.cpu.mem_map(address, size, protection)
+        except UcError as error:
+            if error.errno != unicorn.UC_ERR_NOMEM:
+                raise
+            raise _no_memory() from None
+
     def _place(self, address: int, content: bytes, protection: int) -> None:
         if content:
-            self.cpu.mem_map(address, align_up(len(content), _PAGE), protection)
+            self._map(address, align_up(len(content), _PAGE), protection)
             self.cpu.mem_write(address, content)
 
     def _reserve(self, size: int, protection: int) -> range:
         region = range(self._free, self._free + align_up(size, _PAGE))
         if region:
-            self.cpu.mem_map(region.start, len(region), protection)
+            self._map(region.start, len(region), protection)
         self._free = region.stop + _GAP
         return region
 
@@ -183,6 +202,10 @@ class Machine:
             f"{invocation.symbol} crashed: {function[1] if function else 'it'} {deed}."
         )
         return False
+
+
+def _no_memory() -> DeviceError:
+    return DeviceError("the emulator ran out of memory. Give the model smaller inputs, or use a larger machine.")
 
 
 def _marker(register: int) -> int:

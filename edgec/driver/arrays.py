@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import io
+import math
 import os
 import tokenize
 import zipfile
@@ -14,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from edgec.errors import UsageError
 from edgec.importers.limits import MAX_TENSOR_BYTES
@@ -33,6 +34,10 @@ class GivenArray:
     array: NDArray[Any]
     name: str | None = None  # of the input that it is for
     loosely_named: bool = False  # the names in an .npz file count only if they are the inputs'
+
+    @staticmethod
+    def of(given: ArrayLike | GivenArray) -> GivenArray:
+        return given if isinstance(given, GivenArray) else GivenArray("the array", np.asarray(given))
 
 
 def read_inputs(words: Sequence[str]) -> list[GivenArray]:
@@ -90,7 +95,7 @@ def _fitted(port: Port, given: GivenArray) -> NDArray[Any]:
     if array.dtype.name == port.dtype and array.shape == port.shape:
         return np.array(array, port.dtype)  # in native byte order
     if array.shape != port.shape:
-        cure = f"Reshape it to {port.shape}" if array.size == np.prod(port.shape) else "Save an array of that shape"
+        cure = shape_cure(array.shape, port.shape)
     elif is_quantized(port) and array.dtype.kind == "f":
         cure = f"Quantise it: round(x / {port.scale:.9g}) + {port.zero_point}, clipped, as {port.dtype}"
     else:
@@ -101,12 +106,32 @@ def _fitted(port: Port, given: GivenArray) -> NDArray[Any]:
     )
 
 
-def check_output(path: Path) -> None:
+def shape_cure(given: tuple[int, ...], wanted: tuple[int, ...]) -> str:
+    """A reshape is advised only where the same elements in another order are not the likelier mistake."""
+    if math.prod(given) != math.prod(wanted):
+        return "Save an array of that shape"
+    have, want = ([size for size in shape if size > 1] for shape in (given, wanted))
+    if have == want or sorted(have) != sorted(want):
+        return f"Reshape it to {wanted}"
+    free = [axis for axis, size in enumerate(given) if size > 1]
+    ones = [axis for axis, size in enumerate(given) if size == 1]
+    order = []
+    for size in wanted:
+        if pool := [axis for axis in (ones if size == 1 else free) if given[axis] == size and axis not in order]:
+            order.append(pool[0])
+    order += [axis for axis in ones if axis not in order]
+    then = "" if len(given) == len(wanted) else f".reshape{wanted}"
+    return f"Its axes are in another order, as between NHWC and NCHW: use array.transpose{tuple(order)}{then}"
+
+
+def check_output(path: Path, given: Sequence[GivenArray]) -> None:
     """Refuses, before a long compile, a place that cannot be written or holds another file, such as the model."""
     if not path.exists():
         check_folder(path.parent)
     elif path.is_file() and path.suffix.lower() != ".npz" and path.stat().st_size and not _holds_arrays(path):
         raise UsageError(f"{path} is not an .npz file, and the outputs would replace it. Choose another name.")
+    elif any(path.samefile(os.path.expanduser(each.file)) for each in given):
+        raise UsageError(f"{path} holds the inputs, and the outputs would replace it. Choose another name.")
 
 
 def _holds_arrays(path: Path) -> bool:

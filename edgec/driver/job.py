@@ -61,6 +61,12 @@ class Job:
 
         return references(self._subject, self._constants, self.binary, self.options.fp16)
 
+    def require_fixed_work(self) -> None:
+        from edgec.driver.kernels import require_fixed_work
+
+        if isinstance(self._subject, dict):
+            require_fixed_work(self._subject, self._constants)
+
     def check(self) -> str:
         def make() -> Files:
             from edgec.driver.checking import check_binary

@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 from edgec.errors import UsageError
 from edgec.ir.dtypes import INT8
 from edgec.ir.expr import Buffer
-from edgec.ir.stmt import PrimFunc
-from edgec.ir.visit import buffers_written
+from edgec.ir.stmt import Loop, PrimFunc
+from edgec.ir.visit import buffers_written, loads, statements
 from edgec.schedule.schedule import Schedule
 from edgec.schedule.tree import replace_buffer
 
@@ -50,6 +50,18 @@ def check_constant_names(kernels: Kernels, constants: Mapping[str, ArrayLike]) -
             close = difflib.get_close_matches(str(name).lower(), [each.lower() for each in known], n=1)
             hint = f" Did you mean {next(each for each in known if each.lower() == close[0])}?" if close else ""
             raise UsageError(f"constants names {name!r}, which is no parameter.{hint} They are {', '.join(known)}.")
+
+
+def require_fixed_work(kernels: Kernels, constants: Mapping[str, ArrayLike]) -> None:
+    """Refuses to time, on made-up inputs, a loop whose bound comes from them."""
+    for name, kernel in kernels.items():
+        loops = [each for each in statements(unscheduled(kernel).body) if isinstance(each, Loop)]
+        for load in loads(*(bound for loop in loops for bound in (loop.start, loop.stop))):
+            if load.buffer.scope != "constant" and load.buffer.name not in constants:
+                raise UsageError(
+                    f"a loop of {name} takes its bound from {load.buffer.name}, so its time on made-up inputs means "
+                    "nothing. Give typical ones with --input, or from Python with inputs=[...]."
+                )
 
 
 def bind_constants(program: PrimFunc, constants: Mapping[str, ArrayLike]) -> PrimFunc:

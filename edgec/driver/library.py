@@ -27,7 +27,7 @@ class Library:
     """What `edgec.build` and `edgec.compile` return. As a context manager, it closes its connections to boards."""
 
     def __init__(self, job: Job) -> None:
-        self._job = job
+        self.job = job
         self._members = checked_members(job.binary)
         self._devices: dict[str | None, Device] = {}
         self._sessions: dict[tuple[str | None, str | None], Session] = {}
@@ -37,7 +37,7 @@ class Library:
     @property
     def binary(self) -> Binary:
         """The objects and their entries, for edgec's own tools. It may change in any release."""
-        return self._job.binary
+        return self.job.binary
 
     @property
     def name(self) -> str:
@@ -69,19 +69,19 @@ class Library:
         """Every kernel's scheduled program, in the dialect of `edgec.script`."""
         from edgec.ir.printer import to_script
 
-        return "\n".join(to_script(unit.scheduled) for unit in self._job.compilation.units)
+        return "\n".join(to_script(unit.scheduled) for unit in self.job.compilation.units)
 
     @property
     def llvm_ir(self) -> str:
         """Every kernel's module, one after another."""
-        return "\n".join(unit.kernel.llvm_ir for unit in self._job.compilation.units)
+        return "\n".join(unit.kernel.llvm_ir for unit in self.job.compilation.units)
 
     @property
     def assembly(self) -> str:
         """Every kernel's assembly."""
         from edgec.driver.stages import assemblies
 
-        return "\n".join(assemblies(self._job.compilation, self._job.options))
+        return "\n".join(assemblies(self.job.compilation, self.job.options))
 
     def run(
         self, *inputs: ArrayLike, entry: str | None = None, board: PathLike | None = None, parallel: bool = False
@@ -96,7 +96,7 @@ class Library:
 
         place = None if board is None else os.fspath(board)
         if place not in self._devices:
-            device = open_device(target=self._job.options.target) if place is None else open_device(place)
+            device = open_device(target=self.job.options.target) if place is None else open_device(place)
             self._devices[place] = self._connections.enter_context(device)
         if (place, entry) not in self._sessions:
             self._sessions[place, entry] = self._devices[place].load(self.binary, entry)
@@ -113,7 +113,7 @@ class Library:
 
         Returns a sentence on how close they are. Raises CompileError if they differ.
         """
-        return self._job.check()
+        return self.job.check()
 
     def export(
         self,
@@ -128,9 +128,9 @@ class Library:
         output = user_path(folder, "the folder")
         extras = {
             **({f"{self.name}_example/main.c": write_example(self.binary).encode()} if example else {}),
-            **(self._job.self_test() if self_test else {}),
-            **(self._job.report() if report else {}),
-            **(self._job.stages() if emit else {}),
+            **(self.job.self_test() if self_test else {}),
+            **(self.job.report() if report else {}),
+            **(self.job.stages() if emit else {}),
         }
         files = library_files(self.binary, self._members, extras)
         write_library(output, self.name, files)

@@ -10,11 +10,19 @@ from contextlib import closing
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from edgec.analysis.validate import validate
+from edgec.codegen.link import ports_of
 from edgec.devices.connect import open_pool
-from edgec.driver.kernels import Buildable, Kernels, bind_constants, check_constant_names, named_kernels, unscheduled
+from edgec.driver.arrays import GivenArray, match_inputs
+from edgec.driver.kernels import (
+    Buildable,
+    Kernels,
+    bind_constants,
+    check_constant_names,
+    named_kernels,
+    require_fixed_work,
+    unscheduled,
+)
 from edgec.driver.options import Options, PathLike, user_path
 from edgec.driver.sources import Shapes, load_source
 from edgec.errors import UsageError
@@ -51,7 +59,7 @@ def tune(
     shapes: Shapes | None = None,
     fp16: bool = False,
     constants: Mapping[str, ArrayLike] | None = None,
-    inputs: Sequence[ArrayLike] | None = None,
+    inputs: Sequence[ArrayLike | GivenArray] | None = None,
     rules: Sequence[Callable[..., bool]] = (),
     schedule: Callable[[Schedule], object] | None = None,
     jobs: int | None = None,
@@ -119,7 +127,7 @@ def _kernels(
     kernels: Kernels,
     options: Options,
     constants: Mapping[str, ArrayLike],
-    inputs: Sequence[ArrayLike] | None,
+    inputs: Sequence[ArrayLike | GivenArray] | None,
     function: UserCode | None,
     rules: Sequence[UserCode],
 ) -> list[Subject]:
@@ -128,11 +136,15 @@ def _kernels(
     if len(kernels) > 1 and inputs is not None:
         raise UsageError(f"inputs are for one kernel, and there are {len(kernels)}. Tune each by itself.")
     check_constant_names(kernels, constants)
-    arrays = None if inputs is None else [np.asarray(array) for array in inputs]
+    if inputs is None:
+        require_fixed_work(kernels, constants)
+    given = [GivenArray.of(each) for each in inputs or ()]
     subjects: dict[object, Subject] = {}
     for name, kernel in kernels.items():
         validate(unscheduled(kernel))
         program = bind_constants(unscheduled(kernel), constants)
+        read = [port for port in ports_of(program) if port.access != "write"]
+        arrays = None if inputs is None else match_inputs(read, given)
         own = kernel.trace if isinstance(kernel, Schedule) else None
         space = Space(program, options.target, options.threads, own=own, function=function, rules=rules)
         key = key_of(program, options.target, options.threads)

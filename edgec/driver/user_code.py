@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import linecache
 import sys
 import traceback
@@ -11,6 +12,7 @@ from pathlib import Path
 from types import ModuleType
 
 from edgec.errors import EdgecError, ProgramError, UsageError
+from edgec.text_files import decode_text
 
 _MODULE = "_edgec_user_file"  # not "__main__", so that a file can also be a script
 
@@ -18,12 +20,17 @@ _MODULE = "_edgec_user_file"  # not "__main__", so that a file can also be a scr
 def run_file(path: Path) -> dict[str, object]:
     """The file's global names."""
     try:
-        text = path.read_bytes()
+        content = path.read_bytes()
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+    try:
+        text = importlib.util.decode_source(content)
+    except (SyntaxError, UnicodeDecodeError):
+        text = decode_text(content)
     module = sys.modules[_MODULE] = ModuleType(_MODULE)
     module.__file__ = str(path.absolute())
-    linecache.checkcache(module.__file__)
+    lines = [f"{line}\n" for line in text.split("\n")]
+    linecache.cache[module.__file__] = (len(text), None, lines, module.__file__)  # where prim_func finds its source
     with users_code(path):
         exec(compile(text, module.__file__, "exec", dont_inherit=True), vars(module))
     return vars(module)

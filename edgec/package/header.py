@@ -42,7 +42,7 @@ typedef uint16_t edgec_float16_t; /* the bits of an IEEE 754 half */
 
 
 def write_header(binary: Binary) -> str:
-    guard = f"EDGEC_{binary.name.upper()}_H"
+    guard = f"EDGEC_{binary.name.swapcase()}_H"  # upper case for the usual name, and distinct for every other
     has_float16 = any(port.dtype == FLOAT16 for entry in binary.entries for port in entry.ports)
     paragraphs = [
         _comment(

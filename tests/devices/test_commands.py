@@ -51,6 +51,11 @@ def test_probe_asks_for_consent_and_writes_a_board_file(dropbear, tmp_path):
     (tmp_path / "pyproject.toml").write_text("[project]")
     assert "not a board file" in edgec("probe", given, "-o", tmp_path / "pyproject.toml", status=2).stderr
     assert (tmp_path / "pyproject.toml").read_text() == "[project]"
+    edgec("probe", given, "-o", tmp_path / "pi.toml")
+    for other in ('target = "cortex-a72"', '[ssh]\nhost = "127.0.0.1"\nport = 1'):
+        (tmp_path / "other.toml").write_text(other)
+        assert "another board" in edgec("probe", given, "-o", tmp_path / "other.toml", status=2).stderr
+        assert (tmp_path / "other.toml").read_text() == other
 
 
 def test_an_address_alone_is_enough(digits, dropbear, private_home, monkeypatch):
