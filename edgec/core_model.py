@@ -58,8 +58,8 @@ class CoreModel:
         self._prices: dict[str, Price] = {}
         for kind, row in tables["costs"].items():
             for name, form in ((f"{kind}/2", row), (kind, row | row.get("wide", {}))):
-                fields = {key: value for key, value in form.items() if key != "wide"}
-                self._prices[name] = Price(**fields | {"uses": tuple(form["uses"].split())})
+                fields = {key: value for key, value in form.items() if key not in ("wide", "uses")}
+                self._prices[name] = Price(uses=tuple(form["uses"].split()), **fields)
 
     def price(self, kind: str, wide: bool = True) -> Price:
         """A kind with no row costs as its name less the last word does, and in the end as `vector`."""

@@ -12,8 +12,11 @@ from typing import Any
 
 from edgec.core_model import CoreModel
 from edgec.errors import UsageError
+from edgec.isa.base import Isa
+from edgec.isa.neon import Neon
 from edgec.resources import data_folder
 
+_ISAS: dict[str, Isa] = {"neon": Neon()}
 _NOT_AARCH64 = re.compile(r"[mr]\d.*|a(5|7|8|9|12|15|17|32)")
 
 
@@ -24,18 +27,12 @@ class Target:
     name: str  # LLVM's name for it
     features: frozenset[str]  # LLVM's names: "neon", "dotprod", "fullfp16", "i8mm"
     in_order: bool
-    vector_registers: int
+    isa: Isa = field(compare=False, repr=False)
     l1d_bytes: int
     l2_bytes: int
     peak_macs: Mapping[str, int] = field(compare=False)  # for each cycle, by operand type
     tables: Mapping[str, Any] = field(compare=False, repr=False)  # the whole file
     model: CoreModel = field(compare=False, repr=False)
-
-    def cost(self, kind: str, wide: bool = True) -> Mapping[str, Any]:
-        """The latency and the pipes of a class of instructions, on 128 bits or on 64."""
-        costs = self.tables["costs"]
-        entry: Mapping[str, Any] = costs.get(kind, costs["vector"])
-        return {**entry, **entry.get("wide", {})} if wide else entry
 
 
 def target_names() -> list[str]:
@@ -63,7 +60,7 @@ def load_target(name: str) -> Target:
         name=name,
         features=frozenset(tables["features"]),
         in_order=tables["in_order"],
-        vector_registers=tables["vector_registers"],
+        isa=_ISAS[tables["isa"]],
         l1d_bytes=tables["cache"]["l1d_kib"] * 1024,
         l2_bytes=tables["cache"]["l2_kib"] * 1024,
         peak_macs=tables["peak_macs"],

@@ -20,7 +20,7 @@ def move_channels_last(sch: Schedule, block: BlockHandle, nest: Nest, best: Mapp
     images = [loads(operand)[-1] for operand in best.match.inputs if not is_constant(operand)]
     reused = [image for image in images if math.prod(nest.extents.values()) >= _LEAST_REUSE * image.buffer.size]
     found = [(image, axis) for image in reused if (axis := _channel_axis(nest, image)) is not None]
-    if best.shape.depth <= 2 or not found or not decider.pick("channels_last", True, [False, True]):
+    if not best.shape.is_interleaved or not found or not decider.pick("channels_last", True, [False, True]):
         return False
     image, axis = found[0]
     try:

@@ -15,14 +15,13 @@ import math
 from edgec.autoschedule.accumulation import spread_copy
 from edgec.autoschedule.mapping import (
     CHANNELS,
-    CODE_CYCLES,
     DEPTH,
     ROWS,
-    VECTOR_BYTES,
     is_constant,
     window_step,
 )
 from edgec.autoschedule.tile_sketch import MOST_UNROLLED, TileSketch
+from edgec.core_model import CODE_CYCLES
 from edgec.ir.visit import loads
 from edgec.schedule.handles import LoopHandle
 from edgec.schedule.matching import Match, stride
@@ -53,7 +52,7 @@ class LaneWiseSketch(TileSketch):
         outer = [*(loop for loop in nest.spatial if loop != self.mapping.lane), channel_tile]
         parallel = self.open_tile(outer, [], [channel, channel_in], 1, 2)
         shared = self.match.inputs[0]
-        step = max(depth, VECTOR_BYTES // shared.dtype.nbytes() if stride(shared, summed) == 1 else 1)
+        step = max(depth, self.target.isa.vector_bytes // shared.dtype.nbytes() if stride(shared, summed) == 1 else 1)
         (stretch, term), own = self.split_depth(summed, step // depth)
         inner = intrinsic_loops(sch, self.match, {CHANNELS: channel_in, **own})
         sch.reorder(*taps, stretch, channel, term, *inner)
@@ -66,7 +65,7 @@ class LaneWiseSketch(TileSketch):
         sch, nest, shape, pick = self.sch, self.nest, self.shape, self.decider.pick
         free = self.match.groups.get(ROWS, [])
         tap = self.match.groups[DEPTH][0]
-        slide = _sliding_loop(self.match, tap) if shape.depth > 2 else None
+        slide = _sliding_loop(self.match, tap) if shape.is_interleaved else None
         columns = [loop for loop in free if slide is None or loop != slide[0]][-1:]
         others = [loop for loop in nest.spatial if loop not in (*columns, self.mapping.lane, slide and slide[0])]
 
@@ -86,7 +85,7 @@ class LaneWiseSketch(TileSketch):
         parallel = self.open_tile(outer, sweep, [*row, *column, channel, channel_in], 1, 2)
 
         # Pairs run on through the whole window. A dot product takes one axis of it.
-        summed = self.match.groups[DEPTH] if shape.depth == 2 else [tap]
+        summed = self.match.groups[DEPTH] if shape.depth > 1 and not shape.is_interleaved else [tap]
         taps, tap = [loop for loop in nest.reducing if loop not in summed], self.fuse(summed)
         if slide and self.size(row) > 1:
             _, tap = sch.skew(row[0], tap, slide[1], rectangular=True)
@@ -109,22 +108,20 @@ class LaneWiseSketch(TileSketch):
         nest, shape, extent = self.nest, self.shape, self.nest.extents[loop]
         per_column = vectors * self.size(nest.reducing) * len(self.match.intrinsic.issues) / shape.depth
         width = self.decider.pick("columns", _columns_per_tile(extent, per_column, runs), range(1, min(extent, 14) + 1))
-        accumulators = vectors * shape.lanes * nest.store.buffer.dtype.nbytes() // VECTOR_BYTES
+        accumulators = vectors * shape.lanes * nest.store.buffer.dtype.nbytes() // self.target.isa.vector_bytes
         abreast = self.decider.pick("abreast", self._abreast(accumulators, width), range(1, min(width, 5) + 1))
         tile, within = self.sch.split(loop, [None, width])
         return [tile, *self.sch.split(within, [None, abreast])]
 
     def _weight_registers(self, rows: int, channels: int) -> float:
         first, *rest = (self.nest.extents[loop] for loop in self.nest.reducing)
-        taps = -(-first // self.shape.depth) * self.shape.depth * math.prod(rest)
-        taps = first * math.prod(rest) if self.shape.depth == 2 else taps
+        taps = math.prod(rest) * (first + -first % self.shape.depth * self.shape.is_interleaved)
         element = max(self.match.inputs[1].dtype.nbytes(), 2 * self.match.intrinsic.widens)
-        # A pair of taps is loaded as two half registers.
-        return rows * taps * channels * element / (8 if self.shape.depth == 2 else VECTOR_BYTES)
+        return rows * taps * channels * element / self.match.intrinsic.load_bytes
 
     def _default_channels(self, rows: int) -> int:
         """As many as leave the weights in registers; if none do, one load's worth."""
-        whole = VECTOR_BYTES // self.match.inputs[0].dtype.nbytes()
+        whole = self.target.isa.vector_bytes // self.match.inputs[0].dtype.nbytes()
         fitting = [n for n in (whole, whole // 2) if self._weight_registers(rows, n) <= _WEIGHT_REGISTERS]
         return fitting[0] if fitting and not self.target.in_order else max(whole // 2, self.shape.lanes)
 

@@ -23,7 +23,6 @@ ROWS: Signature = (True, True, False)
 COLUMNS: Signature = (True, False, True)
 CHANNELS: Signature = (True, True, True)
 DEPTH: Signature = (False, True, True)
-VECTOR_BYTES = 16
 
 
 def is_constant(operand: Expr) -> bool:
@@ -39,14 +38,16 @@ class Shape:
     depth: int
     shares_input: bool
     is_by_lane: bool  # whether it reads its shared input straight from a lane of any register
+    is_interleaved: bool  # whether the terms of a lane lie side by side, and not each in a register of its own
 
     @staticmethod
     def of(match: Match) -> Shape:
-        extents = match.intrinsic.pattern.extents
-        size = {group: math.prod(extents[p] for p in positions) for group, positions in match.wanted().items()}
+        pattern = match.intrinsic.pattern
+        size = {group: math.prod(pattern.extents[p] for p in positions) for group, positions in match.wanted().items()}
         rows, depth = size.get(ROWS, 1), size.get(DEPTH, 1)
         is_by_lane = rows == 1 and len(set(match.intrinsic.issues)) == 1
-        return Shape(rows, size.get(COLUMNS) or size[CHANNELS], depth, COLUMNS in size, is_by_lane)
+        is_interleaved = not pattern.inputs[1].indices[-1].variables <= pattern.output.variables
+        return Shape(rows, size.get(COLUMNS) or size[CHANNELS], depth, COLUMNS in size, is_by_lane, is_interleaved)
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ class Mapping:
         return Shape.of(self.match)
 
 
-def depth_loops(nest: Nest, match: Match) -> list[LoopHandle]:
+def depth_loops(target: Target, nest: Nest, match: Match) -> list[LoopHandle]:
     """The reducing loops that the instruction sums over: one, or several that the first input has side by side."""
     group, shared = match.groups[DEPTH], match.inputs[0]
     chain = [max(group, key=lambda loop: (stride(shared, loop) == 1, nest.extents[loop], group.index(loop)))]
@@ -79,7 +80,7 @@ def depth_loops(nest: Nest, match: Match) -> list[LoopHandle]:
         if is_whole and run_bytes % 8 == 0:
             break
         # A border that cuts through vectors costs more than the few lanes that a longer run leaves empty.
-        if loop.var in bordered and run_bytes > (8 if is_whole else VECTOR_BYTES):
+        if loop.var in bordered and run_bytes > target.isa.vector_bytes // (2 if is_whole else 1):
             break
         if stride(shared, chain[-1]) != 1 or stride(shared, loop) != length:
             break
@@ -146,16 +147,16 @@ def tiles(target: Target, match: Match, rows: int, lanes: int, depth: int, repea
     """The register tiles that fit, best first, for `runs` products that each sum `repeats` times `depth` terms."""
     shape, intrinsic, found = Shape.of(match), match.intrinsic, []
     element, whole = match.inputs[0].dtype.nbytes(), -(-depth // shape.depth) * shape.depth
-    most_depth = VECTOR_BYTES // max(element, 2 if intrinsic.widens else 1)
+    most_depth = target.isa.vector_bytes // max(element, 2 if intrinsic.widens else 1)
     depths = {min(most_depth, whole), min(max(most_depth // 2, shape.depth), whole)}
-    per_vector = shape.rows * shape.lanes * intrinsic.pattern.output.dtype.nbytes() // VECTOR_BYTES
+    per_vector = shape.rows * shape.lanes * intrinsic.pattern.output.dtype.nbytes() // target.isa.vector_bytes
     for vectors in (1, 2, 3, 4, 6, 8, 16):
         if (vectors - 1 if vectors % 3 == 0 else vectors // 2) * shape.lanes >= lanes:
             continue
         for height in range(1, min(-(-rows // shape.rows), 12) + 1):
             # Without a by-lane form, a row's weights all stay in registers beside its copies and its products.
             temporaries = 2 + target.in_order + intrinsic.widens if shape.is_by_lane else 5 + 2 * vectors * (height > 1)
-            if height * (vectors * per_vector + shape.rows) + temporaries > target.vector_registers:
+            if height * (vectors * per_vector + shape.rows) + temporaries > target.isa.registers:
                 continue
             for step in sorted(depths):
                 cycles = 0.0
@@ -177,7 +178,7 @@ def tiles(target: Target, match: Match, rows: int, lanes: int, depth: int, repea
 
 def tiles_for(target: Target, nest: Nest, match: Match, lane: LoopHandle) -> list[Tile]:
     rows = math.prod(nest.extents[loop] for loop in row_loops(nest, match))
-    depth = math.prod(nest.extents[loop] for loop in depth_loops(nest, match))
+    depth = math.prod(nest.extents[loop] for loop in depth_loops(target, nest, match))
     terms = math.prod(nest.extents[loop] for loop in nest.reducing)
     runs = math.prod(nest.extents[loop] for loop in nest.spatial) // (rows * nest.extents[lane]) * nest.runs
     return tiles(target, match, rows, nest.extents[lane], depth, terms // depth, runs)
@@ -197,11 +198,13 @@ def _cycles(target: Target, nest: Nest, match: Match, lane: LoopHandle) -> float
         tile = tiles_for(target, nest, match, lane)[0]
         packing = math.prod(extent for loop, extent in nest.extents.items() if loop.var in packed.variables)
         ready = is_constant(packed) or (shape.depth == 1 and stride(packed, lane) == 1 and not conditions_of(packed))
-        gathers = _gather_cycles(shared, depth_loops(nest, match)[-1], outputs * terms / tile.lanes) * (shape.depth > 1)
+        gathers = _gather_cycles(shared, depth_loops(target, nest, match)[-1], outputs * terms / tile.lanes) * (
+            shape.depth > 1
+        )
         own = tile.cycles / nest.runs
         return own + scatter + gathers + (0 if ready else packing * packed.dtype.nbytes() / 4)
     first = nest.extents[match.groups[DEPTH][0]]
-    padded = terms if shape.depth == 2 else terms // first * -(-first // shape.depth) * shape.depth
+    padded = terms // first * -(-first // shape.depth) * shape.depth if shape.is_interleaved else terms
     calls = outputs / nest.extents[lane] * -(-nest.extents[lane] // shape.lanes) * padded / shape.depth
     counts = Counter[str](match.intrinsic.issues) + Counter({"widen": 0.3 * match.intrinsic.widens})
     gathers = sum(_gather_cycles(operand, lane, outputs * terms) for operand in match.inputs)

@@ -58,7 +58,7 @@ class SharedInputSketch(TileSketch):
         tile = [*row, column, *row_in, column_in]
         parallel = self.open_tile([*outer, column_tile], [], tile, 1 + len(row_in), 2 + len(row_in))
 
-        depth = depth_loops(nest, self.match)
+        depth = depth_loops(self.target, nest, self.match)
         taps, summed = [loop for loop in nest.reducing if loop not in depth], self.fuse(depth)
         steps = -(-self.size([summed]) // step)
         per_step = self.size([*row, column]) * -(-step // shape.depth) * len(self.match.intrinsic.issues)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from edgec.autoschedule.accumulation import accumulate_in_registers
 from edgec.autoschedule.decisions import Decider
-from edgec.autoschedule.mapping import VECTOR_BYTES, conditions_of
+from edgec.autoschedule.mapping import conditions_of
 from edgec.ir.dtypes import BOOL
 from edgec.ir.expr import Call, Expr, Load
 from edgec.ir.visit import loads, subexpressions
@@ -16,7 +16,7 @@ from edgec.schedule.matching import Nest, stride
 from edgec.schedule.schedule import Schedule
 from edgec.schedule.tensorize import nest_of
 
-_MOST_TILE_BYTES = 256
+VECTOR_BYTES, _MOST_TILE_BYTES = 16, 256
 
 
 def _work(nest: Nest) -> int:

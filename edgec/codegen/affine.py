@@ -4,34 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from edgec.codegen.function import Function
-from edgec.codegen.lanes import VECTOR_BYTES, Vector
-from edgec.ir.dtypes import INDEX
+from edgec.codegen.lanes import Vector
+from edgec.ir.dtypes import INDEX, INT64, UINT64
 from edgec.ir.expr import Expr, Var
+from edgec.vector_ir.function import Function
+from edgec.vector_ir.nodes import Value
 
 Mask: TypeAlias = NDArray[np.bool_]
 
 
 class Symbol(NamedTuple):
-    """An i64 that is known only at run time. `depth` is the outermost level of the function that knows it."""
+    """An int64 that is known only at run time."""
 
-    depth: int
-    name: str
+    value: Value
     low: int
     high: int
     from_data: bool = False
-
-
-class Flag(NamedTuple):
-    """An i1 that is known only at run time and is the same for every lane."""
-
-    depth: int
-    name: str
 
 
 Terms: TypeAlias = tuple[tuple[Symbol, int], ...]  # outermost first
@@ -59,7 +53,7 @@ class Affine(NamedTuple):
 
     @property
     def depth(self) -> int:
-        return self.terms[-1][0].depth if self.terms else 0
+        return self.terms[-1][0].value.depth if self.terms else 0
 
     @property
     def from_data(self) -> bool:
@@ -105,10 +99,10 @@ class Frame:
     count: int = 1
     lane_variables: frozenset[Var] = frozenset()
     active: Mask | None = None  # None: every lane
-    guard: Flag | None = None  # where this is false the value is not wanted, and its loads may be out of bounds
+    guard: Value | None = None  # where this is false the value is not wanted, and its loads may be out of bounds
     pinned: bool = False  # loads stay where they are first used
     unshared: bool = False  # loads are made again rather than taken from a register
-    load_bytes: int = VECTOR_BYTES
+    load_bytes: int = 0  # the most that one load takes, if less than a register
     known: dict[Expr, Vector] = field(default_factory=dict)
 
     def but(self, **changes: Any) -> Frame:
@@ -160,30 +154,21 @@ class IndexArithmetic:
     def __init__(self, function: Function) -> None:
         self.function = function
 
-    def scalar(self, value: Affine) -> str:
-        total = None
-        for symbol, scale in value.terms:
-            term = self._scaled(symbol, scale)
-            total = self.function.pure(f"add nsw i64 {total}, {term}", symbol.depth) if total else term
-        if total is None or value.offset == 0:
-            return total or str(value.offset)
-        return self.function.pure(f"add nsw i64 {total}, {value.offset}", value.depth)
+    def scalar(self, value: Affine) -> Value:
+        parts = [self._scaled(symbol, scale) for symbol, scale in value.terms]
+        parts += [self.function.constant(INT64, value.offset)] if value.offset or not parts else []
+        return reduce(lambda total, part: self.function.scalar("add", total, part, detail=True), parts)
 
-    def _scaled(self, symbol: Symbol, scale: int) -> str:
-        return symbol.name if scale == 1 else self.function.pure(f"mul nsw i64 {symbol.name}, {scale}", symbol.depth)
+    def _scaled(self, symbol: Symbol, scale: int) -> Value:
+        return symbol.value if scale == 1 else self.function.scalar("mul", symbol.value, scale, detail=True)
 
-    def advance(self, pointer: str, depth: int, terms: Terms, element_bytes: int) -> tuple[str, int]:
-        """The pointer moved by the terms, and its depth."""
+    def advance(self, pointer: Value, terms: Terms, element_bytes: int) -> Value:
         for symbol, scale in terms:
-            depth = max(depth, symbol.depth)
-            step = self._scaled(symbol, scale * element_bytes)
-            pointer = self.function.pure(f"getelementptr i8, ptr {pointer}, i64 {step}", depth)
-        return pointer, depth
+            pointer = self.function.advance(pointer, self._scaled(symbol, scale * element_bytes))
+        return pointer
 
-    def _derive(self, instruction: str, low: int, high: int, *operands: Affine) -> Affine:
-        depth = max(operand.depth for operand in operands)
-        name = self.function.pure(instruction, depth)
-        return of_symbol(Symbol(depth, name, low, high, any(operand.from_data for operand in operands)))
+    def _derive(self, value: Value, low: int, high: int, *operands: Affine) -> Affine:
+        return of_symbol(Symbol(value, low, high, any(operand.from_data for operand in operands)))
 
     def quotient(self, dividend: Affine, divisor: int) -> Affine | None:
         """Floor division by a positive constant; None when it differs by lane in a way that only the run knows."""
@@ -202,8 +187,8 @@ class IndexArithmetic:
             offset = int(offset.min())
         carry = (offset + low) // divisor
         positive = Affine(rest, offset - carry * divisor)
-        text = f"udiv i64 {self.scalar(positive)}, {divisor}"
-        part = self._derive(text, 0, positive.bounds()[1] // divisor, positive)
+        unsigned = self.function.scalar("quotient", self.function.bitcast(self.scalar(positive), UINT64, True), divisor)
+        part = self._derive(self.function.bitcast(unsigned, INT64, True), 0, positive.bounds()[1] // divisor, positive)
         return combine([(Affine(whole, carry), 1), (part, 1)])
 
     def remainder(self, dividend: Affine, quotient: Affine, divisor: int) -> Affine:
@@ -214,7 +199,7 @@ class IndexArithmetic:
         # As a symbol of its own it keeps its range, which the difference of two terms would lose.
         first = rest.offset if rest.is_uniform else int(rest.offset.min())
         spread = 0 if rest.is_uniform else int(rest.offset.max()) - first
-        symbol = self._derive(f"add i64 {self.scalar(Affine(rest.terms))}, {first}", 0, divisor - 1 - spread, rest)
+        symbol = self._derive(self.scalar(Affine(rest.terms, first)), 0, divisor - 1 - spread, rest)
         return combine([(symbol, 1)], rest.offset - first)
 
     def extreme(self, op: str, left: Affine, right: Affine) -> Affine | None:
@@ -228,9 +213,8 @@ class IndexArithmetic:
         if not gap.is_uniform:
             return None
         a, b = self.scalar(left), self.scalar(right)
-        first = self.function.pure(f"icmp {'slt' if op == 'min' else 'sgt'} i64 {a}, {b}", max(left.depth, right.depth))
         low, high = (int(end) for end in choose(left.bounds(), right.bounds()))
-        return self._derive(f"select i1 {first}, i64 {a}, i64 {b}", low, high, left, right)
+        return self._derive(self.function.scalar(op, a, b), low, high, left, right)
 
     def product(self, left: Affine, right: Affine) -> Affine | None:
         for factor, other in ((left, right), (right, left)):
@@ -241,18 +225,11 @@ class IndexArithmetic:
         if not (left.is_uniform and right.is_uniform):
             return None
         corners = [a * b for a in left.bounds() for b in right.bounds()]
-        text = f"mul i64 {self.scalar(left)}, {self.scalar(right)}"
-        return self._derive(text, min(corners), max(corners), left, right)
+        product = self.function.scalar("mul", self.scalar(left), self.scalar(right))
+        return self._derive(product, min(corners), max(corners), left, right)
 
-    def non_negative(self, value: Affine) -> Flag:
-        text = f"icmp sge i64 {self.scalar(Affine(value.terms))}, {-value.offset}"
-        return Flag(value.depth, self.function.pure(text, value.depth))
+    def non_negative(self, value: Affine) -> Value:
+        return self.function.scalar("le", -value.offset, self.scalar(Affine(value.terms)))
 
-    def both(self, left: Flag | None, right: Flag | None) -> Flag | None:
-        if left is None or right is None:
-            return left or right
-        depth = max(left.depth, right.depth)
-        return Flag(depth, self.function.pure(f"and i1 {left.name}, {right.name}", depth))
-
-    def negated(self, flag: Flag) -> Flag:
-        return Flag(flag.depth, self.function.pure(f"xor i1 {flag.name}, true", flag.depth))
+    def both(self, left: Value | None, right: Value | None) -> Value | None:
+        return self.function.scalar("and", left, right) if left and right else left or right

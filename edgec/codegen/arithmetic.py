@@ -2,48 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Any
 
-from edgec.codegen.function import Function, llvm_type, type_suffix
-from edgec.codegen.lanes import Lane, Register, Shuffler, Vector, full_width, legal_width
+from edgec.codegen.lanes import Lane, Shuffler, Vector
 from edgec.errors import CompileError
-from edgec.ir.dtypes import BOOL, FLOAT16, UINT8, DType
+from edgec.ir.dtypes import BOOL, UINT8, DType
 from edgec.ir.expr import COMPARISONS, Const
-
-# For signed, unsigned and float operands. A name that starts with "llvm." is an intrinsic.
-_INSTRUCTIONS = {
-    "add": ("add", "add", "fadd"),
-    "sub": ("sub", "sub", "fsub"),
-    "mul": ("mul", "mul", "fmul"),
-    "div": (None, None, "fdiv"),
-    "min": ("llvm.smin", "llvm.umin", "llvm.minimum"),
-    "max": ("llvm.smax", "llvm.umax", "llvm.maximum"),
-    "eq": ("icmp eq", "icmp eq", "fcmp oeq"),
-    "ne": ("icmp ne", "icmp ne", "fcmp une"),
-    "lt": ("icmp slt", "icmp ult", "fcmp olt"),
-    "le": ("icmp sle", "icmp ule", "fcmp ole"),
-    "and": ("and", "and", None),
-    "or": ("or", "or", None),
-    "xor": ("xor", "xor", None),
-    "shl": ("shl", "shl", None),
-    "shr": ("ashr", "lshr", None),
-    "sat_add": ("llvm.sadd.sat", "llvm.uadd.sat", None),
-    "sat_sub": ("llvm.ssub.sat", "llvm.usub.sat", None),
-    "mul_high": ("llvm.aarch64.neon.sqdmulh", None, None),
-    "rounding_mul_high": ("llvm.aarch64.neon.sqrdmulh", None, None),
-    "rounding_shl": ("llvm.aarch64.neon.srshl", "llvm.aarch64.neon.urshl", None),
-    "popcount": ("llvm.ctpop", "llvm.ctpop", None),
-    "quotient": ("sdiv", "udiv", None),
-    "neg": (None, None, "fneg"),
-    "abs": (None, None, "llvm.fabs"),
-    "fma": (None, None, "llvm.fma"),
-    "sqrt": (None, None, "llvm.sqrt"),
-    "floor": (None, None, "llvm.floor"),
-    "ceil": (None, None, "llvm.ceil"),
-    "trunc": (None, None, "llvm.trunc"),
-    "round": (None, None, "llvm.roundeven"),
-    "round_away": (None, None, "llvm.round"),
-}
+from edgec.isa.base import Isa
+from edgec.vector_ir.function import Function
+from edgec.vector_ir.nodes import Value
 
 
 def constant(value: float, dtype: DType, count: int) -> Vector:
@@ -57,21 +25,27 @@ def resized(dtype: DType, bits: int) -> DType:
 class Arithmetic:
     """Also the `edgec.intrinsics.record.Machine` that the emitters of intrinsics write to."""
 
-    def __init__(self, function: Function) -> None:
-        self.function = function
-        self.shuffler = Shuffler(function)
-        self.uses_float16 = False
-        self._widened: dict[tuple[str, str], Register] = {}
+    def __init__(self, function: Function, isa: Isa) -> None:
+        self.function, self.isa, self.shuffler = function, isa, Shuffler(function, isa)
 
     def each_register(
-        self, dtype: DType, operands: Sequence[Vector], emit: Callable[..., str], *, scalar: bool = True, step: int = 0
+        self,
+        op: str,
+        dtype: DType,
+        *operands: Vector,
+        scalar: bool = True,
+        step: int = 0,
+        detail: Any = None,
+        whole: Sequence[Value] = (),
     ) -> Vector:
-        """Applies `emit` to the operands' registers. `scalar` says whether it also has a form for one lane."""
+        """Applies an operation to the operands' registers. `scalar` says whether it also has a form for one lane.
+
+        `whole` are the first operands, which every instruction takes as they are.
+        """
         count, widest = len(operands[0]), operands[-1].dtype
         if widest == BOOL:
             step = next((lane[0].width for lane in operands[0].lanes if isinstance(lane, tuple)), 16)
-        self.uses_float16 |= widest == FLOAT16
-        size = step or full_width(widest)
+        size = step or self.isa.lanes(widest)
         result: list[Lane] = []
         for start in range(0, count, size):
             parts = [operand.lanes[start : start + size] for operand in operands]
@@ -80,12 +54,12 @@ class Arithmetic:
                 result += [None] * len(live)
                 continue
             used = len(live) - live[::-1].index(True)
-            width = 1 if scalar and count == 1 else step or legal_width(widest, used)
+            width = 1 if scalar and count == 1 else step or self.isa.legal_width(widest, used)
             registers = [
                 self.shuffler.gather(operand.dtype, part[:used], width)
                 for operand, part in zip(operands, parts, strict=True)
             ]
-            register = Register(dtype, width, emit(*registers))
+            register = self.function.pure(op, dtype, width, *whole, *registers, detail=detail)
             result += [(register, at) if is_live else None for at, is_live in enumerate(live)]
         return Vector(dtype, result)
 
@@ -96,9 +70,7 @@ class Arithmetic:
             return constant(value, dtype, len(first))
 
         if op == "select":
-            return self.each_register(
-                dtype, operands, lambda c, a, b: self.function.pure(f"select {c.typed}, {a.typed}, {b.typed}")
-            )
+            return self.each_register(op, dtype, *operands)
         if dtype.is_float:
             return self._instruction(op, *operands)
         match op:
@@ -108,9 +80,6 @@ class Arithmetic:
                 return self.apply("xor", first, number(-1))
             case "abs" if not dtype.is_signed:
                 return first
-            case "abs" | "clz":
-                name = "llvm.abs" if op == "abs" else "llvm.ctlz"
-                return self.each_register(dtype, operands, lambda a: self._overloaded(name, a, extra=("i1", "false")))
             case "shl" | "shr":
                 return self._instruction(op, first, self.apply("and", operands[1], number(dtype.bits - 1)))
             case "rounding_shr":
@@ -121,21 +90,10 @@ class Arithmetic:
 
     def _instruction(self, op: str, *operands: Vector) -> Vector:
         dtype = operands[0].dtype
-        name = _INSTRUCTIONS[op][2 if dtype.is_float else 0 if dtype.is_signed else 1]
-        if name is None or (op.endswith("mul_high") and dtype.bits not in (16, 32)):
+        if not self.isa.has(op, dtype):
             raise CompileError(f"{op} is not defined on {dtype}; cast its operands first")
-
-        def emit(*registers: Register) -> str:
-            if name.startswith("llvm."):
-                return self._overloaded(name, *registers)
-            return self.function.pure(f"{name} {registers[0].type} {', '.join(r.name for r in registers)}")
-
-        return self.each_register(BOOL if op in COMPARISONS else dtype, operands, emit, scalar="neon" not in name)
-
-    def _overloaded(self, name: str, *registers: Register, extra: tuple[str, str] | None = None) -> str:
-        first = registers[0]
-        arguments = [(r.type, r.name) for r in registers] + ([extra] if extra else [])
-        return self.function.intrinsic(f"{name}.{type_suffix(first.dtype, first.width)}", first.type, *arguments)
+        scalar = self.isa.has(op, dtype, scalar=True)
+        return self.each_register(op, BOOL if op in COMPARISONS else dtype, *operands, scalar=scalar)
 
     def _floor_division(self, dividend: Vector, divisor: Vector) -> tuple[Vector, Vector]:
         dtype, apply = dividend.dtype, self.apply
@@ -160,34 +118,28 @@ class Arithmetic:
             remainder = apply("select", rounded_up, apply("add", remainder, safe), remainder)
         return apply("select", by_zero, zero, quotient), remainder
 
-    def instruction(self, name: str, dtype: DType, count: int, *operands: Vector) -> Vector:
-        """One LLVM intrinsic, by its whole name, on operands that each fill a register."""
+    def instruction(self, op: str, dtype: DType, count: int, *operands: Vector) -> Vector:
+        """One instruction of the vector IR, on operands that each fill a register."""
         registers = [self.shuffler.gather(operand.dtype, operand.lanes, len(operand)) for operand in operands]
-        value = self.function.intrinsic(name, llvm_type(dtype, count), *((r.type, r.name) for r in registers))
-        return Vector(dtype, Register(dtype, count, value).lanes)
+        return Vector(dtype, self.function.pure(op, dtype, count, *registers).lanes)
 
     def long_multiply(self, left: Vector, right: Vector) -> Vector:
         """The exact products, at twice the width."""
         dtype = resized(left.dtype, 2 * left.dtype.bits)
-        name = f"llvm.aarch64.neon.{'s' if dtype.is_signed else 'u'}mull.{type_suffix(dtype, full_width(dtype))}"
-
-        def emit(a: Register, b: Register) -> str:
-            return self.function.intrinsic(name, llvm_type(dtype, a.width), (a.type, a.name), (b.type, b.name))
-
-        return self.each_register(dtype, (left, right), emit, scalar=False, step=full_width(dtype))
+        return self.each_register("long_mul", dtype, left, right, scalar=False, step=self.isa.lanes(dtype))
 
     def reinterpret(self, value: Vector, dtype: DType) -> Vector:
         if dtype.bits != value.dtype.bits:
             raise CompileError(f"cannot reinterpret {value.dtype} as {dtype}: their widths differ")
         # Only the labels change, so lanes stay in whichever registers they are in.
-        twins: dict[Register, Register] = {}
+        twins: dict[Value, Value] = {}
         lanes: list[Lane] = []
         for lane in value.lanes:
             if isinstance(lane, Const) and (dtype.is_float or value.dtype.is_float):
                 lane = (self.shuffler.gather(value.dtype, [lane], 1), 0)
             if isinstance(lane, tuple):
                 if lane[0] not in twins:
-                    twins[lane[0]] = self.shuffler.bitcast(lane[0], dtype)
+                    twins[lane[0]] = self.function.bitcast(lane[0], dtype)
                 lanes.append((twins[lane[0]], lane[1]))
             else:
                 lanes.append(lane and Const(lane.value, dtype))
@@ -202,47 +154,34 @@ class Arithmetic:
         if source == BOOL:
             return self.apply("select", value, constant(1, dtype, count), constant(0, dtype, count))
         if source.is_float and dtype.is_float:
-            return self._convert("fpext" if dtype.bits > source.bits else "fptrunc", value, dtype)
+            return self._convert(value, dtype)
         if dtype.is_float:
             value = self.cast(value, resized(source, max(source.bits, dtype.bits)))
-            return self._convert("sitofp" if source.is_signed else "uitofp", value, dtype)
+            return self._convert(value, dtype)
         if source.is_float:
             value = self.cast(value, resized(source, max(source.bits, dtype.bits, 32)))
-            whole = resized(dtype, value.dtype.bits)
-
-            def saturate(a: Register) -> str:
-                suffix = f"{type_suffix(whole, a.width)}.{type_suffix(a.dtype, a.width)}"
-                name = f"llvm.fpto{'s' if dtype.is_signed else 'u'}i.sat.{suffix}"
-                return self.function.intrinsic(name, llvm_type(whole, a.width), (a.type, a.name))
-
-            return self.saturating_cast(self.each_register(whole, (value,), saturate), dtype)
+            return self.saturating_cast(self.each_register("convert", resized(dtype, value.dtype.bits), value), dtype)
         if dtype.bits == source.bits:
             return self.reinterpret(value, dtype)
         if dtype.bits > source.bits:
             return self.cast(self._widen(value), dtype)
         return self.cast(self._truncate(value), dtype)
 
-    def _convert(self, opcode: str, value: Vector, dtype: DType) -> Vector:
-        return self.each_register(
-            dtype,
-            (value,),
-            lambda a: self.function.pure(f"{opcode} {a.typed} to {llvm_type(dtype, a.width)}"),
-            step=min(full_width(dtype), full_width(value.dtype)),
-        )
+    def _convert(self, value: Vector, dtype: DType) -> Vector:
+        return self.each_register("convert", dtype, value, step=min(self.isa.lanes(dtype), self.isa.lanes(value.dtype)))
 
     def _widen(self, value: Vector) -> Vector:
         """Widens the half registers that the lanes live in, so that other lanes of them come free."""
         dtype = resized(value.dtype, 2 * value.dtype.bits)
-        opcode, half = "sext" if dtype.is_signed else "zext", full_width(dtype)
+        half = self.isa.lanes(dtype)
         halves = {(lane[0], lane[1] // half): None for lane in value.lanes if isinstance(lane, tuple)}
         if len(halves) > -(-len(value) // half):
-            return self._convert(opcode, value, dtype)
-        wide: dict[tuple[Register, int], Register] = {}
+            return self._convert(value, dtype)
+        wide: dict[tuple[Value, int], Value] = {}
         for source, side in halves:
             width = min(source.width, half)
             narrow = self.shuffler.gather(value.dtype, source.lanes[side * half : (side + 1) * half], width)
-            name = self.function.pure(f"{opcode} {narrow.typed} to {llvm_type(dtype, width)}")
-            wide[source, side] = self._widened.setdefault((name, dtype), Register(dtype, width, name))
+            wide[source, side] = self.function.convert(narrow, dtype)
         return Vector(
             dtype,
             [
@@ -254,15 +193,15 @@ class Arithmetic:
         )
 
     def _truncate(self, value: Vector) -> Vector:
-        dtype, step = resized(value.dtype, value.dtype.bits // 2), full_width(value.dtype)
+        dtype, step = resized(value.dtype, value.dtype.bits // 2), self.isa.lanes(value.dtype)
         result = Vector(dtype, [])
         for start in range(0, len(value), 2 * step):
             low, high = value[start : start + step], value[start + step : start + 2 * step]
             if not any(high.lanes):
-                result.lanes += self._convert("trunc", low, dtype).lanes + high.lanes
+                result.lanes += self._convert(low, dtype).lanes + high.lanes
                 continue
             left, right = (
-                self.shuffler.bitcast(self.shuffler.gather(v.dtype, v.lanes, step), dtype) for v in (low, high)
+                self.function.bitcast(self.shuffler.gather(v.dtype, v.lanes, step), dtype) for v in (low, high)
             )
             evens = self.shuffler.shuffle(left, right, range(0, 4 * step, 2))  # uzp1
             result.lanes += [lane and (evens, at) for at, lane in enumerate(low.lanes + high.lanes)]
@@ -281,28 +220,15 @@ class Arithmetic:
             value = self.apply("min", value, constant(high, source, count)) if high < most else value
             return self.cast(value, dtype)
         half = resized(dtype, source.bits // 2)
-        action = ("rshr" if rounding else "shr") if shift else "xt"
-        name = f"{'s' if source.is_signed else 'u'}q{action}{'u' if source.is_signed != half.is_signed else ''}n"
+        halved = self.each_register("narrow", half, value, step=self.isa.lanes(source), detail=(shift, rounding))
+        return self.saturating_cast(halved, dtype)
 
-        def emit(a: Register) -> str:
-            arguments = [(a.type, a.name), ("i32", str(shift))][: 2 if shift else 1]
-            whole_name = f"llvm.aarch64.neon.{name}.{type_suffix(half, a.width)}"
-            return self.function.intrinsic(whole_name, llvm_type(half, a.width), *arguments)
-
-        return self.saturating_cast(self.each_register(half, (value,), emit, step=full_width(source)), dtype)
-
-    def lookup(self, table: Sequence[Register], index: Vector) -> Vector:
-        """`table[index]` for 256 bytes in sixteen registers: a `tbl`, and a `tbx` for each further 64."""
-
-        def emit(position: Register) -> str:
-            result = ""
-            for quarter in range(4):
-                offset = self.shuffler.gather(UINT8, [Const(64 * quarter, UINT8)], position.width)
-                moved = self.function.pure(f"sub {position.typed}, {offset.name}")
-                arguments = [(r.type, r.name) for r in table[4 * quarter : 4 * quarter + 4]] + [(position.type, moved)]
-                name = f"llvm.aarch64.neon.{'tbx' if quarter else 'tbl'}4.{type_suffix(UINT8, position.width)}"
-                kept = [(position.type, result)] if quarter else []
-                result = self.function.intrinsic(name, position.type, *kept, *arguments)
-            return result
-
-        return self.each_register(table[0].dtype, (index,), emit, scalar=False)
+    def lookup(self, table: Sequence[Value], index: Vector) -> Vector:
+        """`table[index]` for bytes in whole registers. Each instruction takes a few, and keeps the other lanes."""
+        dtype, most, count = table[0].dtype, self.isa.table_registers, len(index)
+        result = constant(0, dtype, count)
+        for first in range(0, len(table), most):
+            offset = constant(first * self.isa.vector_bytes, UINT8, count)
+            moved = self.apply("sub", index, offset) if first else index
+            result = self.each_register("lookup", dtype, result, moved, scalar=False, whole=table[first : first + most])
+        return result

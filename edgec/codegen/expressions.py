@@ -7,36 +7,38 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from edgec.codegen.affine import Affine, Flag, Frame, IndexArithmetic, Symbol, combine, of_symbol, span
+from edgec.codegen.affine import Affine, Frame, IndexArithmetic, Symbol, combine, of_symbol, span
 from edgec.codegen.arithmetic import Arithmetic, resized
-from edgec.codegen.function import Function
-from edgec.codegen.lanes import Lane, Register, Vector
+from edgec.codegen.lanes import Lane, Vector
 from edgec.codegen.memory import Memory
 from edgec.codegen.registers import NeedsAddress, RegisterFile
-from edgec.ir.dtypes import BOOL, INDEX, INT8, UINT8, DType
+from edgec.ir.dtypes import BOOL, INDEX, INT8, INT32, INT64, UINT8, UINT64, DType
 from edgec.ir.expr import COMPARISONS, Buffer, Call, Const, Expr, Load, Var, cast
 from edgec.ir.linear import Linear, Ranges, bounds, is_index, linearize
 from edgec.ir.simplify import flat_index
 from edgec.ir.visit import loads
+from edgec.isa.base import Isa
+from edgec.vector_ir.function import Function
+from edgec.vector_ir.nodes import Value
 
 
 class Test(NamedTuple):
     """A condition that holds in the lanes of `mask` (a bool stands for every lane), where `flag` is true."""
 
     mask: Any
-    flag: Flag | None = None
+    flag: Value | None = None
 
 
 class Evaluator:
     def __init__(
-        self, function: Function, parameters: Sequence[Buffer], read_only: frozenset[Buffer], ranges: Ranges
+        self, function: Function, isa: Isa, parameters: Sequence[Buffer], read_only: frozenset[Buffer], ranges: Ranges
     ) -> None:
         self.function, self._ranges = function, ranges
-        self.arithmetic = Arithmetic(function)
+        self.arithmetic = Arithmetic(function, isa)
         self.indices = IndexArithmetic(function)
         self.memory = Memory(self.arithmetic, self.indices, parameters, read_only)
         self.registers = RegisterFile(self.arithmetic.shuffler)
-        self.status: str | None = None  # the stack slot that records a bad index
+        self.status: Value | None = None  # the stack slot that records a bad index
         self._forms: dict[Any, Linear] = {}
 
     # Indices
@@ -84,9 +86,9 @@ class Evaluator:
         lane = self._compute(expr, frame.lane(0) if frame.count > 1 else frame).lanes[0]
         if isinstance(lane, Const):
             return Affine((), lane.value)
-        name = self.function.pure(f"sext {self.arithmetic.shuffler.gather(INDEX, [lane], 1).typed} to i64")
+        value = self.function.convert(self.arithmetic.shuffler.gather(INDEX, [lane], 1), INT64)
         low, high = bounds(expr, {var: frame.values[var].bounds() for var in expr.variables})
-        return of_symbol(Symbol(self.function.depth, name, low, high, from_data=True))
+        return of_symbol(Symbol(value, low, high, from_data=True))
 
     def address(self, buffer: Buffer, indices: Sequence[Expr], frame: Frame) -> Affine | None:
         """The offset in elements. An index that comes from data is checked, and is 0 when it is out of range."""
@@ -117,17 +119,17 @@ class Evaluator:
         if not index.is_uniform:
             return None
         function, value = self.function, self.indices.scalar(index)
-        bad = Flag(function.depth, function.pure(f"icmp uge i64 {value}, {extent}"))
-        reported = self.indices.both(bad, frame.guard) or bad
-        self.report(function.pure(f"zext i1 {reported.name} to i32"))
-        safe = function.pure(f"select i1 {bad.name}, i64 0, i64 {value}")
-        return of_symbol(Symbol(function.depth, safe, 0, extent - 1))
+        bad = function.scalar("le", extent, function.bitcast(value, UINT64, hoist=True))
+        self.report(function.convert(self.indices.both(bad, frame.guard) or bad, INT32))
+        return of_symbol(Symbol(function.scalar("select", bad, 0, value), 0, extent - 1))
 
-    def report(self, status: str) -> None:
-        """Merges an i32 into the status that the function returns."""
-        self.status = self.status or self.function.stack_slot(4, zeroed=True)
-        earlier = self.function.value(f"load i32, ptr {self.status}")
-        self.function.do(f"store i32 {self.function.pure(f'or i32 {earlier}, {status}')}, ptr {self.status}")
+    def report(self, status: Value) -> None:
+        """Merges an int32 into the status that the function returns."""
+        function = self.function
+        if self.status is None:
+            self.status = function.stack_slot(4)
+            function.store(self.status, function.constant(INT32, 0), depth=0)
+        function.store(self.status, function.scalar("or", function.load(INT32, self.status), status))
 
     # Conditions
 
@@ -140,7 +142,7 @@ class Evaluator:
         if not condition.variables.isdisjoint(frame.lane_variables):
             return None
         lanes = self._compute(condition, frame.lane(0) if frame.count > 1 else frame).lanes
-        return Test(True, Flag(self.function.depth, self.arithmetic.shuffler.gather(BOOL, lanes, 1).name))
+        return Test(True, self.arithmetic.shuffler.gather(BOOL, lanes, 1))
 
     def _decide(self, condition: Call, frame: Frame) -> Test | None:
         if condition.op in ("and", "or", "not"):
@@ -207,8 +209,8 @@ class Evaluator:
         fixed = self._masked(INDEX, [Const(offset) for offset in offsets], frame)
         if not index.terms:
             return fixed
-        name = self.function.pure(f"trunc i64 {self.indices.scalar(Affine(index.terms))} to i32", index.depth)
-        return self.arithmetic.apply("add", Vector(INDEX, Register(INDEX, 1, name).lanes * frame.count), fixed)
+        base = self.function.convert(self.indices.scalar(Affine(index.terms)), INDEX, hoist=True)
+        return self.arithmetic.apply("add", Vector(INDEX, base.lanes * frame.count), fixed)
 
     def _compute(self, expr: Expr, frame: Frame) -> Vector:
         if isinstance(expr, Load):
@@ -307,7 +309,7 @@ class Evaluator:
         address = self._sum(self._flat(load.buffer, load.indices, 0), frame)
         return address is not None and not address.from_data and _is_inside(load.buffer, address, frame)
 
-    def _choose(self, flag: Flag | None, then: Expr, otherwise: Expr, frame: Frame) -> Vector:
+    def _choose(self, flag: Value | None, then: Expr, otherwise: Expr, frame: Frame) -> Vector:
         if flag is None:
             return self.value(then, frame)
         guarded = frame.but(guard=self.indices.both(frame.guard, flag))
@@ -318,12 +320,10 @@ class Evaluator:
             and self.address(then.buffer, then.indices, guarded) is not None
         ):
             return self._load(then, guarded, otherwise)
-        rest = self.value(otherwise, frame.but(guard=self.indices.both(frame.guard, self.indices.negated(flag))))
-        return self.arithmetic.each_register(
-            then.dtype,
-            (self.value(then, guarded), rest),
-            lambda a, b: self.function.pure(f"select i1 {flag.name}, {a.typed}, {b.typed}"),
+        rest = self.value(
+            otherwise, frame.but(guard=self.indices.both(frame.guard, self.function.scalar("xor", flag, True)))
         )
+        return self.arithmetic.each_register("select", then.dtype, self.value(then, guarded), rest, whole=[flag])
 
 
 def _is_inside(buffer: Buffer, address: Affine, frame: Frame) -> bool:

@@ -7,90 +7,84 @@ own scheduler cannot move a load past the volatile ones, and makes register tile
 
 from __future__ import annotations
 
-import re
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
 
-from edgec.codegen.instructions import NAME, Instruction, select_instructions, split_line, vector_literals
+from edgec.isa.base import Instruction
 from edgec.target import Target
+from edgec.vector_ir.function import Function
+from edgec.vector_ir.nodes import Node, Repeat, Value, straight_runs, users, walk
 
-_LOOP = re.compile(r"label (%loop\d+)")
 _LOOKAHEAD = 64
 _LOAD_LOOKAHEAD = 24
 _LOAD_LEAD = 10
 _SPARE_REGISTERS = 2
 
 
-def interleave(lines: Sequence[str], target: Target) -> list[str]:
-    parsed = [split_line(line) for line in lines]
-    uses = Counter(name for _, text in parsed for name in NAME.findall(text))
-    born = {name: index for index, (name, _) in enumerate(parsed) if name}
-    last_use = {name: index for index, (_, text) in enumerate(parsed) for name in NAME.findall(text)}
-    heads = {f"%{line[:-1]}": index for index, line in enumerate(lines) if line.endswith(":")}
-    # A loop ends in a branch back to its head.
-    loops = [
-        (heads[label], end) for end, line in enumerate(lines) for label in _LOOP.findall(line) if heads[label] < end
-    ]
-    result: list[str] = []
-    start = 0
-    for end, (_, text) in enumerate(parsed):
-        if text.startswith(("phi ", "br ", "ret ")) or text.endswith(":"):
-            head = max((head for head, latch in loops if head < start <= latch), default=0)
-            phis = (line for line in lines[head:start] if " = phi " in line)
-            carried = {name for line in phis for name in NAME.findall(line)[1:] if born[name] >= start}
-            block = list(lines[start:end])
-            lasting = {
-                name
-                for line in block
-                for name in NAME.findall(line)
-                if last_use.get(name, 0) > end or born.get(name, 0) < head or name in carried
-            }
-            result += [*(_reordered(block, uses, lasting, target) if len(block) > 8 else block), lines[end]]
-            start = end + 1
-    return result
+def interleave(function: Function, target: Target) -> None:
+    readers, places = users(function.body), {node: place for place, node in enumerate(walk(function.body))}
+
+    def visit(body: list[Node], loop_depth: int) -> None:
+        for part in straight_runs(body):
+            run = [node for node in body[part] if isinstance(node, Value)]
+            if len(run) > 8 and all(_can_move(value) for value in run):
+                lasting = {
+                    value
+                    for each in run
+                    for value in (each, *each.args)
+                    if value.depth < loop_depth or any(places[u] > places[run[-1]] for u in readers.get(value, ()))
+                }
+                body[part] = _reordered(run, readers, lasting, target)
+        for node in body:
+            for inner in () if isinstance(node, Value) else node.bodies:
+                visit(inner, node.counter.depth if isinstance(node, Repeat) else loop_depth)
+
+    visit(function.body, 0)
 
 
-def _reordered(lines: list[str], uses: Mapping[str, int], needed_later: set[str], target: Target) -> list[str]:
-    selected = select_instructions(lines, uses)
-    if selected is None or not selected[0]:
-        return lines
-    instructions, behind = selected
-    defined = {name: index for index, line in enumerate(lines) if (name := split_line(line)[0])}
-    names = [*defined, *(name for each in instructions for name in each.reads)]
-    lasting = {register for name in names if name in needed_later for register in behind.get(name, [name])}
-    registers = target.vector_registers - _SPARE_REGISTERS - vector_literals(lines)
-    order: dict[int, None] = {}
-    casts: dict[str | None, list[int]] = {}
-    for index, line in enumerate(lines):
-        if " = bitcast " in line:
-            casts.setdefault(NAME.findall(line)[-1], []).append(index)
+def _can_move(value: Value) -> bool:
+    return bool(value.detail.region) if value.op in ("load", "store") else value.op not in ("call", "prefetch")
 
-    def place(index: int) -> None:
-        pending = [index]
+
+def _reordered(
+    run: list[Value], readers: Mapping[Value, Sequence[Node]], needed_later: set[Value], target: Target
+) -> list[Value]:
+    selected, behind = target.isa.select(run, readers)
+    from_data: set[Value] = set()
+    for value in run:
+        if value.width != 1 or value.op == "load" or value.dtype.is_float or not from_data.isdisjoint(value.args):
+            from_data.add(value)
+    instructions = [each for each in selected if each.value in from_data]
+    for each in instructions:
+        each.reads = [read for read in each.reads if read in from_data or read.width > 1 or read.dtype.is_float]
+    held = {each.value for each in instructions}.union(*(each.reads for each in instructions))
+    lasting = {register for value in needed_later for register in behind.get(value, [value])} & held
+    registers = target.isa.registers - _SPARE_REGISTERS - target.isa.constant_registers(run)
+    waiting, order = set(run), list[Value]()
+
+    def place(value: Value) -> None:
+        pending = [value]
         while pending:
-            needed = [defined[n] for n in NAME.findall(split_line(lines[pending[-1]])[1]) if n in defined]
-            waiting = [line for line in needed if line not in order]
-            pending += reversed(waiting)
-            if not waiting:
-                order[pending.pop()] = None
+            if needed := [arg for arg in pending[-1].args if arg in waiting]:
+                pending += reversed(needed)
+            elif (ready := pending.pop()) in waiting:
+                waiting.remove(ready)
+                order.append(ready)
 
     # Addresses come first, so that no load waits for one.
-    from_data = {each.result for each in instructions}
-    for name, index in defined.items():
-        if behind.get(name) == [] and from_data.isdisjoint(NAME.findall(lines[index])):
-            place(index)
-        else:
-            from_data.add(name)
+    for value in run:
+        if value not in from_data:
+            place(value)
     _order_memory(instructions)
     for instruction in _issue(instructions, _Pressure(instructions, lasting, registers), target):
-        place(instruction.line)
+        place(instruction.value)
         # LLVM makes a load where a bitcast of it stands.
-        for index in casts.get(instruction.result, ()):
-            place(index)
-    for index in range(len(lines)):
-        place(index)
-    return [lines[index] for index in order]
+        for user in readers.get(instruction.value, ()):
+            if isinstance(user, Value) and user.op == "bitcast":
+                place(user)
+    for value in run:
+        place(value)
+    return order
 
 
 def _order_memory(instructions: Sequence[Instruction]) -> None:
@@ -98,23 +92,23 @@ def _order_memory(instructions: Sequence[Instruction]) -> None:
     for instruction in instructions:
         if instruction.region:
             earlier = since_store.setdefault(instruction.region, [])
-            if instruction.result is None:
+            if not instruction.value.width:
                 instruction.after, since_store[instruction.region] = earlier, [instruction]
             else:
-                instruction.after = [store for store in earlier[:1] if store.result is None]
+                instruction.after = [store for store in earlier[:1] if not store.value.width]
                 earlier.append(instruction)
 
 
 class _Pressure:
     """How many registers are live after each place of the first order, as instructions leave it to issue early."""
 
-    def __init__(self, instructions: Sequence[Instruction], lasting: set[str], registers: int) -> None:
+    def __init__(self, instructions: Sequence[Instruction], lasting: set[Value], registers: int) -> None:
         self.registers, end = registers, len(instructions)
-        self.readers: dict[str, list[int]] = {}
+        self.readers: dict[Value, list[int]] = {}
         for place, instruction in enumerate(instructions):
             for name in dict.fromkeys(instruction.reads):
                 self.readers.setdefault(name, []).append(place)
-        born = {instruction.result: place for place, instruction in enumerate(instructions)}
+        born = {instruction.value: place for place, instruction in enumerate(instructions)}
         for name in lasting:
             self.readers.setdefault(name, []).append(end)
         changes = [0] * (end + 1)
@@ -124,7 +118,7 @@ class _Pressure:
         self.live = list(accumulate(changes))
 
     def allows(self, instruction: Instruction, place: int, oldest: int) -> bool:
-        if place == oldest or instruction.result is None:
+        if place == oldest or not instruction.value.width:
             return True
         # Its register is taken until one of its operands has had its last other reader.
         until = place
@@ -136,7 +130,7 @@ class _Pressure:
 
     def take(self, instruction: Instruction, place: int, oldest: int) -> None:
         start = max(oldest - 1, 0)
-        for between in range(start, place) if instruction.result else ():
+        for between in range(start, place) if instruction.value.width else ():
             self.live[between] += 1
         for name in dict.fromkeys(instruction.reads):
             places = self.readers[name]
@@ -147,9 +141,9 @@ class _Pressure:
 
 
 def _issue(instructions: Sequence[Instruction], pressure: _Pressure, target: Target) -> Iterator[Instruction]:
-    costs = [target.cost(each.kind, each.is_wide) for each in instructions]
-    units = [set(cost["uses"].split()) for cost in costs]
-    ready = {each.result: float("inf") for each in instructions if each.result}
+    costs = [target.model.price(each.kind, each.is_wide) for each in instructions]
+    units = [set(cost.uses) for cost in costs]
+    ready = {each.value: float("inf") for each in instructions}
     issued: set[Instruction] = set()
     waiting, now = list(range(len(instructions))), 0
     while waiting:
@@ -160,7 +154,7 @@ def _issue(instructions: Sequence[Instruction], pressure: _Pressure, target: Tar
             for place in waiting[: _LOAD_LOOKAHEAD if wants_memory else _LOOKAHEAD]:
                 instruction = instructions[place]
                 if (
-                    (instruction.region is not None) == wants_memory
+                    bool(instruction.region) == wants_memory
                     and busy.isdisjoint(units[place])
                     and all(ready.get(name, 0) <= now for name in instruction.reads)
                     and issued.issuperset(instruction.after)
@@ -171,9 +165,8 @@ def _issue(instructions: Sequence[Instruction], pressure: _Pressure, target: Tar
                     waiting.remove(place)
                     issued.add(instruction)
                     busy |= units[place]
-                    held = max(held, costs[place].get("hold", 1))
-                    if instruction.result:
-                        ready[instruction.result] = now + costs[place]["latency"]
+                    held = max(held, costs[place].hold)
+                    ready[instruction.value] = now + costs[place].latency
                     yield instruction
                     break
         now += held
@@ -190,6 +183,6 @@ def _is_load_due(
     """Whether a load that cannot pair with this instruction is needed too soon to wait for a free cycle."""
     for other in waiting[:_LOAD_LEAD]:
         load = instructions[other]
-        if load.region and load.result and not load.reads and not units[other].isdisjoint(units[place]):
+        if load.value.op == "load" and not load.reads and not units[other].isdisjoint(units[place]):
             return issued.issuperset(load.after) and pressure.allows(load, other, waiting[0])
     return False

@@ -1,13 +1,11 @@
-"""Lowers one scheduled program to one LLVM function."""
+"""Lowers one scheduled program to the vector IR, and prints that as one kernel."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 from edgec.codegen.affine import Frame
 from edgec.codegen.folding import Packer, fold_constants
-from edgec.codegen.function import Function, Module
 from edgec.codegen.interleaving import interleave
 from edgec.codegen.lowering import compact_buffers, lower_blocks
 from edgec.codegen.parallel import Forker
@@ -18,11 +16,14 @@ from edgec.codegen.scratch import Scratch
 from edgec.codegen.statements import Emitter, Unit
 from edgec.codegen.workers import MODULE_SEPARATOR
 from edgec.errors import ScheduleError
+from edgec.ir.dtypes import INT32
 from edgec.ir.expr import Buffer
 from edgec.ir.flatten import loop_ranges
 from edgec.ir.stmt import Loop, PrimFunc, Stmt, Store
 from edgec.ir.visit import buffers_read, buffers_written, statements
 from edgec.target import Target
+from edgec.vector_ir.function import Function, Module
+from edgec.vector_ir.nodes import Pointer
 
 
 @dataclass(frozen=True)
@@ -38,13 +39,51 @@ class Kernel:
     scratch_bytes: int
     parallel_scratch_bytes: int
     instruction: str
-    features: frozenset[str]
     is_parallel: bool
     may_fail: bool  # whether it can return a status other than 0
     user_objects: tuple[bytes, ...] = field(default=(), repr=False)
 
 
+@dataclass(frozen=True)
+class VectorCode:
+    """A kernel before it is printed. Its own function is the module's first."""
+
+    module: Module
+    unit: Unit
+    packer: Packer
+    threads: int
+    may_fail: bool
+
+    def kernel(self) -> Kernel:
+        unit, target = self.unit, self.unit.target
+        for intrinsic in unit.intrinsics.values():
+            if lacking := sorted(intrinsic.features - target.features):
+                raise ScheduleError(
+                    f"intrinsic {intrinsic.name} needs the CPU feature {lacking[0]}, which {target.name} lacks; "
+                    "choose another intrinsic or another target"
+                )
+        for function in self.module.functions if target.in_order else ():
+            interleave(function, target)
+        routines = [intrinsic.routine for intrinsic in unit.intrinsics.values() if intrinsic.routine]
+        sources = dict.fromkeys(routine.llvm_ir for routine in routines if routine.llvm_ir)
+        return Kernel(
+            symbol=self.module.functions[0].symbol,
+            llvm_ir=MODULE_SEPARATOR.join([target.isa.print(self.module), *sources]),
+            packer=self.packer,
+            scratch_bytes=unit.scratch.total_bytes(1),
+            parallel_scratch_bytes=unit.scratch.total_bytes(self.threads),
+            instruction="+".join(unit.intrinsics) or ("vector" if unit.is_vectorized else "scalar"),
+            is_parallel=self.threads > 1,
+            may_fail=self.may_fail,
+            user_objects=tuple(routine.object_code for routine in routines if routine.object_code),
+        )
+
+
 def lower(program: PrimFunc, target: Target, symbol: str, threads: int = 1) -> Kernel:
+    return vector_code(program, target, symbol, threads).kernel()
+
+
+def vector_code(program: PrimFunc, target: Target, symbol: str, threads: int = 1) -> VectorCode:
     body, packer = fold_constants(replace(program, body=name_prefetches(program.body)))
     body = clear_quotients(lower_blocks(body))
     parameters = [*(buffer for buffer in program.params if buffer.scope != "constant"), *packer.results]
@@ -57,44 +96,22 @@ def lower(program: PrimFunc, target: Target, symbol: str, threads: int = 1) -> K
             addressed.append(refusal.buffer)
 
 
-def _emit(body: Stmt, parameters: list[Buffer], packer: Packer, target: Target, symbol: str, threads: int) -> Kernel:
+def _emit(
+    body: Stmt, parameters: list[Buffer], packer: Packer, target: Target, symbol: str, threads: int
+) -> VectorCode:
     stores = [stmt for stmt in statements(body) if isinstance(stmt, Store)]
     accumulators = frozenset(store.buffer for store in stores if store.buffer in buffers_read(store))
     read_only = frozenset(parameters) - set(buffers_written(body))
     unit = Unit(target, Scratch(body), parameters, read_only, accumulators, loop_ranges(body))
     is_parallel = threads > 1 and any(isinstance(stmt, Loop) and stmt.kind == "parallel" for stmt in statements(body))
-    pointers = {buffer: f"%p{index}" for index, buffer in enumerate(parameters)}
-    # Tasks reach the same memory through a closure, which `noalias` would forbid.
-    unique = "" if is_parallel else "noalias "
-    signature = [f"ptr {unique}dereferenceable({max(b.nbytes, 1)}) {name}" for b, name in pointers.items()]
-    signature += [f"ptr {unique}%scratch", *(["ptr %parallel_for", "ptr %pool"] if is_parallel else [])]
-    function = Function(Module(), f"hidden i32 @{symbol}({', '.join(signature)})")
-    emitter = Emitter(function, unit, Forker(symbol, threads) if is_parallel else None)
-    emitter.memory.pointers = {buffer: (name, 0) for buffer, name in pointers.items()}
+    # Tasks reach the same memory through a closure, so that no argument is the only way to it.
+    pointers = {b: Pointer("argument", detail=None if is_parallel else max(b.nbytes, 1)) for b in parameters}
+    scratch = Pointer("argument", detail=None if is_parallel else 0)
+    pool = [Pointer("argument"), Pointer("argument")] if is_parallel else []
+    function = Function(Module(), symbol, [*pointers.values(), scratch, *pool], "hidden")
+    emitter = Emitter(function, unit, scratch, Forker(threads, pool[0], pool[1]) if pool else None)
+    emitter.memory.pointers.update(pointers)
     emitter.emit(body, Frame())
-    status = emitter.finish()
-    function.do(f"ret i32 {status}")
-    for each in function.module.functions if target.in_order else ():
-        each.reorder(partial(interleave, target=target))
-
-    for intrinsic in unit.intrinsics.values():
-        if lacking := sorted(intrinsic.features - target.features):
-            raise ScheduleError(
-                f"intrinsic {intrinsic.name} needs the CPU feature {lacking[0]}, which {target.name} lacks; "
-                "choose another intrinsic or another target"
-            )
-    features = frozenset({"neon"}).union(*(intrinsic.features for intrinsic in unit.intrinsics.values()))
-    routines = [intrinsic.routine for intrinsic in unit.intrinsics.values() if intrinsic.routine]
-    sources = dict.fromkeys(routine.llvm_ir for routine in routines if routine.llvm_ir)
-    return Kernel(
-        symbol=symbol,
-        llvm_ir=MODULE_SEPARATOR.join([function.module.text(), *sources]),
-        packer=packer,
-        scratch_bytes=unit.scratch.total_bytes(1),
-        parallel_scratch_bytes=unit.scratch.total_bytes(threads),
-        instruction="+".join(unit.intrinsics) or ("vector" if unit.is_vectorized else "scalar"),
-        features=features | (target.features & {"fullfp16"} if unit.uses_float16 else set()),
-        is_parallel=is_parallel,
-        may_fail=status != "0",
-        user_objects=tuple(routine.object_code for routine in routines if routine.object_code),
-    )
+    status = emitter.status()
+    function.finish(status or function.constant(INT32, 0))
+    return VectorCode(function.module, unit, packer, threads if is_parallel else 1, bool(status))

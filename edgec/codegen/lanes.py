@@ -6,45 +6,17 @@ side by side, so a permutation costs the zips that the hardware needs, once, and
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from edgec.codegen.function import Function, literal, llvm_type
 from edgec.ir.dtypes import BOOL, DType
 from edgec.ir.expr import Const
+from edgec.isa.base import Isa
+from edgec.vector_ir.function import Function
+from edgec.vector_ir.nodes import Value
 
-VECTOR_BYTES = 16
-
-
-class Register:
-    """An LLVM value: a scalar, or a vector of 64 or 128 bits. A load is put off until its first use."""
-
-    __slots__ = ("_source", "dtype", "width")
-
-    def __init__(self, dtype: DType, width: int, source: str | Callable[[], str]) -> None:
-        self.dtype, self.width, self._source = dtype, width, source
-
-    @property
-    def name(self) -> str:
-        if not isinstance(self._source, str):
-            self._source = self._source()
-        return self._source
-
-    @property
-    def type(self) -> str:
-        return llvm_type(self.dtype, self.width)
-
-    @property
-    def typed(self) -> str:
-        return f"{self.type} {self.name}"
-
-    @property
-    def lanes(self) -> list[Lane]:
-        return [(self, index) for index in range(self.width)]
-
-
-Lane: TypeAlias = tuple[Register, int] | Const | None  # None: any value will do
+Lane: TypeAlias = tuple[Value, int] | Const | None  # None: any value will do
 
 
 @dataclass(slots=True)
@@ -65,25 +37,15 @@ class Vector:
         return all(lane is None or (isinstance(lane, Const) and lane.value == 0) for lane in self.lanes)
 
 
-def full_width(dtype: DType) -> int:
-    return VECTOR_BYTES // dtype.nbytes()
-
-
-def legal_width(dtype: DType, count: int) -> int:
-    """The narrowest vector register that holds `count` lanes."""
-    full = full_width(dtype)
-    return full // 2 if count <= full // 2 and full > 2 else full
-
-
-def _sources(lanes: Sequence[Lane]) -> list[Register]:
+def _sources(lanes: Sequence[Lane]) -> list[Value]:
     return list({lane[0]: None for lane in lanes if isinstance(lane, tuple)})
 
 
 class Shuffler:
-    def __init__(self, function: Function) -> None:
-        self.function = function
+    def __init__(self, function: Function, isa: Isa) -> None:
+        self.function, self.isa = function, isa
 
-    def gather(self, dtype: DType, lanes: Sequence[Lane], width: int) -> Register:
+    def gather(self, dtype: DType, lanes: Sequence[Lane], width: int) -> Value:
         """One register of `width` lanes that starts with these."""
         lanes = [*lanes, *[None] * (width - len(lanes))]
         sources = _sources(lanes)
@@ -94,7 +56,7 @@ class Shuffler:
             return first
         if width == 1:
             assert isinstance(lanes[0], tuple)
-            return Register(dtype, 1, self.function.pure(f"extractelement {first.typed}, i32 {lanes[0][1]}"))
+            return self.function.pure("extract", dtype, 1, first, detail=lanes[0][1])
         mixed = len(sources) > 1 or any(isinstance(lane, Const) for lane in lanes)
         if not mixed:
             return self._permute(first, [lane[1] if isinstance(lane, tuple) else None for lane in lanes])
@@ -106,30 +68,19 @@ class Shuffler:
             return self._permute(found[0], [(found[1] or 0) + at for at in range(width)])
         return self._blend(dtype, lanes, sources)
 
-    def bitcast(self, register: Register, dtype: DType) -> Register:
-        width = register.width * register.dtype.nbytes() // dtype.nbytes()
-        if llvm_type(dtype, width) == register.type:
-            return Register(dtype, width, register.name)
-        return Register(dtype, width, self.function.pure(f"bitcast {register.typed} to {llvm_type(dtype, width)}"))
+    def shuffle(self, left: Value, right: Value | None, picks: Sequence[int | None]) -> Value:
+        right = right or self.function.undefined(left.dtype, left.width)
+        return self.function.pure("shuffle", left.dtype, len(picks), left, right, detail=tuple(picks))
 
-    def shuffle(self, left: Register, right: Register | None, picks: Sequence[int | None]) -> Register:
-        mask = ", ".join("i32 poison" if pick is None else f"i32 {pick}" for pick in picks)
-        other = right.name if right else "undef"
-        text = f"shufflevector {left.typed}, {left.type} {other}, <{len(picks)} x i32> <{mask}>"
-        return Register(left.dtype, len(picks), self.function.pure(text))
-
-    def _constant(self, dtype: DType, lanes: Sequence[Lane]) -> Register:
+    def _constant(self, dtype: DType, lanes: Sequence[Lane]) -> Value:
         filler = next((lane for lane in lanes if isinstance(lane, Const)), Const(0, dtype))
-        values = [literal((lane if isinstance(lane, Const) else filler).value, dtype) for lane in lanes]
-        if len(lanes) == 1:
-            return Register(dtype, 1, values[0])
-        return Register(dtype, len(lanes), "<" + ", ".join(f"{llvm_type(dtype)} {value}" for value in values) + ">")
+        return self.function.constant(dtype, *((lane if isinstance(lane, Const) else filler).value for lane in lanes))
 
-    def _permute(self, source: Register, picks: list[int | None]) -> Register:
+    def _permute(self, source: Value, picks: list[int | None]) -> Value:
         width, dtype = len(picks), source.dtype
         if source.width == 1:
-            vector = self.function.pure(f"insertelement {llvm_type(dtype, width)} undef, {source.typed}, i32 0")
-            return self.shuffle(Register(dtype, width, vector), None, [0] * width)
+            vector = self.function.pure("insert", dtype, width, self.function.undefined(dtype, width), source, detail=0)
+            return self.shuffle(vector, None, [0] * width)
         at, pick = next((at, pick) for at, pick in enumerate(picks) if pick is not None)
 
         def fits(pattern: Sequence[int]) -> bool:
@@ -146,17 +97,17 @@ class Shuffler:
                 if group == 1:
                     return self.shuffle(source, None, [start] * width)
                 if group < source.width:
-                    wide = self.bitcast(source, DType.of("int", dtype.bits * group))
-                    return self.bitcast(self.shuffle(wide, None, [start // group] * (width // group)), dtype)
+                    wide = self.function.bitcast(source, DType.of("int", dtype.bits * group))
+                    return self.function.bitcast(self.shuffle(wide, None, [start // group] * (width // group)), dtype)
         return self.shuffle(source, None, picks)
 
-    def _zip_tree(self, dtype: DType, lanes: Sequence[Lane]) -> tuple[Register, int | None] | None:
+    def _zip_tree(self, dtype: DType, lanes: Sequence[Lane]) -> tuple[Value, int | None] | None:
         """A full register that holds the lanes as one run, made by zips alone, and where the run starts.
 
         The start is None when any will do. Whole zips are emitted even for a short run, so that the other rows of a
         transposition find them already made.
         """
-        full, sources = full_width(dtype), _sources(lanes)
+        full, sources = self.isa.lanes(dtype), _sources(lanes)
         constants = {lane for lane in lanes if isinstance(lane, Const)}
         if not sources:
             return (self._constant(dtype, [*constants] * full or [None] * full), None) if len(constants) < 2 else None
@@ -178,17 +129,19 @@ class Shuffler:
             group //= 2
         return None
 
-    def _zip(self, left: Register, right: Register, group: int, half: int) -> Register:
+    def _zip(self, left: Value, right: Value, group: int, half: int) -> Value:
         unit = DType.of("int", 8 * left.dtype.nbytes() * group)
         count = left.width // group
         picks = [half * count // 2 + at // 2 + at % 2 * count for at in range(count)]
-        return self.bitcast(self.shuffle(self.bitcast(left, unit), self.bitcast(right, unit), picks), left.dtype)
+        return self.function.bitcast(
+            self.shuffle(self.function.bitcast(left, unit), self.function.bitcast(right, unit), picks), left.dtype
+        )
 
-    def _blend(self, dtype: DType, lanes: Sequence[Lane], sources: list[Register]) -> Register:
+    def _blend(self, dtype: DType, lanes: Sequence[Lane], sources: list[Value]) -> Value:
         """Any lanes at all, one source at a time."""
         width = len(lanes)
         filled = [at for at, lane in enumerate(lanes) if isinstance(lane, Const)]
-        result = self._constant(dtype, lanes) if filled else Register(dtype, width, "undef")
+        result = self._constant(dtype, lanes) if filled else self.function.undefined(dtype, width)
         if not filled and len(sources) == 2 and sources[0].width == sources[1].width > 1:
             base = {sources[0]: 0, sources[1]: sources[0].width}
             both = [base[lane[0]] + lane[1] if isinstance(lane, tuple) else None for lane in lanes]
@@ -197,8 +150,7 @@ class Shuffler:
             own = {at: lane[1] for at, lane in enumerate(lanes) if isinstance(lane, tuple) and lane[0] is source}
             if source.width == 1:
                 for at in own:
-                    text = f"insertelement {result.typed}, {source.typed}, i32 {at}"
-                    result = Register(dtype, width, self.function.pure(text))
+                    result = self.function.pure("insert", dtype, width, result, source, detail=at)
             else:
                 if source.width != width:
                     source = self.shuffle(source, None, [own.get(at) for at in range(width)])

@@ -16,7 +16,6 @@ from edgec.analysis.sites import Context
 from edgec.codegen.constant_pool import ConstantPool
 from edgec.codegen.entries import EntryWriter
 from edgec.codegen.kernel import Kernel, lower
-from edgec.codegen.machine_code import frame_bytes, needed_features
 from edgec.codegen.workers import compile_object
 from edgec.ir.binary import Binary, Entry, Layer, ObjectFile, Port
 from edgec.ir.calls import Address, KernelCall
@@ -47,24 +46,28 @@ def link(
             objects = list(threads.map(lambda kernel: compile_object(kernel.llvm_ir, target), kernels))
     files = [ObjectFile(f"{kernel.symbol}.o", content) for kernel, content in zip(kernels, objects, strict=True)]
     depths = [
-        sum(map(frame_bytes, (content, *kernel.user_objects))) for kernel, content in zip(kernels, objects, strict=True)
+        sum(map(target.isa.frame_bytes, (content, *kernel.user_objects)))
+        for kernel, content in zip(kernels, objects, strict=True)
     ]
     entries, probes = [], []
     for plan in plans:
         pool = ConstantPool(f"{plan.entry.name}_constants")
         writer = EntryWriter(plan.entry, kernels, plan.calls, _pack(pool, kernels, plan.calls), pool.symbol)
-        code = compile_object(writer.public_functions(plan.initial_state, pool), target)
+        code = compile_object(target.isa.print(writer.public_functions(plan.initial_state, pool)), target)
         files.append(ObjectFile(f"{plan.entry.name}_run.o", code))
         files += [ObjectFile(f"{pool.symbol}.o", pool.object_file())] if pool else []
-        own = max(frame_bytes(code, f".text.{plan.entry.name}_{suffix}") for suffix in ("run", "run_parallel", "reset"))
+        own = max(
+            target.isa.frame_bytes(code, f".text.{plan.entry.name}_{suffix}")
+            for suffix in ("run", "run_parallel", "reset")
+        )
         entries.append(
             replace(plan.entry, stack_bytes=own + max((depths[call.kernel] for call in plan.calls), default=0))
         )
         probes.append(writer)
     users = dict.fromkeys(content for kernel in kernels for content in kernel.user_objects)
     files += [ObjectFile(f"{name}_user{index}.o", content, from_user=True) for index, content in enumerate(users)]
-    features = needed_features(file.content for file in files)
-    probe_object = ObjectFile(f"{name}_probes.o", compile_object(EntryWriter.probes(probes), target))
+    features = target.isa.needed_features(file.content for file in files)
+    probe_object = ObjectFile(f"{name}_probes.o", compile_object(target.isa.print(EntryWriter.probes(probes)), target))
     return Binary(name, target.name, features, tuple(entries), tuple(files), probe_object)
 
 

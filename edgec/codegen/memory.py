@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from edgec.codegen.affine import Affine, Flag, Frame, IndexArithmetic, Terms, span
+from edgec.codegen.affine import Affine, Frame, IndexArithmetic, Terms, span
 from edgec.codegen.arithmetic import Arithmetic
-from edgec.codegen.function import REGION_MARK, byte_string, llvm_type
-from edgec.codegen.lanes import Lane, Register, Vector, full_width, legal_width
+from edgec.codegen.lanes import Lane, Vector
 from edgec.ir.dtypes import BOOL, UINT8, DType
 from edgec.ir.expr import Buffer, Const
+from edgec.vector_ir.nodes import Access, Value
 
 _MOST_FILL_BYTES = 4096
 
@@ -35,27 +36,27 @@ class Memory:
         read_only: frozenset[Buffer],
     ) -> None:
         self.function, self.arithmetic, self.indices = arithmetic.function, arithmetic, indices
-        self.pointers: dict[Buffer, tuple[str, int]] = {}  # name and depth
+        self.isa = arithmetic.isa
+        self.pointers: dict[Buffer, Value] = {}
         self.parameters, self.read_only = parameters, read_only
-        self._loaded: dict[tuple[Any, ...], Register] = {}
+        self._loaded: dict[tuple[Any, ...], Value] = {}
         self._ever_loaded: set[Buffer] = set()
         self._fill_origins: dict[tuple[Any, ...], int] = {}
 
-    def pointer(self, buffer: Buffer, terms: Terms, offset: int) -> str:
+    def pointer(self, buffer: Buffer, terms: Terms, offset: int) -> Value:
         size = buffer.dtype.nbytes()
-        return self._moved(self.indices.advance(*self.pointers[buffer], terms, size)[0], offset * size)
+        return self.function.advance(self.indices.advance(self.pointers[buffer], terms, size), offset * size, False)
 
-    def _moved(self, pointer: str, distance: int) -> str:
-        return self.function.pure(f"getelementptr i8, ptr {pointer}, i64 {distance}") if distance else pointer
-
-    def _guarded_pointer(self, buffer: Buffer, terms: Terms, offset: int, count: int, guard: Flag, fill: Const) -> str:
+    def _guarded_pointer(
+        self, buffer: Buffer, terms: Terms, offset: int, count: int, guard: Value, fill: Const
+    ) -> Value:
         """Points at the data where the guard holds, and at a run of the fill value elsewhere.
 
         The choice is made outside the loops that the guard does not depend on, so a border costs no copy and next
         to nothing in the inner loop.
         """
         size, split = buffer.dtype.nbytes(), len(terms)
-        while split and terms[split - 1][0].depth > guard.depth:
+        while split and terms[split - 1][0].value.depth > guard.depth:
             low, high = span(terms[split - 1 :])
             if (high - low) * size > _MOST_FILL_BYTES:
                 break
@@ -65,21 +66,15 @@ class Memory:
         origin = self._fill_origins.get((buffer, outer, guard, fill))
         if origin is None or not 0 <= (offset + low - origin) * size <= _MOST_FILL_BYTES:
             origin = self._fill_origins[buffer, outer, guard, fill] = offset + low
-        data, depth = self.indices.advance(*self.pointers[buffer], outer, size)
-        data = self.function.pure(f"getelementptr i8, ptr {data}, i64 {origin * size}", depth)
-        depth = max(depth, guard.depth)
-        filled = self._fill(fill, offset + high + count - origin)
-        chosen = self.function.pure(f"select i1 {guard.name}, ptr {data}, ptr {filled}", depth)
-        return self._moved(self.indices.advance(chosen, depth, inner, size)[0], (offset - origin) * size)
+        data = self.function.advance(self.indices.advance(self.pointers[buffer], outer, size), origin * size)
+        chosen = self.function.scalar("select", guard, data, self._fill(fill, offset + high + count - origin))
+        return self.function.advance(self.indices.advance(chosen, inner, size), (offset - origin) * size, False)
 
-    def _fill(self, value: Const, count: int) -> str:
+    def _fill(self, value: Const, count: int) -> Value:
         element = np.array(value.value, value.dtype).tobytes()
-        name, declarations = f"@fill.{element.hex()}", self.function.module.declarations
-        longest = self.function.module.fill_counts.get(name, 0)
-        if count > longest:
-            count = self.function.module.fill_counts[name] = -(-count // 64) * 64
-            declarations[name] = f"{name} = private constant {byte_string(element * count)}, align 16"
-        return name
+        symbol, tables = f"fill.{element.hex()}", self.function.module.tables
+        tables[symbol] = max(tables.get(symbol, b""), element * (-(-count // 64) * 64), key=len)
+        return self.function.address_of(symbol)
 
     def load(
         self, buffer: Buffer, address: Affine, frame: Frame, fill: Const | None, room_after: Callable[[], int]
@@ -90,7 +85,10 @@ class Memory:
         """
         offsets = lane_offsets(address, frame)
         wanted = sorted({offset for offset in offsets if offset is not None})
-        full, lanes = frame.load_bytes // buffer.dtype.nbytes(), dict[int | None, Lane]({None: None})
+        full, lanes = (
+            (frame.load_bytes or self.isa.vector_bytes) // buffer.dtype.nbytes(),
+            dict[int | None, Lane]({None: None}),
+        )
         position = 0
         while position < len(wanted):
             start = wanted[position]
@@ -110,60 +108,48 @@ class Memory:
             return Vector(buffer.dtype, [lanes[offset] for offset in offsets])
         return self.arithmetic.cast(Vector(UINT8, [lanes[offset] for offset in offsets]), BOOL)
 
-    def _window(
-        self, buffer: Buffer, terms: Terms, start: int, count: int, frame: Frame, fill: Const | None
-    ) -> Register:
+    def _window(self, buffer: Buffer, terms: Terms, start: int, count: int, frame: Frame, fill: Const | None) -> Value:
         guard = frame.guard if fill else None
         key = (buffer, terms, start, count, guard, fill)
         if not frame.unshared and key in self._loaded:
             return self._loaded[key]
         dtype = UINT8 if buffer.dtype == BOOL else buffer.dtype
-        size, width = dtype.nbytes(), 1 if count == 1 else legal_width(dtype, count)
-        # LLVM hoists plain loads to the top of a long body and then spills them; it leaves volatile ones alone.
-        opcode = "load volatile" if frame.pinned else "load"
-        note = ", !invariant.load !0" if buffer in self.read_only and not frame.pinned else ""
-        note += self._region(buffer)
-
-        def emit() -> str:
-            if guard and fill:
-                pointer = self._guarded_pointer(buffer, terms, start, count, guard, fill)
-            else:
-                pointer = self.pointer(buffer, terms, start)
-            if count == width:
-                return self.function.value(f"{opcode} {llvm_type(dtype, width)}, ptr {pointer}, align {size}{note}")
-            bits = 8 * size * count  # LLVM would widen each lane of a vector under 64 bits
-            piece = self.function.value(f"{opcode} i{bits}, ptr {pointer}, align {size}{note}")
-            vector = self.function.pure(f"insertelement <{64 // bits} x i{bits}> undef, i{bits} {piece}, i32 0")
-            return self.function.pure(f"bitcast <{64 // bits} x i{bits}> {vector} to {llvm_type(dtype, width)}")
-
+        width = 1 if count == 1 else self.isa.legal_width(dtype, count)
+        # LLVM hoists plain loads to the top of a long body and then spills them; it leaves pinned ones alone.
+        access = Access(self._region(buffer), count % width, frame.pinned, buffer in self.read_only)
+        load = self._loaded[key] = Value("load", dtype, width, (), access)
+        if guard and fill:
+            load.deferred = partial(self._guarded_pointer, buffer, terms, start, count, guard, fill)
+        else:
+            load.deferred = partial(self.pointer, buffer, terms, start)
         self._ever_loaded.add(buffer)
-        register = self._loaded[key] = Register(dtype, width, emit)
-        return register
+        return load
 
     def store(self, buffer: Buffer, address: Affine, frame: Frame, value: Vector) -> None:
         value = self.arithmetic.cast(value, UINT8) if value.dtype == BOOL else value
         pairs = zip(lane_offsets(address, frame), value.lanes, strict=True)
         lanes = {offset: lane for offset, lane in pairs if offset is not None}
         # Every operand is in a register before the first store can change what it would load.
-        pieces = [(start, self._piece(value.dtype, run)) for start, run in _runs(lanes, full_width(value.dtype))]
+        pieces = [(start, self._piece(value.dtype, run)) for start, run in _runs(lanes, self.isa.lanes(value.dtype))]
+        self.function.settle(*(piece for _, piece in pieces))
         for start, piece in pieces:
             pointer = self.pointer(buffer, address.terms, start)
-            self.function.do(f"store {piece}, ptr {pointer}, align {value.dtype.nbytes()}{self._region(buffer)}")
+            self.function.store(pointer, piece, access=Access(self._region(buffer)))
         self._loaded = {key: register for key, register in self._loaded.items() if key[0] is not buffer}
 
     def _region(self, buffer: Buffer) -> str:
         """A kernel's own buffers count as one, since they take one another's places."""
-        return REGION_MARK + (f"p{self.parameters.index(buffer)}" if buffer in self.parameters else "scratch")
+        return f"p{self.parameters.index(buffer)}" if buffer in self.parameters else "scratch"
 
-    def _piece(self, dtype: DType, run: list[Lane]) -> str:
+    def _piece(self, dtype: DType, run: list[Lane]) -> Value:
         shuffler, count = self.arithmetic.shuffler, len(run)
-        width = 1 if count == 1 else legal_width(dtype, count)
+        width = 1 if count == 1 else self.isa.legal_width(dtype, count)
         if count == width:
-            return shuffler.gather(dtype, run, width).typed
+            return shuffler.gather(dtype, run, width)
         skipped = run[0][1] % width // count if isinstance(run[0], tuple) else 0
         holder = shuffler.gather(dtype, [*[None] * (skipped * count), *run], width)
-        wide = shuffler.bitcast(holder, DType.of("int", dtype.bits * count))
-        return shuffler.gather(wide.dtype, [(wide, skipped)], 1).typed
+        wide = self.function.bitcast(holder, DType.of("int", dtype.bits * count))
+        return shuffler.gather(wide.dtype, [(wide, skipped)], 1)
 
     def has_loaded(self, buffer: Buffer) -> bool:
         """Whether a load of this buffer may still be put off."""

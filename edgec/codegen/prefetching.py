@@ -11,6 +11,7 @@ from edgec.ir.linear import Linear
 from edgec.ir.simplify import flat_index
 from edgec.ir.stmt import Loop, Stmt
 from edgec.ir.visit import buffers_read, loads, map_children, own_expressions, statements
+from edgec.vector_ir.nodes import Value
 
 _PREFIX, _LINE, _MOST_LINES = "prefetch.", 64, 8
 
@@ -32,7 +33,7 @@ def prefetch(evaluator: Evaluator, loop: Loop, frame: Frame) -> None:
     for inner in statements(loop.body):
         if isinstance(inner, Loop):
             ranges[inner.var] = loop_range(inner, ranges)
-    now, pointers = frame.values[loop.var], dict[str, None]()
+    now, pointers = frame.values[loop.var], dict[Value, None]()
     for load in loads(*(expr for stmt in statements(loop.body) for expr in own_expressions(stmt))):
         form, buffer = flat_index(load), load.buffer
         if buffer.name not in distances or buffer not in evaluator.memory.pointers or form.expr().reads_memory:
@@ -46,5 +47,4 @@ def prefetch(evaluator: Evaluator, loop: Loop, frame: Frame) -> None:
             for offset in range(low, high + 1, _LINE // buffer.dtype.nbytes())[:_MOST_LINES]:
                 pointers[evaluator.memory.pointer(buffer, base.terms, base.offset + offset)] = None
     for pointer in pointers:
-        evaluator.function.module.declarations["llvm.prefetch"] = "declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"
-        evaluator.function.do(f"call void @llvm.prefetch.p0(ptr {pointer}, i32 0, i32 3, i32 1)")
+        evaluator.function.add(Value("prefetch", pointer.dtype, 0, (pointer,)))

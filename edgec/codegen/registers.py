@@ -1,15 +1,16 @@
-"""Buffers in register scope: each element is a lane of some LLVM value, and never has an address."""
+"""Buffers in register scope: each element is a lane of some value, and never has an address."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from edgec.codegen.affine import Affine, Frame, Terms
-from edgec.codegen.lanes import Lane, Register, Shuffler, Vector, full_width, legal_width
+from edgec.codegen.lanes import Lane, Shuffler, Vector
 from edgec.codegen.memory import lane_offsets
 from edgec.ir.expr import Buffer
+from edgec.vector_ir.nodes import Value
 
 Group: TypeAlias = tuple[int | None, ...]  # the offsets of the elements that share a register
 
@@ -63,7 +64,11 @@ class RegisterFile:
             raise NeedsAddress(buffer) from None
 
     def write(self, buffer: Buffer, address: Affine, frame: Frame, value: Vector) -> None:
-        tile, offsets, step = self._tile(buffer, address), lane_offsets(address, frame), full_width(buffer.dtype)
+        tile, offsets, step = (
+            self._tile(buffer, address),
+            lane_offsets(address, frame),
+            self.shuffler.isa.lanes(buffer.dtype),
+        )
         for start in range(0, len(offsets), step):
             group = [None if offset in tile.lanes else offset for offset in offsets[start : start + step]]
             while group and group[-1] is None:
@@ -75,8 +80,7 @@ class RegisterFile:
     def settle(self) -> None:
         """Makes the loads that were put off, before memory changes or control flow parts."""
         for tile in self._tiles.values():
-            for register in {lane[0]: None for lane in tile.lanes.values() if isinstance(lane, tuple)}:
-                _ = register.name
+            self.shuffler.function.settle(*{lane[0]: None for lane in tile.lanes.values() if isinstance(lane, tuple)})
 
     def carry(self, written: Collection[Buffer]) -> Carried:
         self.settle()
@@ -87,16 +91,16 @@ class RegisterFile:
         }
         return Carried([(buffer, group) for buffer, tile in before.items() for group in tile.groups], before)
 
-    def current(self, carried: Carried) -> list[Register]:
+    def current(self, carried: Carried) -> list[Value]:
         registers = []
         for buffer, group in carried.slots:
             lanes = [None if offset is None else self._tiles[buffer].lanes[offset] for offset in group]
-            width = 1 if len(group) == 1 else legal_width(buffer.dtype, len(group))
-            register = self.shuffler.gather(buffer.dtype, lanes, width)
-            registers.append(Register(register.dtype, register.width, register.name))
+            width = 1 if len(group) == 1 else self.shuffler.isa.legal_width(buffer.dtype, len(group))
+            registers.append(self.shuffler.gather(buffer.dtype, lanes, width))
+            self.shuffler.function.settle(registers[-1])
         return registers
 
-    def assume(self, carried: Carried, registers: list[Register]) -> None:
+    def assume(self, carried: Carried, registers: Sequence[Value]) -> None:
         """The carried elements are now in these registers, and any first written since are lost."""
         for buffer, tile in carried.before.items():
             self._tiles[buffer] = _Tile(tile.depth, tile.terms, {}, list(tile.groups))

@@ -9,10 +9,9 @@ from functools import partial
 
 import numpy as np
 
-from edgec.codegen.affine import Affine, Flag, Frame, Symbol, combine, of_symbol
+from edgec.codegen.affine import Affine, Frame, Symbol, combine, of_symbol
 from edgec.codegen.expressions import Evaluator, Test
-from edgec.codegen.function import Function
-from edgec.codegen.lanes import Register, Vector
+from edgec.codegen.lanes import Vector
 from edgec.codegen.peeling import Guards, find_guards
 from edgec.codegen.prefetching import prefetch
 from edgec.codegen.registers import NeedsAddress
@@ -21,11 +20,16 @@ from edgec.codegen.tensorized import call_routine, run_instruction
 from edgec.intrinsics.fitting import Fit, fit, routine_tiles
 from edgec.intrinsics.record import Intrinsic
 from edgec.intrinsics.registry import find_intrinsic
+from edgec.ir.dtypes import INT32
 from edgec.ir.expr import Buffer, Call, Expr, conjuncts
 from edgec.ir.linear import Ranges
 from edgec.ir.stmt import Allocate, Block, If, Loop, Seq, Stmt, Store
 from edgec.ir.visit import buffers_written
 from edgec.target import Target
+from edgec.vector_ir.function import Function
+from edgec.vector_ir.nodes import Value
+
+_OPEN_TRIPS = 1024  # the most that is assumed of a loop whose length only the run knows
 
 
 @dataclass
@@ -40,7 +44,6 @@ class Unit:
     ranges: Ranges  # of the loops
     intrinsics: dict[str, Intrinsic] = field(default_factory=dict)  # those emitted
     is_vectorized: bool = False
-    uses_float16: bool = False
     guards: dict[Loop, Guards] = field(default_factory=dict)
     fits: dict[Block, Fit] = field(default_factory=dict)
 
@@ -48,20 +51,22 @@ class Unit:
 class Emitter:
     """Writes one function. `fork` takes over each parallel loop; without it they run in order."""
 
-    def __init__(self, function: Function, unit: Unit, fork: Callable[[Emitter, Loop, Frame], None] | None) -> None:
-        self.function, self.unit, self.fork = function, unit, fork
-        self.evaluator = Evaluator(function, unit.parameters, unit.read_only, unit.ranges)
+    def __init__(
+        self, function: Function, unit: Unit, scratch: Value, fork: Callable[[Emitter, Loop, Frame], None] | None
+    ) -> None:
+        self.function, self.unit, self.scratch, self.fork = function, unit, scratch, fork
+        self.evaluator = Evaluator(function, unit.target.isa, unit.parameters, unit.read_only, unit.ranges)
         self.memory, self.registers, self.indices = (
             self.evaluator.memory,
             self.evaluator.registers,
             self.evaluator.indices,
         )
         self.task_offset = Affine((), unit.scratch.shared_bytes)
+        self.shared_loop: tuple[Loop, int] | None = None  # the loop of a task, and how many share it
 
-    def finish(self) -> str:
-        """The function's status."""
-        self.unit.uses_float16 |= self.evaluator.arithmetic.uses_float16
-        return self.function.value(f"load i32, ptr {self.evaluator.status}") if self.evaluator.status else "0"
+    def status(self) -> Value | None:
+        """None where the function cannot fail."""
+        return self.evaluator.status and self.function.load(INT32, self.evaluator.status)
 
     def emit(self, stmt: Stmt, frame: Frame) -> None:
         match stmt:
@@ -113,9 +118,9 @@ class Emitter:
             elif buffer in scratch.offsets:
                 base = self.task_offset if buffer in scratch.in_task else Affine()
                 offset = self.indices.scalar(combine([(base, 1)], scratch.offsets[buffer]))
-                self.memory.pointers[buffer] = self.function.pure(f"getelementptr i8, ptr %scratch, i64 {offset}", 0), 0
+                self.memory.pointers[buffer] = self.function.advance(self.scratch, offset)
             elif buffer not in self.memory.pointers:
-                self.memory.pointers[buffer] = self.function.stack_slot(max(buffer.nbytes, 1)), 0
+                self.memory.pointers[buffer] = self.function.stack_slot(max(buffer.nbytes, 1))
         with self.memory.own_loads() if tiles else nullcontext():
             self.emit(allocation.body, frame)
         for buffer in tiles:
@@ -153,7 +158,7 @@ class Emitter:
         if otherwise and outside and outside.active_lanes():
             otherwise(outside)
 
-    def _in_every_lane(self, condition: Expr, frame: Frame) -> Flag | None:
+    def _in_every_lane(self, condition: Expr, frame: Frame) -> Value | None:
         flag = None
         for part in conjuncts(condition):
             gap = self.evaluator.margin(part, frame.but())
@@ -163,30 +168,22 @@ class Emitter:
             flag = self.indices.both(flag, self.indices.non_negative(Affine(gap.terms, least)))
         return flag
 
-    def branch(self, flag: Flag, stmt: Stmt, then: Callable[[], None], otherwise: Callable[[], None] | None) -> None:
+    def branch(
+        self, flag: Value, stmt: Stmt, then: Callable[[], object], otherwise: Callable[[], object] | None
+    ) -> None:
         """`stmt` holds all that the two sides may write."""
-        function, carried = self.function, self.registers.carry(buffers_written(stmt))
+        carried = self.registers.carry(buffers_written(stmt))
         before = self.registers.current(carried)
-        first, second, after = (function.fresh(name) for name in ("then", "else", "join"))
-        with function.nested():
-            function.do(f"br i1 {flag.name}, label %{first}, label %{second}")
-            arrivals = []
-            for label, side in ((first, then), (second, otherwise)):
-                with function.nested():
-                    function.start_block(label)
-                    self.memory.forget_loads()
-                    self.registers.assume(carried, before)
-                    if side:
-                        side()
-                    arrivals.append((self.registers.current(carried), function.block))
-                    function.do(f"br label %{after}")
-        function.start_block(after)
+
+        def side(emit: Callable[[], object] | None) -> list[Value]:
+            self.memory.forget_loads()
+            self.registers.assume(carried, before)
+            if emit:
+                emit()
+            return self.registers.current(carried)
+
+        self.registers.assume(carried, self.function.branch(flag, partial(side, then), partial(side, otherwise)))
         self.memory.forget_loads()
-        joined = []
-        for slot, register in enumerate(before):
-            sources = ", ".join(f"[{values[slot].name}, %{block}]" for values, block in arrivals)
-            joined.append(Register(register.dtype, register.width, function.value(f"phi {register.type} {sources}")))
-        self.registers.assume(carried, joined)
 
     # Loops
 
@@ -233,31 +230,21 @@ class Emitter:
 
     def _repeat(self, loop: Loop, start: Affine, stop: Affine, frame: Frame) -> None:
         """A loop that runs at least once."""
-        function, carried = self.function, self.registers.carry(buffers_written(loop))
-        initial = self.registers.current(carried)
-        first, last, entry = self.indices.scalar(start), self.indices.scalar(stop), function.block
-        head, after, counter = function.fresh("loop"), function.fresh("done"), function.fresh()
-        phis = [Register(register.dtype, register.width, function.fresh()) for register in initial]
+        carried = self.registers.carry(buffers_written(loop))
+        initial, (fewest, most) = self.registers.current(carried), stop.minus(start).bounds()
+        trips = min((max(fewest, 1) + most) / 2, max(fewest, _OPEN_TRIPS))
+        trips = most / self.shared_loop[1] if self.shared_loop and self.shared_loop[0] is loop else trips
         self.memory.forget_loads()
-        with function.nested() as lines:
-            function.do(f"br label %{head}")
-            function.start_block(head)
-            self.registers.assume(carried, phis)
+        with self.function.repeat(self.indices.scalar(start), self.indices.scalar(stop), trips, initial) as repeat:
+            self.registers.assume(carried, repeat.carried)
             from_data = start.from_data or stop.from_data
-            symbol = Symbol(function.depth, counter, start.bounds()[0], stop.bounds()[1] - 1, from_data)
+            symbol = Symbol(repeat.counter, start.bounds()[0], stop.bounds()[1] - 1, from_data)
             inside = frame.bind(loop.var, of_symbol(symbol))
             prefetch(self.evaluator, loop, inside)
             self.emit(loop.body, inside)
-            final, latch = self.registers.current(carried), function.block
-            following = function.value(f"add nsw i64 {counter}, 1")
-            function.do(f"br i1 {function.value(f'icmp ne i64 {following}, {last}')}, label %{head}, label %{after}")
-            lines[2:2] = [f"{counter} = phi i64 [{first}, %{entry}], [{following}, %{latch}]"] + [
-                f"{phi.name} = phi {phi.type} [{before.name}, %{entry}], [{end.name}, %{latch}]"
-                for phi, before, end in zip(phis, initial, final, strict=True)
-            ]
-        function.start_block(after)
+            repeat.final = self.registers.current(carried)
         self.memory.forget_loads()
-        self.registers.assume(carried, final)
+        self.registers.assume(carried, repeat.final)
 
     # Intrinsics
 

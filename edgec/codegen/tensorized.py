@@ -14,6 +14,7 @@ from edgec.codegen.lanes import Vector
 from edgec.codegen.registers import NeedsAddress
 from edgec.intrinsics.fitting import Fit, Tile
 from edgec.intrinsics.record import Intrinsic, Routine
+from edgec.ir.dtypes import INT64
 from edgec.ir.expr import Const, Expr, Load
 from edgec.ir.interpreter import evaluate
 from edgec.ir.simplify import flat_index
@@ -80,9 +81,7 @@ def call_routine(evaluator: Evaluator, routine: Routine, tiles: list[Tile], fram
             raise NeedsAddress(tile.buffer)
         origin = evaluator.affine(tile.origin, frame)
         assert origin is not None
-        arguments.append(("ptr", evaluator.memory.pointer(tile.buffer, origin.terms, origin.offset)))
-    arguments += [("i64", str(stride)) for tile in tiles for stride in tile.strides]
+        arguments.append(evaluator.memory.pointer(tile.buffer, origin.terms, origin.offset))
     function = evaluator.function
-    declaration = f"declare dso_local void @{routine.symbol}({', '.join(kind for kind, _ in arguments)})"
-    function.module.declarations[routine.symbol] = declaration
-    function.do(f"call void @{routine.symbol}({', '.join(f'{kind} {value}' for kind, value in arguments)})")
+    strides = (function.constant(INT64, stride) for tile in tiles for stride in tile.strides)
+    function.call(function.address_of(routine.symbol), *arguments, *strides)

@@ -13,15 +13,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from edgec.codegen.hardening import hardened
 from edgec.errors import CompileError
 from edgec.target import Target
 
 MODULE_SEPARATOR = "\n; ---- next module ----\n"
 _JOBS_PER_WORKER = 500  # each compile leaks about 90 KB
-_OPTIONAL_FEATURES = ("dotprod", "fullfp16", "i8mm")
-# Never used: boards may have these switched off, and they are not among the features that a header states.
-_UNUSED_FEATURES = ("sve", "sve2", "sha3", "bf16", "fp16fml", "rdm", "lse", "complxnum", "jsconv", "fptoint", "pauth")
 
 
 class _Worker:
@@ -81,11 +77,7 @@ def _take_worker() -> _Worker:
 
 
 def _compile(llvm_ir: str, target: Target, assembly: bool) -> Any:
-    switches = [f"{'+' if feature in target.features else '-'}{feature}" for feature in _OPTIONAL_FEATURES]
-    if target.features == {"neon"}:  # an A53 can run this code, whichever core it is scheduled for
-        switches.append("+fix-cortex-a53-835769")
-    sources = [hardened(source) for source in llvm_ir.split(MODULE_SEPARATOR)]
-    features = ",".join(["+neon", "+reserve-x18", *(f"-{feature}" for feature in _UNUSED_FEATURES), *switches])
+    sources, features = llvm_ir.split(MODULE_SEPARATOR), target.isa.llvm_features(target.features)
     with _slots:
         worker = _take_worker()
         try:

@@ -15,7 +15,6 @@ from edgec.ir.linear import bounds
 from edgec.ir.stmt import Block, Loop, PrimFunc, Stmt, Store
 from edgec.ir.stmt import Iterator as BlockIterator
 
-_NEON = "llvm.aarch64.neon."
 _BASE = frozenset({"neon"})
 _DOT, _MATRIX, _HALF = (_BASE | {feature} for feature in ("dotprod", "i8mm", "fullfp16"))
 # Two int8 products fit 16 bits unless both are (-128)**2.
@@ -51,9 +50,9 @@ def _semantics(
     return PrimFunc("semantics", (left.buffer, right.buffer, total.buffer), body)
 
 
-def _dot(name: str, a_first: bool, machine: Machine, c: Lanes, a: Lanes, b: Lanes) -> Lanes:
+def _dot(op: str, a_first: bool, machine: Machine, c: Lanes, a: Lanes, b: Lanes) -> Lanes:
     a = a.repeated(16 // len(a))  # LLVM picks the by-lane form for a repeated group
-    result: Lanes = machine.instruction(f"{_NEON}{name}.v4i32.v16i8", INT32, 4, c, *((a, b) if a_first else (b, a)))
+    result: Lanes = machine.instruction(op, c.dtype, 4, c, *((a, b) if a_first else (b, a)))
     return result
 
 
@@ -73,7 +72,7 @@ def _paired_products(machine: Machine, first: tuple[Lanes, Lanes], second: tuple
 
 def _pairs_by_lane(machine: Machine, c: Lanes, a: Lanes, b: Lanes) -> Lanes:
     products = _paired_products(machine, (a[:2].repeated(4), b[:8]), (a[2:].repeated(4), b[8:]))
-    result: Lanes = machine.apply("add", c, machine.instruction(f"{_NEON}saddlp.v4i32.v8i16", INT32, 4, products))
+    result: Lanes = machine.apply("add", c, machine.instruction("pairwise_long", INT32, 4, products))
     return result
 
 
@@ -94,8 +93,8 @@ def _common_bits(a: Expr, b: Expr) -> Expr:
 
 def _count(machine: Machine, c: Lanes, a: Lanes, b: Lanes) -> Lanes:
     counts = machine.apply("popcount", machine.apply("and", a.repeated(16 // len(a)), b))
-    pairs = machine.instruction(f"{_NEON}uaddlp.v8i16.v16i8", UINT16, 8, counts)
-    result: Lanes = machine.apply("add", c, machine.instruction(f"{_NEON}uaddlp.v4i32.v8i16", INT32, 4, pairs))
+    pairs = machine.instruction("pairwise_long", UINT16, 8, counts)
+    result: Lanes = machine.apply("add", c, machine.instruction("pairwise_long", INT32, 4, pairs))
     return result
 
 
@@ -108,11 +107,11 @@ def built_in() -> Iterator[Intrinsic]:
         ("usdot", (UINT8, INT8, INT32), _MATRIX),
     ):
         mnemonic, _, suffix = name.partition("_")
-        emit, by_lane = partial(_dot, mnemonic, mnemonic == "usdot"), f"{mnemonic}_lane_{suffix}".rstrip("_")
+        emit, by_lane = partial(_dot, "dot", mnemonic == "usdot"), f"{mnemonic}_lane_{suffix}".rstrip("_")
         yield Intrinsic(by_lane, _semantics(dot, dtypes, [k], [i, k]), features, emit, ("dot",))
         yield Intrinsic(name, _semantics(dot, dtypes, [i, k], [i, k]), features, emit, ("dot",))
     matrix = _semantics({j: 2, i: 2, k: 8}, bytes_to_int, [j, k], [i, k])
-    yield Intrinsic("smmla", matrix, _MATRIX, partial(_dot, "smmla", True), ("dot",))
+    yield Intrinsic("smmla", matrix, _MATRIX, partial(_dot, "matrix_dot", True), ("dot",))
 
     pair = ("long_multiply", "long_multiply")
     by_pairs = _semantics({h: 2, i: 4, k: 2}, bytes_to_int, [h, k], [h, i, k], _SYMMETRIC)

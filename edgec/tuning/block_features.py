@@ -39,13 +39,7 @@ class _Site:
         return math.prod(level.trips for level in self.levels if not kinds or level.kind in kinds)
 
 
-@dataclass(frozen=True)
-class BlockFeatures:
-    values: dict[str, float]
-    open_trips: float  # the usual trip count, on one thread, of a loop whose bounds only the running code knows
-
-
-def block_features(program: PrimFunc, target: Target, threads: int) -> BlockFeatures:
+def block_features(program: PrimFunc, target: Target, threads: int) -> dict[str, float]:
     sites = list(_sites(fold_constants(program)[0], (), {}, False, False))
     work = max(1, sum(site.trips() for site in sites))
     shares: defaultdict[str, float] = defaultdict(float)
@@ -62,11 +56,6 @@ def block_features(program: PrimFunc, target: Target, threads: int) -> BlockFeat
         shares["parallel_use"] += share * _parallel_use(site, threads)
     main = max(sites, key=lambda site: site.trips() * (1 + site.operations), default=_Site((), (), 0, False, False))
     serial = [level for level in main.levels if level.kind == "serial" and level.trips > 1]
-    open_loops = [
-        math.ceil(level.trips / threads) if level.kind == "parallel" else level.trips
-        for level in main.levels
-        if level.loop.extent is None or (level.kind == "parallel" and threads > 1)
-    ]
     values = {
         "log_work": math.log2(work),
         "stores": len(sites),
@@ -78,7 +67,7 @@ def block_features(program: PrimFunc, target: Target, threads: int) -> BlockFeat
         "outermost_trips": serial[0].trips if serial else 0,
         **_memory_features(sites, main, work, target),
     }
-    return BlockFeatures(values, max(open_loops, default=2))
+    return values
 
 
 _SHARES = ("operations", "tensorized", "guarded", "scalar", "copies", "memory_accesses", "prefetched", "parallel_use")
@@ -186,5 +175,5 @@ def _memory_features(sites: list[_Site], main: _Site, work: int, target: Target)
         **{f"footprint{depth}": inner_lines[depth] * LINE_BYTES / target.l1d_bytes for depth in range(3)},
         **{f"tile_bytes{operand}": sizes[operand] for operand in range(3)},
         "tile_reuse": math.prod(level.trips for level in tile) / max(1, sizes[1] + sizes[2]),
-        "tile_registers": registers / 16 / target.vector_registers,
+        "tile_registers": registers / 16 / target.isa.registers,
     }

@@ -19,7 +19,7 @@ from typing import Any, TypeAlias
 import cloudpickle
 
 from edgec.autoschedule.sketch import auto_schedule
-from edgec.codegen.kernel import Kernel, lower
+from edgec.codegen.kernel import Kernel, vector_code
 from edgec.errors import EdgecError, UsageError
 from edgec.intrinsics.record import Intrinsic
 from edgec.intrinsics.registry import registered_intrinsics, set_registered_intrinsics
@@ -137,8 +137,8 @@ class Space:
                 "a record cannot hold a pass of your own, since loading one runs no code. "
                 "Apply the pass first, and tune the program that it gives."
             )
-        kernel = lower(schedule.program, self.target, SYMBOL, self.threads)
-        features = named_features(schedule.program, kernel, self.target, self.threads)
+        code = vector_code(schedule.program, self.target, SYMBOL, self.threads)
+        kernel, features = code.kernel(), named_features(schedule.program, code, self.target, self.threads)
         digest = hashlib.sha256(kernel.llvm_ir.encode()).hexdigest()[:16]
         trace = json.loads(json.dumps(schedule.trace.to_json()))
         return Candidate(decisions or {}, options or {}, trace, kernel, digest, tuple(features.values()))

@@ -8,7 +8,7 @@ import pytest
 import edgec
 from edgec import script as T
 from edgec import te
-from edgec.codegen.machine_code import features_of_words
+from edgec.isa.neon_encodings import features_of_words
 from tests.support.disassembly import allowed_words
 from tests.support.firmware import call, emulate, link_c
 from tests.support.needs import need_shared, need_tool

@@ -54,7 +54,6 @@ def features_of_words(words: NDArray[np.uint32]) -> frozenset[str]:
 
 
 def needed_features(objects: Iterable[bytes]) -> frozenset[str]:
-    """LLVM turns plain arithmetic into any instruction that the core has, so only its output tells."""
     return features_of_words(np.concatenate([_words(content) for content in objects]))
 
 

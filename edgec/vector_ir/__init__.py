@@ -1,0 +1,1 @@
+"""Typed instructions on scalars and vectors, in structured loops and branches."""
