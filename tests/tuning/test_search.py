@@ -111,10 +111,10 @@ def test_the_rough_count_of_cycles_follows_the_generated_loops():
 def test_block_features_see_that_tiling_saves_cache_misses():
     a = te.placeholder((2048, 2048), "int32", name="A")
     sch = edgec.Schedule(te.create_prim_func([a, te.compute((2048, 2048), lambda i, j: a[j, i], name="B")]))
-    plain = block_features(sch.program, A76, 1).values
+    plain = block_features(sch.program, A76, 1)
     (i0, i1), (j0, j1) = (sch.split(loop, [None, 16]) for loop in sch.get_loops("B"))
     sch.reorder(i0, j0, i1, j1)
-    tiled = block_features(sch.program, A76, 1).values
+    tiled = block_features(sch.program, A76, 1)
     assert plain["l1_misses"] >= 1 and tiled["l1_misses"] == 2 / 16
 
 
