@@ -15,21 +15,23 @@ if TYPE_CHECKING:
     from edgec.driver.library import Library
 
 
-@click.command("compile")
+@click.command("compile", cls=options.InputsTogether)
 @options.source
 @options.target
 @options.board
 @click.option("-o", "--output", metavar="DIR", required=True, type=options.FOLDER, help="Where to write.")
 @click.option("--name", metavar="NAME", help="Names the files and starts each symbol. By default, from SOURCE.")
 @options.build
-@click.option("--check", is_flag=True, help="Run the library in the emulator, and compare it with the interpreter.")
+@click.option("--check", is_flag=True, help="Run the library in the emulator, and check each of its layers.")
+@click.option("--check-runtime", is_flag=True, help="The same, and compare a model with LiteRT or ONNX Runtime too.")
+@click.option("-i", "--input", "inputs", metavar="FILE...", multiple=True, help="Check on these, not on random inputs.")
 @click.option("--report", is_flag=True, help="Also write NAME.html: sizes, costs, the memory plan, inner loops.")
 @click.option("--emit", is_flag=True, help="Also write NAME_emit/: each kernel's IR, trace, LLVM IR and assembly.")
 @click.option("--example", is_flag=True, help="Also write NAME_example/main.c.")
 @click.option("--self-test", is_flag=True, help="Also write NAME_selftest.c, a known-answer test for the device.")
 @options.as_json
 def command(
-    output: Path, check: bool, report: bool, emit: bool, example: bool, self_test: bool, as_json: bool, **build: Any
+    output: Path, check: bool, check_runtime: bool, inputs: tuple[str, ...], as_json: bool, **build: Any
 ) -> None:
     """Compile SOURCE into libNAME.a, NAME.h and the manifest NAME.json.
 
@@ -43,14 +45,17 @@ def command(
       edgec compile kernels.py:matmul --target cortex-a53 --threads 4 -o out
     """
     options.require_one(build["target"], build["board"])
+    from edgec.driver.arrays import read_inputs
     from edgec.driver.compiler import compile
     from edgec.package.export import check_folder
 
     check_folder(output)
+    extras = {name: build.pop(name) for name in ("example", "self_test", "report", "emit")}
+    given = read_inputs(inputs)
     with progress() as advance:
         library = compile(**build, progress=advance)
-        verdict = library.check() if check else None
-        paths = library.export(output, example=example, self_test=self_test, report=report, emit=emit)
+        verdict = library.check(*given, runtime=check_runtime) if check or check_runtime or given else None
+        paths = library.export(output, **extras)
     if as_json:
         print_json(json.loads((output / f"{library.name}.json").read_bytes()))
         return

@@ -74,8 +74,17 @@ def sample_port(
     return np.asarray(random.integers(low, high, port.shape, endpoint=True)).astype(port.dtype)
 
 
-def compare_output(what: str, got: NDArray[Any], wanted: NDArray[Any], reference: Reference) -> float:
-    """The largest difference, as a share of the largest magnitude."""
+def compare_output(
+    what: str,
+    got: NDArray[Any],
+    wanted: NDArray[Any],
+    reference: Reference,
+    slack: float = 0,
+    *,
+    other: str = "the interpreter",
+    blame: str = "Unless an intrinsic of your own is at fault, this is a bug in edgec.",
+) -> float:
+    """The largest difference, as a share of the largest magnitude. One of up to `slack` always passes."""
     wrong = (got != wanted) & ~((got != got) & (wanted != wanted))
     if not wrong.any():
         return 0
@@ -87,11 +96,10 @@ def compare_output(what: str, got: NDArray[Any], wanted: NDArray[Any], reference
         allowed = share * magnitude + 1e-6
     else:
         allowed = max(1, _ROUNDED_TOLERANCE * magnitude) if reference.sums_floats else 0
-    if not difference <= allowed:
+    if not difference <= max(allowed, slack):
         first = tuple(int(index) for index in np.argwhere(wrong)[0])
         raise CompileError(
-            f"the check failed: {what} differs from the interpreter's in {wrong.sum()} of {wanted.size} elements, by "
-            f"up to {difference:g}. At {list(first)} it is {got[first]} and should be {wanted[first]}. "
-            "Unless an intrinsic of your own is at fault, this is a bug in edgec."
+            f"the check failed: {what} differs from {other} in {wrong.sum()} of {wanted.size} elements, by "
+            f"up to {difference:g}. At {list(first)} it is {got[first]} and should be {wanted[first]}. {blame}".rstrip()
         )
     return difference / max(magnitude, difference)

@@ -80,7 +80,8 @@ def compile(
         described: list[object] = [facts, options_facts(options), sorted(sizes.items())]
         return None if None in described else described
 
-    return _library(Job(load, options, cache=BuildCache(describe) if cache else None))
+    model = None if parsed.is_kernel_file else parsed.path
+    return _library(Job(load, options, cache=BuildCache(describe) if cache else None, model=model))
 
 
 def _path(path: PathLike | None) -> Path | None:

@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import json
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from edgec.driver.cache import BuildCache, Files
 from edgec.driver.options import Options
-from edgec.errors import CompileError
+from edgec.errors import UsageError
 from edgec.ir.binary import Binary, ObjectFile
 from edgec.package.manifest import read_entry
+from edgec.package.signature import inputs_of
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from edgec.devices.comparison import Reference
+    from edgec.driver.arrays import GivenArray
     from edgec.driver.kernels import Kernels
     from edgec.driver.pipeline import Compilation
     from edgec.graph.model import Graph
@@ -31,7 +33,9 @@ class Job:
         options: Options,
         constants: Mapping[str, ArrayLike] | None = None,
         cache: BuildCache | None = None,
+        model: Path | None = None,
     ) -> None:
+        self._model = model  # the file, if its format's own runtime would compute the same
         self._load = load
         self.options = options
         self._constants = constants or {}
@@ -56,36 +60,42 @@ class Job:
             return compile_kernels(subject, self._constants, self.options)
         return compile_graph(subject, self.options)
 
-    def _references(self) -> list[Reference]:
-        from edgec.driver.checking import references
-
-        return references(self._subject, self._constants, self.binary, self.options.fp16)
-
     def require_fixed_work(self) -> None:
         from edgec.driver.kernels import require_fixed_work
 
         if isinstance(self._subject, dict):
             require_fixed_work(self._subject, self._constants)
 
-    def check(self) -> str:
+    def check(self, inputs: Sequence[GivenArray] = (), runtime: bool = False) -> str:
         def make() -> Files:
-            from edgec.driver.checking import check_binary
+            return {"verdict": self._check(inputs, runtime).encode()}
 
-            try:
-                return {"verdict": check_binary(self.binary, self._references(), self.options).encode()}
-            except CompileError as error:
-                if not self.options.fp16:
-                    raise
-                raise CompileError(f"{error} Or half precision is too coarse for this model: leave fp16 out.") from None
+        return (make() if inputs or runtime else self._cache.remember("check", make))["verdict"].decode()
 
-        return self._cache.remember("check", make)["verdict"].decode()
+    def _check(self, inputs: Sequence[GivenArray], runtime: bool) -> str:
+        from edgec.driver.arrays import match_inputs
+        from edgec.driver.checking import check_kernels
+        from edgec.driver.model_check import ModelCheck
+        from edgec.runtimes.native import open_runtime
+
+        subject, entries = self._subject, self.binary.entries
+        if inputs and len(entries) > 1:
+            raise UsageError(f"inputs are for one entry, and there are {len(entries)}. Check each by itself.")
+        given = match_inputs(inputs_of(entries[0]), inputs) if inputs else None
+        if runtime and self._model is None:
+            raise UsageError("only a model, with its own inputs, can be checked against a runtime. Leave that out.")
+        if isinstance(subject, dict):
+            return check_kernels(subject, self._constants, self.binary, self.options, given)
+        native = open_runtime(self._model, exact=True) if runtime and self._model else None
+        return ModelCheck(subject, self.compilation, self.options, native).run(given)
 
     def self_test(self) -> Files:
         def make() -> Files:
             from edgec.driver.checking import known_answers
             from edgec.package.programs import write_self_test
 
-            answers = known_answers(self.binary, self._references(), self.options)
+            kernels = list(self._subject.values()) if isinstance(self._subject, dict) else []
+            answers = known_answers(self.binary, kernels, self.options)
             return {f"{self.binary.name}_selftest.c": write_self_test(self.binary, answers).encode()}
 
         return self._cache.remember("selftest", make)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from edgec.driver.arrays import GivenArray
 from edgec.driver.job import Job
 from edgec.driver.options import PathLike, user_path
 from edgec.ir.binary import Binary
@@ -108,12 +109,13 @@ class Library:
         for session in self._sessions.values():
             session.reset()
 
-    def check(self) -> str:
-        """Compares the emulated library with the interpreter on the unscheduled program, on random inputs.
+    def check(self, *inputs: ArrayLike | GivenArray, runtime: bool = False) -> str:
+        """Compares the emulated library with the interpreter, layer by layer, on `inputs` or on random ones.
 
+        `runtime` also compares a model with LiteRT or ONNX Runtime.
         Returns a sentence on how close they are. Raises CompileError if they differ.
         """
-        return self.job.check()
+        return self.job.check([GivenArray.of(each) for each in inputs], runtime)
 
     def export(
         self,

@@ -20,7 +20,9 @@ from edgec.errors import CompileError, UsageError
 from edgec.graph.model import Graph
 from edgec.graph.optimize import optimize
 from edgec.ir.binary import Binary
+from edgec.ir.calls import Address
 from edgec.ir.stmt import PrimFunc
+from edgec.ops.operator import Value
 from edgec.package.names import default_library_name
 from edgec.plan.entry import Allocation, MemoryPlan, plan_entry
 from edgec.plan.workloads import partition
@@ -45,6 +47,8 @@ class Compilation:
     units: Sequence[Unit]
     records: Records | None
     allocations: Sequence[Allocation] = field(default=())  # a model's memory plan
+    graph: Graph | None = None  # a model's, after the passes
+    written: Sequence[Mapping[Value, Address]] = ()  # where each of its layers puts its results
 
 
 def compile_graph(graph: Graph, options: Options) -> Compilation:
@@ -60,7 +64,12 @@ def compile_graph(graph: Graph, options: Options) -> Compilation:
                 raise CompileError(f"layer {workload.name!r} ({' + '.join(workload.operators)}): {error}") from error
         kernels, tuned = [unit.kernel for unit in pipeline.units], [unit.tuned for unit in pipeline.units]
         binary = pipeline.link([EntryPlan(*plan_entry(part, options.name, kernels, tuned, options.threads))])
-        return Compilation(binary, pipeline.units, pipeline.records, MemoryPlan(part, kernels).allocations)
+        memory = MemoryPlan(part, kernels)
+        written = [
+            dict(zip(step.results, map(memory.address, step.arguments[-step.written :]), strict=True))
+            for step in part.steps
+        ]
+        return Compilation(binary, pipeline.units, pipeline.records, memory.allocations, part.graph, written)
 
 
 def compile_kernels(kernels: Kernels, constants: Mapping[str, ArrayLike], options: Options) -> Compilation:

@@ -52,6 +52,7 @@ class Step:
     arguments: tuple[Place, ...]
     written: int
     constants: dict[str, NDArray[Any]] = field(repr=False)  # by the names in the workload's program
+    results: tuple[Value, ...] = ()  # the graph's values at the places that are written
 
 
 @dataclass(frozen=True)
@@ -174,7 +175,8 @@ class _Partitioner:
             if own.scope == "constant"
         }
         arguments = tuple(places[originals.get(value, value)] for value in values)
-        return Step(index, name, operators, arguments, len(outputs), constants)
+        results = tuple(originals.get(value, value) for value in outputs)
+        return Step(index, name, operators, arguments, len(outputs), constants, results)
 
 
 def _checked_program(nodes: Sequence[Node], outputs: Sequence[Value]) -> tuple[PrimFunc, tuple[Value, ...]]:

@@ -9,7 +9,7 @@ import edgec
 from edgec import script as T
 from edgec import te
 from edgec.devices import comparison
-from edgec.driver import checking
+from edgec.driver import model_check
 from tests.support.needs import CHECKOUT
 from tests.support.samples import digits_model, matmul, scaled
 
@@ -115,8 +115,8 @@ def test_the_check_notices_one_wrong_element(monkeypatch, dtype, error):
 
 
 def test_fp16_does_not_loosen_the_check_of_an_integer_model(tmp_path, monkeypatch):
-    evaluate = checking.evaluate
-    monkeypatch.setattr(checking, "evaluate", lambda *given: [output ^ 1 for output in evaluate(*given)])
+    run_node = model_check.run_node
+    monkeypatch.setattr(model_check, "run_node", lambda *given: [output ^ 1 for output in run_node(*given)])
     with pytest.raises(edgec.CompileError, match="by up to 1"):
         edgec.compile(digits_model(tmp_path), "cortex-a76", fp16=True).check()
 
