@@ -6,11 +6,13 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from edgec.errors import UsageError
 from edgec.package.names import check_library_name
-from edgec.target import Target
+
+if TYPE_CHECKING:
+    from edgec.target import Target
 
 MAX_THREADS = 64
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -48,6 +50,7 @@ class Options:
 def resolve_target(target: str | Target | None, board: PathLike | None) -> Target:
     """The core that is named, or else the board's. A board is reached only if nothing else says what its core is."""
     from edgec.devices.board import load_board, load_core
+    from edgec.target import Target
 
     named = load_board(board).target if board is not None else None
     if isinstance(target, Target):
