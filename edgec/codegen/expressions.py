@@ -12,6 +12,7 @@ from edgec.codegen.arithmetic import Arithmetic, resized
 from edgec.codegen.lanes import Lane, Vector
 from edgec.codegen.memory import Memory
 from edgec.codegen.registers import NeedsAddress, RegisterFile
+from edgec.codegen.unpacking import load_fields
 from edgec.ir.dtypes import BOOL, INDEX, INT8, INT32, INT64, UINT8, UINT64, DType
 from edgec.ir.expr import COMPARISONS, Buffer, Call, Const, Expr, Load, Var, cast
 from edgec.ir.linear import Linear, Ranges, bounds, is_index, linearize
@@ -258,6 +259,8 @@ class Evaluator:
             return self._lookup(load, frame) or self._lane_by_lane(load, frame)
         if frame.guard and not fill and not _is_inside(buffer, address, frame):
             fill = Const(0, buffer.dtype)
+        if self.memory.is_packed(buffer):
+            return load_fields(self.memory, buffer, address, frame, fill) or self._lane_by_lane(load, frame)
         return self.memory.load(buffer, address, frame, fill, lambda: self._room_after(load, frame))
 
     def _room_after(self, load: Load, frame: Frame) -> int:
@@ -273,7 +276,7 @@ class Evaluator:
 
     def _lookup(self, load: Load, frame: Frame) -> Vector | None:
         table, index = load.buffer, load.indices[0]
-        if table.shape != (256,) or table.dtype.nbytes() != 1 or table.dtype == BOOL or frame.count < 8:
+        if table.shape != (256,) or table.dtype.nbytes() != 1 or table.dtype == BOOL or table.bits or frame.count < 8:
             return None
         if not (isinstance(index, Call) and index.op == "cast" and index.args[0].dtype == UINT8):
             return None
@@ -317,6 +320,7 @@ class Evaluator:
             isinstance(then, Load)
             and isinstance(otherwise, Const)
             and then.buffer.scope != "register"
+            and not self.memory.is_packed(then.buffer)
             and self.address(then.buffer, then.indices, guarded) is not None
         ):
             return self._load(then, guarded, otherwise)

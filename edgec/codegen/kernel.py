@@ -105,7 +105,10 @@ def _emit(
     unit = Unit(target, Scratch(body), parameters, read_only, accumulators, loop_ranges(body))
     is_parallel = threads > 1 and any(isinstance(stmt, Loop) and stmt.kind == "parallel" for stmt in statements(body))
     # Tasks reach the same memory through a closure, so that no argument is the only way to it.
-    pointers = {b: Pointer("argument", detail=None if is_parallel else max(b.nbytes, 1)) for b in parameters}
+    pointers = {
+        b: Pointer("argument", detail=None if is_parallel else max(b.nbytes * (b.bits or 8) // 8, 1))
+        for b in parameters
+    }
     scratch = Pointer("argument", detail=None if is_parallel else 0)
     pool = [Pointer("argument"), Pointer("argument")] if is_parallel else []
     function = Function(Module(), symbol, [*pointers.values(), scratch, *pool], "hidden")

@@ -7,9 +7,10 @@ from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from edgec.analysis.dependences import is_self_contained
 from edgec.analysis.sites import Context
@@ -21,6 +22,7 @@ from edgec.ir.binary import Binary, Entry, Layer, ObjectFile, Port
 from edgec.ir.calls import Address, KernelCall
 from edgec.ir.dtypes import INT8, DType
 from edgec.ir.expr import Buffer, Call
+from edgec.ir.packed import pack
 from edgec.ir.stmt import PrimFunc, Store
 from edgec.ir.visit import blocks, buffers_read, buffers_written, subexpressions
 from edgec.target import Target
@@ -80,9 +82,13 @@ def _pack(pool: ConstantPool, kernels: Sequence[Kernel], calls: Sequence[KernelC
         if key not in done:
             packer = kernels[call.kernel].packer
             arrays = zip(packer.pack(call.constants), packer.results, strict=True)
-            done[key] = [pool.add(np.asarray(array, buffer.dtype).tobytes()) for array, buffer in arrays]
+            done[key] = [pool.add(_stored(np.asarray(array, buffer.dtype), buffer.bits)) for array, buffer in arrays]
         places.append(done[key])
     return places
+
+
+def _stored(array: NDArray[Any], bits: int) -> bytes:
+    return (pack(array, bits) if bits else array).tobytes()
 
 
 def plan_program(program: PrimFunc, kernel: Kernel, name: str, threads: int = 1, index: int = 0) -> EntryPlan:

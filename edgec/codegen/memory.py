@@ -43,6 +43,10 @@ class Memory:
         self._ever_loaded: set[Buffer] = set()
         self._fill_origins: dict[tuple[Any, ...], int] = {}
 
+    def is_packed(self, buffer: Buffer) -> bool:
+        """If so, places in it count bytes. A buffer of the kernel's own has a byte for each element."""
+        return bool(buffer.bits) and buffer in self.parameters
+
     def pointer(self, buffer: Buffer, terms: Terms, offset: int) -> Value:
         size = buffer.dtype.nbytes()
         return self.function.advance(self.indices.advance(self.pointers[buffer], terms, size), offset * size, False)
@@ -107,6 +111,11 @@ class Memory:
         if buffer.dtype != BOOL:
             return Vector(buffer.dtype, [lanes[offset] for offset in offsets])
         return self.arithmetic.cast(Vector(UINT8, [lanes[offset] for offset in offsets]), BOOL)
+
+    def run(self, buffer: Buffer, start: Affine, count: int, frame: Frame, fill: Const | None) -> Vector:
+        """Neighbouring elements that are known to lie in the buffer."""
+        register = self._window(buffer, start.terms, start.offset, count, frame, fill)
+        return Vector(buffer.dtype, [(register, at) for at in range(count)])
 
     def _window(self, buffer: Buffer, terms: Terms, start: int, count: int, frame: Frame, fill: Const | None) -> Value:
         guard = frame.guard if fill else None

@@ -43,6 +43,9 @@ def prefetch(evaluator: Evaluator, loop: Loop, frame: Frame) -> None:
         base = evaluator.affine(
             outer.expr(), frame.bind(loop.var, Affine(now.terms, now.offset + distances[buffer.name]))
         )
+        if base is not None and evaluator.memory.is_packed(buffer):
+            fields = 8 // buffer.bits
+            base, low, high = evaluator.indices.quotient(base, fields), low // fields, high // fields
         if base is not None:
             for offset in range(low, high + 1, _LINE // buffer.dtype.nbytes())[:_MOST_LINES]:
                 pointers[evaluator.memory.pointer(buffer, base.terms, base.offset + offset)] = None

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from edgec.driver.packed_inputs import read_as_bytes
 from edgec.errors import UsageError
 from edgec.ir.dtypes import INT8
 from edgec.ir.expr import Buffer
@@ -68,7 +69,7 @@ def bind_constants(program: PrimFunc, constants: Mapping[str, ArrayLike]) -> Pri
     """The program in which the parameters of these names are constant. Other names are passed over."""
     data = {p.name: _checked_constant(p, constants[p.name]) for p in program.params if p.name in constants}
     if not data:
-        return program
+        return read_as_bytes(program)
     written = buffers_written(program.body)
     params, body = [], program.body
     for param in program.params:
@@ -80,11 +81,13 @@ def bind_constants(program: PrimFunc, constants: Mapping[str, ArrayLike]) -> Pri
             symmetric = param.dtype == INT8 and data[param.name].min(initial=0) > -128
             params[-1] = replace(param, scope="constant", bounds=param.bounds or ((-127, 127) if symmetric else None))
             body = replace_buffer(body, param, params[-1])
-    return PrimFunc(program.name, tuple(params), body, {**program.constants, **data})
+    return read_as_bytes(PrimFunc(program.name, tuple(params), body, {**program.constants, **data}))
 
 
 def _checked_constant(param: Buffer, given: ArrayLike) -> NDArray[Any]:
     array = np.array(given, order="C")
+    if array.dtype.name == f"{param.dtype.kind}{param.bits}":  # one of ml_dtypes
+        array = array.astype(param.dtype)
     if array.dtype.name != param.dtype or array.shape != param.shape:
         raise UsageError(
             f"the constant {param.name} must be {param.dtype} of shape {param.shape}, "

@@ -163,6 +163,10 @@ def _strided_tile(name: str, want: Load, got: Expr, variables: dict[Var, Var]) -
     cure = "stage it with reindex or change its layout"
     if not isinstance(got, Load):
         raise ScheduleError(f"cannot use intrinsic {name}: its operand {want.buffer.name} is not a plain load; {cure}")
+    if got.buffer.bits:
+        raise ScheduleError(
+            f"cannot use intrinsic {name}: {got.buffer.name} is packed; unpack it in a stage of its own"
+        )
     varying, origin = _split(flat_index(got), list(variables.values()))
     expected, strides = Linear(), []
     for axis, index in enumerate(want.indices):
@@ -236,7 +240,7 @@ def _boxed_tile(name: str, parameter: Parameter, accesses: Sequence[Load], loops
         if high > low:
             axes.append((high - low + 1, stride))
     shape = tuple(extent for extent, _ in axes)
-    if (shape, buffer.dtype) != (tuple(n for n in parameter.shape if n > 1), parameter.dtype):
+    if buffer.bits or (shape, buffer.dtype) != (tuple(n for n in parameter.shape if n > 1), parameter.dtype):
         raise ScheduleError(
             f"cannot use intrinsic {name}: it takes {parameter.dtype}{list(parameter.shape)}, and the loops touch "
             f"{buffer.dtype}{list(shape)} of {buffer.name}; split them to its shape"

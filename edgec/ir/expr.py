@@ -73,6 +73,7 @@ class Buffer:
     dtype: DType
     scope: Scope = "global"
     bounds: tuple[int, int] | None = None  # a promise that every element lies in this closed range
+    bits: int = 0  # of each element in the library, if under 8: see `edgec.ir.packed`
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "dtype", DTYPES[self.dtype])

@@ -141,7 +141,8 @@ class _Printer:
         return self._names.get(item) or self._declare(item)
 
     def _traits(self, buffer: Buffer) -> str:
-        traits = [repr(tuple(map(int, buffer.shape))), _literal(buffer.dtype)]
+        dtype = f"{buffer.dtype.kind}{buffer.bits}" if buffer.bits else buffer.dtype
+        traits = [repr(tuple(map(int, buffer.shape))), _literal(dtype)]
         if buffer.scope != "global":
             traits.append(f"scope={_literal(buffer.scope)}")
         if buffer.bounds:

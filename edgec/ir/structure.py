@@ -38,6 +38,7 @@ class _Encoding:
         traits: tuple[Any, ...] = ()
         if isinstance(item, Buffer):
             traits = (list(map(int, item.shape)), item.dtype, item.scope, list(map(int, item.bounds or ())))
+            traits += (item.bits,) if item.bits else ()
         self._declared[item] = self._node("declare", len(self._nodes), *traits)
         return self._declared[item]
 

@@ -53,7 +53,7 @@ class _Builder:
             return self._states[stage]
         if stage not in self.buffers:
             self.buffers[stage] = Buffer(
-                self._names.claim(stage.name), stage.shape, stage.dtype, stage.scope, stage.bounds
+                self._names.claim(stage.name), stage.shape, stage.dtype, stage.scope, stage.bounds, stage.bits
             )
         return self.buffers[stage]
 

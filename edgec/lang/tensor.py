@@ -25,8 +25,8 @@ from edgec.lang.value import (
     converted,
     element_type,
     indices,
-    promised_range,
     static_shape,
+    stored_type,
 )
 
 Shape = Sequence[int] | int
@@ -91,22 +91,28 @@ def placeholder(
     shape: Shape, dtype: Any = FLOAT32, name: str = "placeholder", bounds: tuple[int, int] | None = None
 ) -> Tensor:
     """An input. `bounds` promises that every element of an integer tensor lies in that closed range."""
-    dtype = element_type(dtype)
-    return Tensor(Stage(name, static_shape(shape, name), dtype, "global", promised_range(bounds, dtype, name)))
+    dtype, bounds, bits = stored_type(dtype, bounds, name)
+    return Tensor(Stage(name, static_shape(shape, name), dtype, "global", bounds, bits))
 
 
-def constant(array: ArrayLike, name: str = "constant", bounds: tuple[int, int] | None = None) -> Tensor:
-    """A tensor whose contents are compiled in. Python's numbers become int32 and float32; an array keeps its type."""
+def constant(
+    array: ArrayLike, name: str = "constant", bounds: tuple[int, int] | None = None, dtype: Any = None
+) -> Tensor:
+    """A tensor whose contents are compiled in. Python's numbers become int32 and float32; an array keeps its type.
+
+    `dtype` gives it another, such as "int4".
+    """
     data = np.asarray(array)
     if not isinstance(array, np.ndarray | np.generic):
         narrow = {INT64: INDEX, FLOAT64: FLOAT32}.get(given := element_type(data.dtype), given)
         if narrow != INDEX or np.array_equal(data, data.astype(narrow)):
             data = data.astype(narrow)
-    dtype = element_type(data.dtype)
-    bounds = promised_range(bounds, dtype, name)
+    dtype, bounds, bits = stored_type(data.dtype if dtype is None else dtype, bounds, name)
     if bounds and data.size and not bounds[0] <= data.min() <= data.max() <= bounds[1]:
         raise ProgramError(f"{name} holds {data.min()} to {data.max()}, outside its bounds {bounds}. Widen them.")
-    return Tensor(Stage(name, static_shape(data.shape, name), dtype, "constant", bounds, data=data))
+    return Tensor(
+        Stage(name, static_shape(data.shape, name), dtype, "constant", bounds, bits, data=np.asarray(data, dtype))
+    )
 
 
 @overload

@@ -15,6 +15,7 @@ import numpy as np
 from edgec.errors import ProgramError
 from edgec.ir.dtypes import BOOL, DTYPES, FLOAT32, INDEX, INT16, INT32, DType
 from edgec.ir.expr import Call, Const, Expr, cast
+from edgec.ir.packed import PACKED_TYPES, field_limits
 
 Number: TypeAlias = int | float | np.number[Any] | np.bool_
 Scalar: TypeAlias = "Value | Number"
@@ -181,6 +182,8 @@ def element_type(dtype: Any) -> DType:
     name = dtype.name if isinstance(dtype, np.dtype) else dtype
     if isinstance(dtype, type):
         name = next((known for known in DTYPES if np.dtype(known).type is dtype), dtype.__name__)
+    if isinstance(name, str) and name in PACKED_TYPES:
+        raise ProgramError(f"{name} is only for inputs and constants. Compute in {PACKED_TYPES[name][0]}.")
     if not isinstance(name, str) or name not in DTYPES:
         raise ProgramError(f"{name!r} is not an element type. The types are {', '.join(DTYPES)}.")
     return DTYPES[name]
@@ -214,6 +217,19 @@ def promised_range(bounds: Any, dtype: DType, name: str) -> tuple[int, int] | No
         if all(isinstance(end, int | np.integer) for end in bounds) and least <= low <= high <= most:
             return int(low), int(high)
     raise ProgramError(f"the bounds of {name} must be (least, greatest), both within its integer type.")
+
+
+def stored_type(dtype: Any, bounds: Any, name: str) -> tuple[DType, tuple[int, int] | None, int]:
+    """A buffer's `dtype`, `bounds` and `bits`. Its type may also be a packed one, such as int4."""
+    spelt = str(getattr(dtype, "__name__", dtype))
+    held, bits = PACKED_TYPES.get(spelt) or (element_type(dtype), 0)
+    promise = promised_range(bounds, held, name)
+    if not bits:
+        return held, promise, 0
+    low, high = field_limits(held, bits)
+    if promise and not low <= promise[0] <= promise[1] <= high:
+        raise ProgramError(f"the bounds of {name} must lie within those of {spelt}, {low} to {high}.")
+    return held, promise or (low, high), bits
 
 
 def number(operand: Any) -> int | float:

@@ -92,7 +92,7 @@ class PaddingPrimitives(ScheduleBase):
         for buffer, shape in shapes.items():
             name = names.stage(f"{buffer.name}_pad")
             promise = buffer.bounds and (min(0, buffer.bounds[0]), max(0, buffer.bounds[1]))
-            padded = Buffer(name, shape, buffer.dtype, bounds=None if buffer is result else promise)
+            padded = Buffer(name, shape, buffer.dtype, bounds=None if buffer is result else promise, bits=buffer.bits)
             if buffer is result:
                 after.append(_whole(copy_block(name, padded, buffer), context))
             if buffer is not result or result in buffers_read(node.init or node.body):

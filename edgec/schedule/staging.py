@@ -81,6 +81,17 @@ def operands_of(value: Expr, buffer: Buffer) -> list[Expr]:
     return list(dict.fromkeys(part for arg in value.args for part in operands_of(arg, buffer)))
 
 
+def _stored_part(operand: Expr) -> Expr:
+    """An operand's load, with the zeros that pad it: the part that takes no more bits than its buffer has."""
+    for part in reversed(list(subexpressions(operand))):
+        inner = part
+        while isinstance(inner, Call) and inner.op == "select" and inner.args[2] is Const(0, inner.dtype):
+            inner = inner.args[1]
+        if isinstance(inner, Load):
+            return part
+    return operand
+
+
 def _element(store: Store, loop_of: dict[Var, Expr]) -> Load:
     return Load(store.buffer, tuple(substitute(index, loop_of) for index in store.indices))
 
@@ -169,6 +180,8 @@ class StagingPrimitives(ScheduleBase):
         if not 0 <= integer(occurrence, "the occurrence") < len(found):
             raise ScheduleError(f"cannot {action}: its value has {len(found)} reads of it, counted from 0.")
         operand, place = found[occurrence], self._place(path, loop, action)
+        bits = source.bits if storage_scope_named(storage_scope) != "register" else 0
+        operand = _stored_part(operand) if bits else operand
         if not set(buffers_written(path[place])).isdisjoint(load.buffer for load in loads(operand)):
             raise ScheduleError(f"cannot {action}: those loops also write it. Stage it at a loop further in.")
         context, value = Context.around(path), substitute(operand, loop_of)
@@ -179,7 +192,7 @@ class StagingPrimitives(ScheduleBase):
         name = Names(self.program).stage(f"{source.name}_reindex")
         shape = tuple(each.extent or 0 for each in axes)
         limits = bounds(operand, {}) if source.bounds and operand.dtype.is_integer else None
-        staged = Buffer(name, shape, operand.dtype, storage_scope_named(storage_scope), limits)
+        staged = Buffer(name, shape, operand.dtype, storage_scope_named(storage_scope), limits, bits)
         copy = _copy(name, Store(staged, tuple(each.var for each in axes), value), axes, kept, context)
         iterator_of = {var: iterator for iterator, var in loop_of.items()}
         read = Load(staged, tuple(iterator_of[each.var] for each in axes))

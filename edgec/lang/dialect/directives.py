@@ -16,13 +16,12 @@ from edgec.lang.value import (
     Scalar,
     Value,
     condition,
-    element_type,
     index,
     indices,
     known_integer,
     number,
-    promised_range,
     static_shape,
+    stored_type,
 )
 
 Domain = int | tuple[int, int]
@@ -45,10 +44,8 @@ class Buffer:
     def declare(self, name: str) -> ir.Buffer:
         if self.scope not in get_args(ir.Scope):
             raise ProgramError(f"the scope of {name} must be one of {', '.join(get_args(ir.Scope))}.")
-        dtype = element_type(self.dtype)
-        return ir.Buffer(
-            name, static_shape(self.shape, name), dtype, self.scope, promised_range(self.bounds, dtype, name)
-        )
+        dtype, bounds, bits = stored_type(self.dtype, self.bounds, name)
+        return ir.Buffer(name, static_shape(self.shape, name), dtype, self.scope, bounds, bits)
 
 
 @dataclass(frozen=True)
