@@ -18,8 +18,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from edgec.errors import UsageError
-from edgec.importers.limits import MAX_TENSOR_BYTES
 from edgec.ir.binary import Port
+from edgec.ops.shapes import MAX_TENSOR_BYTES
 from edgec.package.export import check_folder
 from edgec.package.signature import is_quantized, shape_text
 from edgec.package.transaction import replace_file

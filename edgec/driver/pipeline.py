@@ -21,6 +21,7 @@ from edgec.graph.model import Graph
 from edgec.graph.optimize import optimize
 from edgec.ir.binary import Binary
 from edgec.ir.calls import Address
+from edgec.ir.dtypes import INT32
 from edgec.ir.stmt import PrimFunc
 from edgec.ops.operator import Value
 from edgec.package.names import default_library_name
@@ -54,7 +55,7 @@ class Compilation:
 def compile_graph(graph: Graph, options: Options) -> Compilation:
     with _Pipeline(options) as pipeline:
         options.progress("Optimising the graph", 0, 0)
-        part = partition(optimize(graph, fp16=options.fp16), options.target)
+        part = partition(optimize(graph, options.fp16, options.target.isa.lanes(INT32)), options.target)
         for index, workload in enumerate(part.workloads):
             options.progress("Scheduling", index, len(part.workloads))
             symbol = f"{options.name}_k{index}_{_operator_words(workload.operators)}"

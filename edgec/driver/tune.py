@@ -28,6 +28,7 @@ from edgec.driver.sources import Shapes, load_source
 from edgec.errors import UsageError
 from edgec.graph.model import Graph
 from edgec.graph.optimize import optimize
+from edgec.ir.dtypes import INT32
 from edgec.plan.workloads import partition
 from edgec.records import Records
 from edgec.records.file import append
@@ -114,7 +115,7 @@ def _check_numbers(trials: Any, seconds: Any, seed: Any, jobs: Any) -> None:
 
 
 def _layers(graph: Graph, options: Options, rules: Sequence[UserCode]) -> list[Subject]:
-    workloads = partition(optimize(graph, fp16=options.fp16), options.target).workloads
+    workloads = partition(optimize(graph, options.fp16, options.target.isa.lanes(INT32)), options.target).workloads
     return [
         Subject(
             each.name, each.operators, Space(each.program, options.target, options.threads, rules=rules), each.count

@@ -8,25 +8,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edgec.graph.model import Graph, Node
+from edgec.graph.model import Node
 from edgec.graph.rewriting import Rewriter
-from edgec.ir.dtypes import DType
-from edgec.ops.activation import NO_CLAMP
+from edgec.graph.weighted import is_finite
 from edgec.ops.convolution import Convolution, TransposedConvolution
 from edgec.ops.elementwise import Elementwise
 from edgec.ops.matmul import MatMul
-from edgec.ops.operator import Value
+from edgec.ops.operator import NO_CLAMP, Value
 
 
-def fold_affine(graph: Graph) -> Graph:
-    with np.errstate(over="ignore", invalid="ignore"):
-        return _Folder(graph).run()
-
-
-class _Folder(Rewriter):
+class FoldAffine(Rewriter):
     def visit(self, node: Node) -> None:
         varying = [value for value in node.inputs if value.data is None]
-        producer = self.builder.producer(self.current(varying[0])) if len(varying) == 1 else None
+        producer = self.builder.producers.get(self.current(varying[0])) if len(varying) == 1 else None
         is_sole_reader = producer and len(self.readers[varying[0]]) == 1
         if producer and is_sole_reader and (folded := _fold(producer, node)):
             self.emit(node, folded.operator, folded.inputs, producer.label)
@@ -54,11 +48,11 @@ def _fold(producer: Node, node: Node) -> Node | None:
         if weights.data is None or not weights.dtype.is_float:
             return None
         axis = (-2 if operator.transpose_b else -1) if isinstance(operator, MatMul) else -len(weights.shape)
-        scaled = _finite(weights.data * factor.reshape(-1, *[1] * (-1 - axis)), weights.dtype)
-        if scaled is None:
+        scaled = np.multiply(weights.data, factor.reshape(-1, *[1] * (-1 - axis)), out=np.empty_like(weights.data))
+        if not is_finite(scaled):  # the unfolded result need not overflow
             return None
         weights = replace(weights, data=scaled)
-    if (bias := _finite(bias * factor + offset, output.dtype)) is None:
+    if not is_finite(bias := (bias * factor + offset).astype(output.dtype)):
         return None
     return replace(producer, inputs=(x, weights, Value("bias", bias.shape, output.dtype, data=bias)))
 
@@ -77,9 +71,3 @@ def _as_line(node: Node, function: str) -> tuple[NDArray[Any], NDArray[Any]] | N
     if not is_first and number.all():
         lines["div"] = (1 / number, zero)
     return lines.get(function)
-
-
-def _finite(array: NDArray[Any], dtype: DType) -> NDArray[Any] | None:
-    """None if a number overflows the type, which the unfolded result need not."""
-    narrowed = array.astype(dtype)
-    return narrowed if np.isfinite(narrowed).all() else None

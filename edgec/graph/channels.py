@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,22 +18,17 @@ from edgec.graph.ranges import Range, channel_ranges, channels, is_channelwise
 from edgec.graph.rewriting import Rewriter
 from edgec.graph.weighted import WeightedSum
 from edgec.ops.convolution import Convolution
+from edgec.ops.movement import Reshape
 from edgec.ops.operator import Value
 from edgec.ops.quantized.fixed_point import fits_int32
 
-_PREFERRED_MULTIPLE = 8  # fewer kinds of remainder mean less code
-_VECTOR_LANES = 4  # a kernel takes no longer for 4 channels than for 3, so these are free to add
 _MOST_GROWTH = 4 / 3  # of a tensor, for the sake of whole vectors
 
 
-def prune_channels(graph: Graph) -> Graph:
-    return _Pruner(graph).run()
-
-
-class _Pruner(Rewriter):
+class PruneChannels(Rewriter):
     """A channel that is kept though nobody needs it may hold anything: every dense reader gives it zero weights."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, lanes: int) -> None:
         super().__init__(graph)
         self.ranges = channel_ranges(graph)
         self.layers = {node: layer for node in graph.nodes if (layer := WeightedSum.of(node))}
@@ -42,7 +38,7 @@ class _Pruner(Rewriter):
         self._need_whole(*graph.results)
         for node in reversed(graph.nodes):
             self._propagate_needs(node)
-        self.kept = self._choose_channels()
+        self.kept = self._choose_channels(lanes)
 
     def _is_dense(self, node: Node) -> bool:
         return node in self.layers and not self.layers[node].is_depthwise and not node.outputs[0].per_axis
@@ -64,9 +60,9 @@ class _Pruner(Rewriter):
     def _propagate_needs(self, node: Node) -> None:
         if self._is_dense(node):
             layer, x = self.layers[node], node.inputs[0]
-            is_weighted = (layer.weights != layer.weight_zeros).any(axis=1)
-            mask = is_weighted[self.needs[node.outputs[0]]].any(axis=0) & ~self._foldable(layer)
-            self.dense_needs[node] = mask
+            needed = self.needs[node.outputs[0]]
+            is_weighted = reduce(np.logical_or, (part[needed[rows]].any(axis=(0, 1)) for rows, part in layer.centred()))
+            mask = self.dense_needs[node] = is_weighted & ~self._foldable(layer)
             return self._need(x, mask)
         passed = self.passed[node]
         for value in node.inputs:
@@ -84,7 +80,7 @@ class _Pruner(Rewriter):
         is_padded = not all(mask.all() for mask in layer.borders)
         return given.is_constant & (given.low == layer.input_zero) if is_padded else given.is_constant
 
-    def _choose_channels(self) -> dict[Value, NDArray[np.intp]]:
+    def _choose_channels(self, lanes: int) -> dict[Value, NDArray[np.intp]]:
         """For each value that changes, the old channel behind each new one."""
         neighbours: defaultdict[Value, list[Value]] = defaultdict(list)
         free: set[Value] = set()
@@ -106,7 +102,7 @@ class _Pruner(Rewriter):
                 space += [other for other in dict.fromkeys(neighbours[value]) if other not in seen]
                 seen.update(neighbours[value])
             if free.issuperset(space):
-                chosen = _whole_vectors(np.any([self.needs[value] for value in space], axis=0))
+                chosen = _whole_vectors(np.any([self.needs[value] for value in space], axis=0), lanes)
                 kept.update(dict.fromkeys(space, chosen) if len(chosen) != channels(start) else {})
         return kept
 
@@ -120,19 +116,19 @@ class _Pruner(Rewriter):
             assert isinstance(operator, Convolution)
             operator, inputs[1:] = replace(operator, groups=len(kept)), layer.operands(layer.weights, layer.bias, kept)
         elif kept is not None:
-            passed = self.passed[node]
-            inputs = [
-                _cut(old, kept) if old.data is not None and old in passed else self.current(old) for old in node.inputs
-            ]
+            for index, old in enumerate(node.inputs):
+                if old.data is not None and old in self.passed[node]:
+                    inputs[index] = replace(old, shape=(*old.shape[:-1], len(kept)), data=old.data[..., kept])
+            operator = Reshape((*output.shape[:-1], len(kept))) if isinstance(operator, Reshape) else operator
         if kept is None:
             self.emit(node, operator, inputs)
         else:
-            self.replacements[output] = self.add(operator, inputs, _cut(output, kept), node.label)
+            self.replacements[output] = self.add(operator, inputs, output, node.label)
 
     def _dense_operands(self, layer: WeightedSum) -> tuple[Value, Value]:
         x, output, folded = layer.node.inputs[0], layer.node.outputs[0], self._foldable(layer)
         offsets = np.where(folded, self._input_range(layer).low - layer.input_zero, 0)
-        bias = layer.bias + layer.centred().sum(axis=1) @ offsets
+        bias = layer.bias + np.concatenate([part.sum(axis=1) @ offsets for _, part in layer.centred()])
         bias = bias.astype(np.int64) if layer.is_quantized else bias
         if not layer.is_quantized or layer.operator.rounding != "even" or fits_int32(bias):
             bias = bias.astype(layer.bias.dtype)  # wraps, as TFLite's sums do
@@ -142,19 +138,10 @@ class _Pruner(Rewriter):
         return layer.operands(weights, bias, self.kept.get(output, np.arange(channels(output))))
 
 
-def _whole_vectors(needed: NDArray[np.bool_]) -> NDArray[np.intp]:
+def _whole_vectors(needed: NDArray[np.bool_], lanes: int) -> NDArray[np.intp]:
     """The needed channels in order, then the last of them again until the count suits the kernels."""
     chosen = np.flatnonzero(needed) if needed.any() else np.zeros(1, np.intp)
-    room = _rounded_up(len(needed), _VECTOR_LANES)
+    room = -(-len(needed) // lanes) * lanes
     room = room if room <= _MOST_GROWTH * len(needed) else len(needed)
-    count = min(_rounded_up(len(chosen), _PREFERRED_MULTIPLE), room)
+    count = min(len(chosen) + -len(chosen) % (2 * lanes), room)  # with pairs of vectors, fewer remainders need code
     return np.pad(chosen, (0, count - len(chosen)), mode="edge")
-
-
-def _rounded_up(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple
-
-
-def _cut(value: Value, kept: NDArray[np.intp]) -> Value:
-    data = None if value.data is None else value.data[..., kept]
-    return replace(value, shape=(*value.shape[:-1], len(kept)), data=data)

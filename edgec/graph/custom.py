@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
 from edgec.errors import ModelError, UsageError
 from edgec.graph.builder import GraphBuilder
-from edgec.ir.dtypes import BOOL
-from edgec.lang.tensor import Tensor, constant, placeholder
-from edgec.ops.operator import Operand, Operator, Quantization, Value
+from edgec.lang.tensor import Tensor
+from edgec.ops.operator import Derived, Operand, Quantization, Value
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ def custom_operator(name: str) -> Callable[[_Function], _Function]:
     an earlier definition or of edgec's own.
 
         @edgec.custom_operator("com.example.Scale")
-        def scale(node):
+        def node.scale:
             (x,) = node.inputs
             return te.compute(x.shape, lambda *i: x[i] * node.attributes["factor"])
     """
@@ -61,21 +60,31 @@ def is_custom(name: str) -> bool:
     return name in _DEFINITIONS
 
 
-@dataclass(frozen=True, eq=False)
-class Custom(Operator):
+class Custom(Derived):
     name: str
     definition: Definition
-    attributes: Mapping[str, Any] = field(repr=False)
+    attributes: Mapping[str, Any]
     present: tuple[bool, ...]  # for each of the file's inputs
+    declared: tuple[Value | None, ...]  # each output, where the file gives its type
 
-    def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[Tensor]:
-        given = iter(inputs)
-        operands = [next(given) if present else None for present in self.present]
+    def infer(self, *inputs: Value) -> Sequence[Value]:
+        outputs = list(super().infer(*inputs))
+        for value, output in zip(self.declared, outputs, strict=True):
+            if value and output.dtype != value.dtype:
+                raise ModelError(
+                    f"the definition of {self.name} computes {output.dtype}, but the model declares {value.name!r} as "
+                    f"{value.dtype}. Convert the result with .astype({value.dtype!r})."
+                )
+        return outputs
+
+    def compute(self, *inputs: Operand) -> Sequence[Tensor]:
+        given, outputs = iter(inputs), self.declared
+        operands = tuple(next(given) if present else None for present in self.present)
         node = CustomNode(
-            inputs=tuple(operand.tensor if operand else None for operand in operands),
+            inputs=operands,
             attributes=dict(self.attributes),
             input_quantization=tuple(operand.value.quantization if operand else None for operand in operands),
-            output_quantization=tuple(value.quantization for value in outputs),
+            output_quantization=tuple(value.quantization if value else None for value in outputs),
         )
         try:
             result = self.definition(node)
@@ -91,26 +100,8 @@ class Custom(Operator):
 
 
 def add_custom(
-    builder: GraphBuilder,
-    name: str,
-    inputs: Sequence[Value | None],
-    attributes: Mapping[str, Any],
-    outputs: Sequence[Value | str],
+    out: GraphBuilder, inputs: Sequence[Value | None], attributes: Mapping[str, Any], declared: Sequence[Value | None]
 ) -> tuple[Value, ...]:
-    """Adds a node of a registered operator. An output is given as the file declares it, or just by its name.
-
-    Shapes and types come from the definition.
-    """
-    operator = Custom(name, _DEFINITIONS[name], attributes, tuple(value is not None for value in inputs))
-    present = [value for value in inputs if value is not None]
-    operands = [Operand(v, placeholder(v.shape, v.dtype) if v.data is None else constant(v.data)) for v in present]
-    declared = [Value(output, (), BOOL) if isinstance(output, str) else output for output in outputs]
-    values = []
-    for output, value, tensor in zip(outputs, declared, operator.define(operands, declared), strict=True):
-        if value is output and tensor.dtype != value.dtype:
-            raise ModelError(
-                f"the definition of {name} computes {tensor.dtype}, but the model declares {value.name!r} as "
-                f"{value.dtype}. Convert the result with .astype({value.dtype!r})."
-            )
-        values.append(Value(value.name, tensor.shape, tensor.dtype, value.quantization))
-    return builder.add(operator, present, values, name)
+    """Adds a node of the registered operator that the builder's label names."""
+    operator = Custom(out.label, _DEFINITIONS[out.label], attributes, tuple(map(bool, inputs)), tuple(declared))
+    return out.emit_all(operator, *filter(None, inputs), like=declared)

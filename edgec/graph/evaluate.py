@@ -27,6 +27,13 @@ def run_node(node: Node, arrays: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
     return [results[value] for value in node.outputs]
 
 
+def run_elementwise(node: Node, arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    """The output of an elementwise node for arrays of other shapes than its inputs'."""
+    inputs = tuple(value.reshaped(array.shape) for value, array in zip(node.inputs, arrays, strict=True))
+    output = node.outputs[0].reshaped(np.broadcast_shapes(*(array.shape for array in arrays)))
+    return run_node(Node(node.operator, inputs, (output,), node.label), arrays)[0]
+
+
 def initial_state(graph: Graph) -> list[NDArray[Any]]:
     """The state after a reset."""
     return [np.array(state.initial, state.before.dtype).reshape(state.before.shape) for state in graph.states]

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
-from edgec.graph.affine import fold_affine
-from edgec.graph.channels import prune_channels
+import numpy as np
+
+from edgec.graph.affine import FoldAffine
+from edgec.graph.channels import PruneChannels
 from edgec.graph.half import use_float16
 from edgec.graph.model import Graph
-from edgec.graph.pads import fold_pads
-from edgec.graph.reshapes import sink_reshapes
+from edgec.graph.pads import FoldPads
+from edgec.graph.reshapes import SinkReshapes
 from edgec.graph.rewriting import Rewriter
-from edgec.graph.tables import compose_tables
-from edgec.graph.transposes import sink_transposes
+from edgec.graph.tables import ComposeTables
+from edgec.graph.transposes import SinkTransposes
 
 
-def optimize(graph: Graph, fp16: bool = False) -> Graph:
-    """A graph with the same ports that costs less. Integer results are the same; float ones differ by rounding."""
-    graph = Rewriter(graph).run()
-    for rewrite in (sink_transposes, sink_reshapes, compose_tables, fold_affine, fold_pads, prune_channels):
-        graph = rewrite(graph)
+def optimize(graph: Graph, fp16: bool = False, lanes: int = 1) -> Graph:
+    """A graph with the same ports that costs less. Integer results are the same; float ones differ by rounding.
+
+    `lanes` is how many channels' sums the target's kernels compute for the price of one.
+    """
+    with np.errstate(over="ignore", invalid="ignore"):  # weights may hold anything
+        for rewriter in (Rewriter, SinkTransposes, SinkReshapes, ComposeTables, FoldAffine, FoldPads):
+            graph = rewriter(graph).run()
+        graph = PruneChannels(graph, lanes).run()
     return use_float16(graph) if fp16 else graph

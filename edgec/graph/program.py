@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from edgec.errors import ModelError
 from edgec.graph.model import Node
 from edgec.ir.stmt import PrimFunc
-from edgec.lang.tensor import Tensor, compute, constant, create_prim_func, placeholder
+from edgec.lang.tensor import Tensor, compute, create_prim_func
 from edgec.ops.operator import Operand, Value
 
 
@@ -20,14 +20,11 @@ def define_program(nodes: Sequence[Node], outputs: Sequence[Value]) -> tuple[Pri
     inputs: list[Value] = []
     for node in nodes:
         for value in node.inputs:
-            if value in tensors:
-                continue
-            if value.data is None:
-                tensors[value] = placeholder(value.shape, value.dtype, name=f"input{len(inputs)}")
-                inputs.append(value)
-            else:
-                tensors[value] = constant(value.data, name="constant")
-        results = node.operator.define([Operand(value, tensors[value]) for value in node.inputs], node.outputs)
+            if value not in tensors:
+                tensors[value] = Operand(value, name=f"input{len(inputs)}" if value.data is None else "constant")
+                inputs += [value] * (value.data is None)
+        defined = node.operator.define(node.outputs[0], *(Operand(value, tensors[value]) for value in node.inputs))
+        results = [defined] if isinstance(defined, Tensor) else defined
         _check_results(node, results)
         tensors.update(zip(node.outputs, results, strict=True))
     written: list[Tensor] = []

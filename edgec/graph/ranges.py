@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from edgec.graph.evaluate import run_node
+from edgec.graph.evaluate import run_elementwise, run_node
 from edgec.graph.model import Graph, Node
 from edgec.graph.weighted import BYTE_TYPES, WeightedSum
 from edgec.ops.elementwise import Elementwise
@@ -65,9 +64,9 @@ def is_channelwise(node: Node) -> bool:
         case Reduce() | QuantizedSum():
             return last not in operator.axes
         case Slice():
-            return operator.steps[last] == 1
+            return operator.spans[last] is None
         case Pad():
-            return operator.before[last] == 0
+            return not any(operator.padding[last])
         case Concat():
             return operator.axis != last
         case Transpose():
@@ -96,16 +95,17 @@ def channel_ranges(graph: Graph) -> dict[Value, Range]:
 
 def _sums(layer: WeightedSum, given: Range | None) -> Range:
     x = given or Range.unknown(layer.node.inputs[0])
-    weights, ends = layer.centred(), np.stack([x.low, x.high], axis=-1) - layer.input_zero
-    parts = np.maximum(weights, 0), np.minimum(weights, 0)
-    rising, falling = (part * ends[:, None] if layer.is_depthwise else part @ ends for part in parts)
+    ends, chunks = np.stack([x.low, x.high], axis=-1) - layer.input_zero, []
+    for rows, weights in layer.centred():
+        parts = np.maximum(weights, 0), np.minimum(weights, 0)
+        rising, falling = (part * ends[rows, None] if layer.is_depthwise else part @ ends for part in parts)
+        chunks.append(rising + falling[..., ::-1])
     # Padding adds nothing to a sum, so each kind of border has its own interval.
-    terms = (rising + falling[..., ::-1]).reshape(len(weights), *(mask.shape[1] for mask in layer.borders), 2)
+    terms = np.concatenate(chunks).reshape(len(layer.weights), *(mask.shape[1] for mask in layer.borders), 2)
     for mask in layer.borders:
         terms = np.tensordot(terms, mask.astype(np.float64), axes=(1, 1))
-    terms = terms.reshape(len(weights), 2, -1)
-    with np.errstate(invalid="ignore"):  # a bias may be a signalling NaN
-        return Range(terms[:, 0].min(axis=1) + layer.bias, terms[:, 1].max(axis=1) + layer.bias)
+    terms = terms.reshape(len(terms), 2, -1)
+    return Range(terms[:, 0].min(axis=1) + layer.bias, terms[:, 1].max(axis=1) + layer.bias)
 
 
 def _activated(layer: WeightedSum, sums: Range) -> Range:
@@ -131,17 +131,14 @@ def _constants_through(node: Node, ranges: dict[Value, Range]) -> Range | None:
     if not given or not known.any():
         return None
     samples = [
-        np.where(ranges[value].is_constant, ranges[value].low, 0).astype(value.dtype)
-        if value.data is None
-        else value.data
-        for value in node.inputs
+        np.where(ranges[v].is_constant, ranges[v].low, 0).astype(v.dtype) if v.data is None else v.data
+        for v in node.inputs
     ]
     if node.is_elementwise:  # one position stands for all
-        inputs = [value.reshaped(sample.shape) for value, sample in zip(node.inputs, samples, strict=True)]
-        output = node.outputs[0].reshaped(np.broadcast_shapes(*(sample.shape for sample in samples)))
-        node = replace(node, inputs=tuple(inputs), outputs=(output,))
-    arrays: list[NDArray[Any]] = [np.broadcast_to(a, v.shape) for a, v in zip(samples, node.inputs, strict=True)]
-    results = run_node(node, arrays)[0].reshape(-1, count).astype(np.float64)
+        results = run_elementwise(node, samples)
+    else:
+        results = run_node(node, [np.broadcast_to(a, v.shape) for a, v in zip(samples, node.inputs, strict=True)])[0]
+    results = results.reshape(-1, count).astype(np.float64)
     known &= (results == results[0]).all(axis=0) & np.isfinite(results[0])
     unknown = Range.unknown(node.outputs[0])
     return Range(np.where(known, results[0], unknown.low), np.where(known, results[0], unknown.high))

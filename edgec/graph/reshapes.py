@@ -10,11 +10,7 @@ from edgec.ops.movement import Reshape
 from edgec.ops.operator import Value
 
 
-def sink_reshapes(graph: Graph) -> Graph:
-    return _Sinker(graph).run()
-
-
-class _Sinker(Rewriter):
+class SinkReshapes(Rewriter):
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
         self.position = {value: index for index, node in enumerate(graph.nodes) for value in node.outputs}
@@ -27,7 +23,7 @@ class _Sinker(Rewriter):
 
     def _origin(self, old: Value) -> Value:
         value = self.current(old)
-        producer = self.builder.producer(value)
+        producer = self.builder.producers.get(value)
         return producer.inputs[0] if producer and isinstance(producer.operator, Reshape) else value
 
     def _viewed(self, old: Value, like: Value) -> Value:
@@ -39,18 +35,18 @@ class _Sinker(Rewriter):
         if not whole or len(node.outputs) > 1 or any(value.per_axis for value in (*node.inputs, output)):
             return False
         shape = self._origin(max(whole, key=self.position.__getitem__)).shape
-        shapes = [_broadcast_shape(value, output, shape) for value in node.inputs]
+        shapes = [_broadcast(value, output, shape) for value in node.inputs]
         if shape == output.shape or None in shapes:
             return False
         inputs = [
             self._viewed(value, value.reshaped(new or ())) for value, new in zip(node.inputs, shapes, strict=True)
         ]
-        result = self.add(node.operator, inputs, output.reshaped(shape), node.label)
+        result = self.add(node.operator, inputs, output, node.label)
         self.replacements[output] = self.viewed_as(result, output)
         return True
 
 
-def _broadcast_shape(operand: Value, output: Value, shape: tuple[int, ...]) -> tuple[int, ...] | None:
+def _broadcast(operand: Value, output: Value, shape: tuple[int, ...]) -> tuple[int, ...] | None:
     """The shape in which an operand meets the same elements once the output has `shape`."""
     if operand.size == output.size:
         return shape

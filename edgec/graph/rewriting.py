@@ -5,12 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from edgec.graph.builder import GraphBuilder
 from edgec.graph.model import Graph, Node
-from edgec.ops.movement import Reshape
-from edgec.ops.operator import Operator, Quantization, Value
+from edgec.ops.operator import Operator, Value
 
 
 class Rewriter:
@@ -25,7 +22,7 @@ class Rewriter:
     def run(self) -> Graph:
         for node in self.graph.nodes:
             self.visit(node)
-        outputs = [self._as_port(value) for value in self.graph.outputs]
+        outputs = [self.builder.at("reshape", value.name).named(self.current(value)) for value in self.graph.outputs]
         states = [replace(state, after=self.current(state.after)) for state in self.graph.states]
         return self.builder.finish(self.graph.inputs, outputs, states)
 
@@ -38,30 +35,13 @@ class Rewriter:
 
     def emit(self, node: Node, operator: Operator, inputs: Sequence[Value], label: str | None = None) -> None:
         """Computes the node's outputs in another way."""
-        results = self.builder.add(operator, inputs, node.outputs, label or node.label)
+        results = self.builder.add(Node(operator, tuple(inputs), node.outputs, label or node.label))
         self.replacements.update(zip(node.outputs, results, strict=True))
 
-    def add(self, operator: Operator, inputs: Sequence[Value], output: Value, label: str) -> Value:
-        return self.builder.add(operator, inputs, [output], label)[0]
+    def add(self, operator: Operator, inputs: Sequence[Value], like: Value, label: str) -> Value:
+        """A new value with the name, the type and the quantisation of `like`."""
+        return self.builder.at(label, like.name).emit(operator, *inputs, like=like)
 
     def viewed_as(self, value: Value, like: Value) -> Value:
         """The bytes of `value` with the shape and the quantisation of `like`."""
-        if value.shape == like.shape and same_quantization(value.quantization, like.quantization):
-            return value
-        return self.add(Reshape(), [value], replace(like, data=None), "reshape")
-
-    def _as_port(self, output: Value) -> Value:
-        value = self.current(output)
-        if value.name == output.name:
-            return value
-        return self.add(Reshape(), [value], replace(output, data=None), "reshape")
-
-
-def same_quantization(a: Quantization | None, b: Quantization | None) -> bool:
-    if a is None or b is None:
-        return a is b
-    return (
-        np.array_equal(a.scale, b.scale)
-        and np.array_equal(a.zero_point, b.zero_point)
-        and (a.axis == b.axis or a.scale.size == a.zero_point.size == 1)
-    )
+        return self.builder.at("reshape", like.name).reshape(value, like.shape, like)

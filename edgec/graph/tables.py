@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from edgec.graph.evaluate import run_node
+from edgec.graph.evaluate import run_elementwise
 from edgec.graph.model import Graph, Node
 from edgec.graph.rewriting import Rewriter
 from edgec.graph.weighted import BYTE_TYPES
@@ -19,11 +18,7 @@ from edgec.ops.quantized.table import LookupTable, every_byte
 _BYTES = every_byte(UINT8)
 
 
-def compose_tables(graph: Graph) -> Graph:
-    return _Composer(graph).run()
-
-
-class _Composer(Rewriter):
+class ComposeTables(Rewriter):
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
         self.functions: dict[Value, tuple[Value, NDArray[Any]]] = {}  # the source, and the result for each of its bytes
@@ -59,13 +54,9 @@ class _Composer(Rewriter):
         return source if is_whole and source.dtype in BYTE_TYPES else None
 
     def _tabulate(self, node: Node) -> NDArray[Any]:
-        inputs = tuple(value.reshaped(_BYTES.shape if value.data is None else ()) for value in node.inputs)
-        arrays = [
-            self.functions[old][1]
-            if old in self.functions
-            else _BYTES.view(old.dtype)
-            if new.data is None
-            else new.data
-            for old, new in zip(node.inputs, inputs, strict=True)
-        ]
-        return run_node(replace(node, inputs=inputs, outputs=(node.outputs[0].reshaped(_BYTES.shape),)), arrays)[0]
+        def column(value: Value) -> NDArray[Any]:
+            if value.data is not None:
+                return value.data.reshape(())
+            return self.functions[value][1] if value in self.functions else _BYTES.view(value.dtype)
+
+        return run_elementwise(node, list(map(column, node.inputs)))

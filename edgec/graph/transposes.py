@@ -4,26 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias
 
 from edgec.graph.model import Graph, Node
 from edgec.graph.rewriting import Rewriter
 from edgec.ops.movement import Concat, Pad, Slice, Tile, Transpose
 from edgec.ops.normalization import L2Normalize, Normalize, Softmax
 from edgec.ops.operator import Operator, Value
-from edgec.ops.quantized.reduce import QuantizedSum
-from edgec.ops.reduction import ArgReduce, Reduce
+from edgec.ops.reduction import Reduction
 from edgec.ops.resize import Interpolate, Pick
 
 Order: TypeAlias = tuple[int, ...]  # of a stored tensor: its axis i is axis order[i] of the model's tensor
-Item = TypeVar("Item")
+_BY_AXIS = {Slice: "spans", Pad: "padding", Pick: "sources", Tile: "repeats"}  # attributes with an item for each axis
 
 
-def sink_transposes(graph: Graph) -> Graph:
-    return _Sinker(graph).run()
-
-
-class _Sinker(Rewriter):
+class SinkTransposes(Rewriter):
     """A transpose only changes the order on record. Elements move when a reader cannot work in that order."""
 
     def __init__(self, graph: Graph) -> None:
@@ -54,13 +49,13 @@ class _Sinker(Rewriter):
         order = min(dict.fromkeys([*orders, tuple(range(rank))]), key=lambda order: self._bytes_to_move(node, order))
         operator, output_order = _reordered(node.operator, order), order
         if len(output.shape) != rank:
-            dropped = _reduced_axes(node.operator)
+            dropped = node.operator.axes if isinstance(node.operator, Reduction) else ()
             kept = [axis for axis in range(rank) if axis not in dropped]
             output_order = tuple(kept.index(axis) for axis in order if axis in kept)
         if operator is None or len(output_order) != len(output.shape):
             return False
         inputs = [self._in_order(value, order) for value in node.inputs]
-        self.stored[output] = self.add(operator, inputs, _permuted(output, output_order), node.label), output_order
+        self.stored[output] = self.add(operator, inputs, output.permuted(output_order), node.label), output_order
         return True
 
     def _as_stored(self, value: Value, rank: int = 0) -> tuple[Value, Order]:
@@ -80,7 +75,7 @@ class _Sinker(Rewriter):
 
     def _in_order(self, value: Value, order: Order) -> Value:
         source, stored = self._as_stored(value, len(order))
-        wanted = _permuted(_with_rank(value, len(order)), order)
+        wanted = _with_rank(value, len(order)).permuted(order)
         widened, permutation = _with_rank(source, len(order)), tuple(map(stored.index, order))
         if _moves_elements(widened.shape, permutation):
             if (source, permutation) not in self.moved:
@@ -91,7 +86,7 @@ class _Sinker(Rewriter):
 
 
 def _moves_elements(shape: Sequence[int], permutation: Order) -> bool:
-    axes = [axis for axis in permutation if shape[axis] > 1]
+    axes = [axis for axis in permutation if shape[axis] != 1]
     return axes != sorted(axes)
 
 
@@ -103,34 +98,12 @@ def _with_rank(value: Value, rank: int) -> Value:
     return replace(value, shape=(1,) * added + value.shape, quantization=quantization, data=None)
 
 
-def _permuted(value: Value, order: Order) -> Value:
-    quantization = value.quantization
-    if quantization and value.per_axis:
-        quantization = replace(quantization, axis=order.index(quantization.axis))
-    return replace(value, shape=_listed(value.shape, order), quantization=quantization, data=None)
-
-
-def _listed(items: Sequence[Item], order: Order) -> tuple[Item, ...]:
-    return tuple(items[axis] for axis in order)
-
-
-def _reduced_axes(operator: Operator) -> tuple[int, ...]:
-    if isinstance(operator, Reduce | QuantizedSum):
-        return operator.axes
-    return (operator.axis,) if isinstance(operator, ArgReduce) else ()
-
-
 def _reordered(operator: Operator, order: Order) -> Operator | None:
     """The operator that does the same work on tensors that are stored in this order."""
-    match operator:
-        case Concat() | Softmax() | L2Normalize() | ArgReduce() | Interpolate():
-            return replace(operator, axis=order.index(operator.axis))
-        case Reduce() | QuantizedSum() | Normalize():
-            return replace(operator, axes=tuple(sorted(map(order.index, operator.axes))))
-        case Slice(starts, steps):
-            return Slice(_listed(starts, order), _listed(steps, order))
-        case Pad():
-            return replace(operator, before=_listed(operator.before, order))
-        case Pick():
-            return replace(operator, sources=_listed(operator.sources, order))
-    return operator if operator.pattern == "elementwise" or isinstance(operator, Tile) else None
+    if isinstance(operator, Concat | Softmax | L2Normalize | Interpolate):
+        return replace(operator, axis=order.index(operator.axis))
+    if isinstance(operator, Reduction | Normalize):
+        return replace(operator, axes=tuple(sorted(map(order.index, operator.axes))))
+    if (name := _BY_AXIS.get(type(operator))) and len(items := getattr(operator, name)) == len(order):
+        return type(operator)(**{**vars(operator), name: tuple(items[axis] for axis in order)})
+    return operator if operator.pattern == "elementwise" else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -14,9 +15,13 @@ from edgec.ir.dtypes import DTYPES, INT8, INT32, UINT8
 from edgec.ops.convolution import Convolution
 from edgec.ops.matmul import MatMul
 from edgec.ops.operator import Quantization, Value
-from edgec.ops.quantized.scaling import scales, zero_point, zero_points
 
 BYTE_TYPES = (INT8, UINT8)
+_CHUNK = 1 << 16  # weights that are worked on at once
+
+
+def is_finite(array: NDArray[Any]) -> bool:
+    return bool(np.isfinite([array.min(), array.max()]).all())
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,13 +44,11 @@ class WeightedSum:
         if not (x.dtype.is_float and w.dtype.is_float) and not (x.dtype in BYTE_TYPES and w.dtype in BYTE_TYPES):
             return None
         if isinstance(operator, MatMul):
-            is_plain, data = (
-                len(w.shape) == 2 and not operator.transpose_a,
-                w.data if operator.transpose_b else w.data.T,
-            )
+            is_plain = len(w.shape) == 2 and not operator.transpose_a
+            data = w.data if operator.transpose_b else w.data.T
         else:
             is_plain, data = operator.groups == 1 or operator.groups == channels == x.shape[-1], w.data
-        if not is_plain or (w.dtype.is_float and not np.isfinite(data).all()):
+        if not is_plain or (w.dtype.is_float and not is_finite(data)):
             return None
         return cls(node, operator, data.reshape(channels, -1, data.shape[-1]), np.broadcast_to(bias.ravel(), channels))
 
@@ -59,17 +62,19 @@ class WeightedSum:
 
     @property
     def input_zero(self) -> int:
-        return zero_point(self.node.inputs[0]) if self.is_quantized else 0
+        return self.node.inputs[0].zero_point
 
     @property
     def weight_zeros(self) -> NDArray[Any]:
         """Shaped to broadcast against `weights`."""
-        zeros = zero_points(self.node.inputs[1]) if self.is_quantized else np.zeros(1)
+        zeros = self.node.inputs[1].zero_points
         return np.broadcast_to(zeros, len(self.weights)).astype(self.weights.dtype)[:, None, None]
 
-    def centred(self) -> NDArray[np.float64]:
-        """The weights less their zero point. Sums of products of bytes are exact in this type."""
-        return np.asarray(np.subtract(self.weights, self.weight_zeros, dtype=np.float64))
+    def centred(self) -> Iterator[tuple[slice, NDArray[np.float64]]]:
+        """A few output channels at a time, and their weights less the zero point. Sums of bytes' products are exact."""
+        step, zeros = max(1, _CHUNK // self.weights[0].size), self.weight_zeros
+        for rows in (slice(start, start + step) for start in range(0, len(self.weights), step)):
+            yield rows, np.subtract(self.weights[rows], zeros[rows], dtype=np.float64)
 
     @cached_property
     def borders(self) -> list[NDArray[np.bool_]]:
@@ -94,7 +99,7 @@ class WeightedSum:
             data = data.T
         quantization = old.quantization
         if quantization and old.per_axis:
-            scale, zero = (np.broadcast_to(each(old), len(self.weights))[channels] for each in (scales, zero_points))
+            scale, zero = (np.broadcast_to(each, len(self.weights))[channels] for each in (old.scales, old.zero_points))
             quantization = Quantization(scale, zero, quantization.axis)
         new = replace(old, shape=data.shape, quantization=quantization, data=data)
         return new, Value("bias", bias.shape, DTYPES[bias.dtype.name], data=bias)

@@ -15,19 +15,9 @@ from numpy.typing import NDArray
 
 from edgec import te
 from edgec.ir.dtypes import FLOAT32, FLOAT64, INT8, INT32, INT64, UINT8, DType
-from edgec.ops.activation import NO_CLAMP, Clamp, clamped
-from edgec.ops.operator import Operand, Value
+from edgec.ops.operator import NO_CLAMP, Clamp, Operand, Value, clamped
 from edgec.ops.quantized.fixed_point import INT32_MAX, INT32_MIN, Integers, channel_constant, fits_int32, round_away
-from edgec.ops.quantized.scaling import (
-    Rescale,
-    Rounding,
-    Storage,
-    product_scale,
-    scale,
-    scales,
-    zero_point,
-    zero_points,
-)
+from edgec.ops.quantized.scaling import Rescale, Rounding, Storage, product_scale
 from edgec.ops.quantized.sequences import cheapest_requantizer
 
 Index = Sequence[te.Value]
@@ -77,15 +67,13 @@ def weighted_sums(
 
 
 def contract(
-    geometry: Geometry, inputs: Sequence[Operand], output: Value, clamp: Clamp, rounding: Rounding
+    geometry: Geometry, x: Operand, w: Operand, bias: Operand | None, output: Value, clamp: Clamp, rounding: Rounding
 ) -> te.Tensor:
-    """`inputs` are the input, the weights and perhaps a bias. `output` gives the type and the quantisation."""
-    x, w = inputs[:2]
-    bias = inputs[2] if len(inputs) > 2 else None
-    if x.value.dtype in (INT8, UINT8) and w.value.dtype in (INT8, UINT8):
+    """`output` gives the type and the quantisation."""
+    if x.dtype in (INT8, UINT8) and w.dtype in (INT8, UINT8):
         return _contract_quantized(geometry, x, w, bias, output, clamp, rounding)
-    init = None if bias is None else _of_channel(bias.tensor)
-    sums = weighted_sums(geometry, geometry.padded(x.tensor, 0), w.tensor, output.dtype, init)
+    init = None if bias is None else _of_channel(bias)
+    sums = weighted_sums(geometry, geometry.padded(x, 0), w, output.dtype, init)
     return (
         sums if clamp == NO_CLAMP else te.compute(sums.shape, lambda *at: clamped(sums[at], clamp), name="activation")
     )
@@ -99,8 +87,8 @@ def _contract_quantized(
     geometry: Geometry, x: Operand, w: Operand, bias: Operand | None, output: Value, clamp: Clamp, rounding: Rounding
 ) -> te.Tensor:
     product = _IntegerProduct.of(geometry, x, w)
-    unit = scale(x.value) * scales(w.value)
-    real_bias = bias if bias and bias.value.dtype.is_float and output.dtype.is_float else None
+    unit = x.value.scale * w.value.scales
+    real_bias = bias if bias and bias.dtype.is_float and output.dtype.is_float else None
     known, unknown = _integer_bias(None if real_bias else bias, unit)
     if output.dtype == INT32:
         total = product.total(known, unknown)
@@ -113,7 +101,7 @@ def _contract_quantized(
 
         def real(*at: te.Value) -> te.Value:
             value = total(at).astype(output.dtype) * channel_constant(unit, at[-1], "scale", output.dtype)
-            return clamped(value + _of_channel(real_bias.tensor)(at) if real_bias else value, clamp)
+            return clamped(value + _of_channel(real_bias)(at) if real_bias else value, clamp)
 
         return te.compute(geometry.shape, real, name="dequantized")
     rescale = Rescale.of(
@@ -132,7 +120,7 @@ def _integer_bias(bias: Operand | None, unit: NDArray[np.float32]) -> tuple[Inte
     nothing = np.zeros(1, np.int64)
     if bias is None:
         return nothing, None
-    tensor, data = bias.tensor, bias.value.data
+    tensor, data = bias, bias.value.data
     if data is not None:
         whole = (
             np.clip(round_away(data / unit.astype(np.float64)), INT32_MIN, INT32_MAX) if tensor.dtype.is_float else data
@@ -168,10 +156,11 @@ class _IntegerProduct:
 
     @classmethod
     def of(cls, geometry: Geometry, x: Operand, w: Operand) -> _IntegerProduct:
-        shape, axis, data = w.value.shape, geometry.channel_axis, w.value.data
-        x_tensor, x_zero, w_zero = x.tensor, zero_point(x.value), zero_points(w.value)
-        signed_zero = w_zero - 128 * (w.value.dtype == UINT8)
-        centred, w_tensor = None, None
+        shape, axis, data = w.shape, geometry.channel_axis, w.value.data
+        x_tensor: te.Tensor = x
+        x_zero, w_zero = x.value.zero_point, w.value.zero_points
+        signed_zero = w_zero - 128 * (w.dtype == UINT8)
+        centred = None
         if data is not None and len(shape) == len(geometry.reduced_axes) + 1:
             wide = data - w_zero.astype(np.int16).reshape(-1, *[1] * (len(shape) - axis - 1))
             centred = np.moveaxis(wide, axis, 0).reshape(shape[axis], -1)
@@ -182,7 +171,7 @@ class _IntegerProduct:
             else:
                 w_tensor, w_zero = _weights(data.astype(np.int16) - 128 * (data.dtype == np.uint8)), signed_zero
         else:
-            w_tensor, w_zero = as_signed(w.tensor), signed_zero
+            w_tensor, w_zero = as_signed(w), signed_zero
         if x_tensor.dtype == UINT8 and w_tensor.dtype == INT8:
             x_tensor, x_zero = as_signed(x_tensor), x_zero - 128
         return cls(geometry, geometry.padded(x_tensor, x_zero), x_zero, w_tensor, w_zero, centred)

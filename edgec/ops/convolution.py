@@ -13,11 +13,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from edgec import te
-from edgec.ops.activation import NO_CLAMP, Clamp
+from edgec.ir.dtypes import INT8, INT64
+from edgec.ir.sizes import largest
 from edgec.ops.contraction import Index, Place, contract
-from edgec.ops.operator import Operand, Operator, Quantization, Value
-from edgec.ops.quantized.scaling import Rounding, scales, zero_points
-from edgec.ops.window import Padding, Window
+from edgec.ops.operator import NO_CLAMP, Clamp, Operand, Operator, Quantization, Value
+from edgec.ops.quantized.scaling import Rounding
+from edgec.ops.shapes import Padding, Shape, check_tensor, require
+from edgec.ops.window import Window, reach
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class SlidingGeometry:
         return tuple(range(1, len(self.shape)))
 
     def padded(self, x: te.Tensor, fill: float) -> te.Tensor:
-        return self.window.padded(x, fill)
+        return self.window.padded(x, self.shape[1:-1], fill)
 
     def input_at(self, at: Index, taps: Index, channels: int) -> Place:
         channel = taps[-1]
@@ -46,7 +48,6 @@ class SlidingGeometry:
         return [at[-1], *taps]
 
 
-@dataclass(frozen=True)
 class _Filter(Operator):
     strides: tuple[int, ...]
     dilations: tuple[int, ...]
@@ -55,48 +56,56 @@ class _Filter(Operator):
     clamp: Clamp = NO_CLAMP
     rounding: Rounding = "double"
 
+    def shape(self, x: Shape, w: Shape, bias: Shape | None = None) -> Shape:
+        fits = len(x) == len(w) and self.groups > 0 and x[-1] == w[-1] * self.groups and w[0] % self.groups == 0
+        require(fits, f"weights of shape {list(w)} do not suit {x[-1]} channels in {self.groups} group(s)")
+        require(bias in (None, w[:1]), f"its bias must have {w[0]} elements")
+        return (x[0], *self.positions(x, w), w[0])
 
-@dataclass(frozen=True)
+    def positions(self, x: Shape, w: Shape) -> Shape:
+        return Window(w[1:-1], self.strides, self.dilations, self.padding).positions(x)
+
+
 class Convolution(_Filter):
     """A depthwise convolution has as many groups as input channels."""
 
-    pattern: ClassVar = "anchor"
+    pattern = "anchor"
 
-    def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[te.Tensor]:
-        geometry = self.geometry(inputs[1].value.shape, outputs[0].shape)
-        return [contract(geometry, inputs, outputs[0], self.clamp, self.rounding)]
-
-    def geometry(self, weights: tuple[int, ...], output: tuple[int, ...]) -> SlidingGeometry:
-        before = tuple(before for before, _ in self.padding)
-        window = Window(weights[1:-1], self.strides, self.dilations, before, output[1:-1])
-        return SlidingGeometry(output, self.groups, weights[-1], window)
+    def define(self, y: Value, x: Operand, w: Operand, bias: Operand | None = None) -> te.Tensor:
+        window = Window(w.shape[1:-1], self.strides, self.dilations, self.padding)
+        geometry = SlidingGeometry(y.shape, self.groups, w.shape[-1], window)
+        return contract(geometry, x, w, bias, y, self.clamp, self.rounding)
 
     def macs(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> int:
         return outputs[0].size * math.prod(inputs[1].shape[1:])
 
 
-@dataclass(frozen=True)
 class TransposedConvolution(_Filter):
-    """Input i and tap k add to output i * stride + k * dilation - before.
+    """Input i and tap k add to output i * stride + k * dilation - before. Padding crops, or if negative extends.
 
     Outputs with the same remainder by the stride, their phase, use the same taps. So this is a plain convolution with
     channels (group, phase, channel of the group), whose phases are then interleaved. No zeros are put between inputs.
     """
 
-    pattern: ClassVar = "opaque"
+    def positions(self, x: Shape, w: Shape) -> Shape:
+        axes = list(zip(x[1:-1], self.strides, map(reach, w[1:-1], self.dilations), self.padding, strict=True))
+        sizes = tuple((extent - 1) * stride + width - sum(sides) for extent, stride, width, sides in axes)
+        require(min(map(largest, sizes)) > 0, "its result has no elements")
+        check_tensor("weights by phase", (w[0], *(width + stride for _, stride, width, _ in axes), w[-1]), INT64)
+        check_tensor("phases", (x[0], *(n + 2 * s for n, s in zip(sizes, self.strides, strict=True)), w[0]), INT8)
+        return sizes
 
-    def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[te.Tensor]:
-        (x, w, *bias), (output,) = inputs, outputs
-        phases, width = math.prod(self.strides), output.shape[-1] // self.groups
-        axes = list(zip(self.strides, self.padding, output.shape[1:-1], strict=True))
+    def define(self, y: Value, x: Operand, w: Operand, bias: Operand | None = None) -> te.Tensor:
+        phases, width = math.prod(self.strides), y.shape[-1] // self.groups
+        axes = list(zip(self.strides, self.padding, y.shape[1:-1], strict=True))
         skipped = [before // stride for stride, (before, _), _ in axes]  # positions that are cropped whole
         positions = [(before % stride + size - 1) // stride + 1 for stride, (before, _), size in axes]
         w = self._phase_weights(w, width)
-        padding = tuple((taps - 1 - skip, 0) for taps, skip in zip(w.value.shape[1:-1], skipped, strict=True))
+        padding = tuple((taps - 1 - skip, 0) for taps, skip in zip(w.shape[1:-1], skipped, strict=True))
         ones = (1,) * len(axes)
         plain = Convolution(ones, ones, padding, self.groups, self.clamp, self.rounding)
-        phased = replace(output, shape=(output.shape[0], *positions, output.shape[-1] * phases))
-        (result,) = plain.define([x, w, *(self._phase_bias(each, width) for each in bias)], [phased])
+        phased = replace(y, shape=(y.shape[0], *positions, y.shape[-1] * phases))
+        result = plain.define(phased, x, w, bias and self._phase_bias(bias, width))
 
         def element(n: te.Value, *at: te.Value) -> te.Value:
             phase: te.Value | int = at[-1] // width if self.groups > 1 else 0
@@ -106,7 +115,7 @@ class TransposedConvolution(_Filter):
                 phase = phase * stride + (i + before % stride) % stride
             return result[n, *position, phase * width + (at[-1] % width if self.groups > 1 else at[-1])]
 
-        return [te.compute(output.shape, element, name="interleaved")]
+        return te.compute(y.shape, element, name="interleaved")
 
     def macs(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> int:
         return math.prod(inputs[0].shape[:-1]) * inputs[1].size
@@ -118,12 +127,11 @@ class TransposedConvolution(_Filter):
     def _phase_bias(self, bias: Operand, width: int) -> Operand:
         value = replace(bias.value, shape=(bias.value.size * math.prod(self.strides),))
         if value.data is None:
-            return Operand(value, te.compute(value.shape, lambda c: bias.tensor[self._channel(c, width)], name="bias"))
-        data = value.data[self._channel(np.arange(value.size), width)]
-        return Operand(replace(value, data=data), te.constant(data, "bias"))
+            return Operand(value, te.compute(value.shape, lambda c: bias[self._channel(c, width)], name="bias"))
+        return Operand(replace(value, data=value.data[self._channel(np.arange(value.size), width)]), name="bias")
 
     def _phase_weights(self, w: Operand, width: int) -> Operand:
-        channels, *kernel, depth = w.value.shape
+        channels, *kernel, depth = w.shape
         axes = list(zip(kernel, self.strides, self.dilations, strict=True))
         taps = [(size - 1) * dilation // stride + 1 for size, stride, dilation in axes]
         shape = (channels * math.prod(self.strides), *taps, depth)
@@ -138,21 +146,19 @@ class TransposedConvolution(_Filter):
             return [self._channel(phased, width), *index], exists
 
         channel = self._channel(np.arange(shape[0]), width)
-        scale, zero = (np.resize(each, channels)[channel] for each in (scales(w.value), zero_points(w.value)))
-        shared = scales(w.value).size == 1 and zero_points(w.value).size == 1
+        scale, zero = (np.resize(each, channels)[channel] for each in (w.value.scales, w.value.zero_points))
+        shared = w.value.scales.size == 1 and w.value.zero_points.size == 1
         value = replace(
             w.value, shape=shape, quantization=w.value.quantization if shared else Quantization(scale, zero)
         )
         if value.data is not None:
             index, exists = source(*np.indices(shape, sparse=True))
-            data = np.where(
-                exists, value.data[tuple(index)], zero.astype(value.dtype).reshape(-1, *[1] * len(shape[1:]))
-            )
-            return Operand(replace(value, data=data), te.constant(data, "weights"))
+            zeros = zero.astype(value.dtype).reshape(-1, *[1] * len(shape[1:]))
+            return Operand(replace(value, data=np.where(exists, value.data[tuple(index)], zeros)), name="weights")
         fill = te.constant(zero.astype(value.dtype), "weight_zero_point")
 
         def element(*at: te.Value) -> te.Value:
             index, exists = source(*at)
-            return te.if_then_else(exists, w.tensor[index], fill[at[0]])
+            return te.if_then_else(exists, w[index], fill[at[0]])
 
         return Operand(value, te.compute(shape, element, name="weights"))

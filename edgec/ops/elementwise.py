@@ -5,41 +5,43 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import ClassVar
 
 from edgec import te
-from edgec.ir.dtypes import FLOAT32, FLOAT64, INT32
-from edgec.lang.tensor import Tensor
-from edgec.lang.value import Value as Scalar
+from edgec.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, DType
 from edgec.ops.operator import Operand, Operator, Value
+from edgec.ops.shapes import Shape, broadcast
 
 
-@dataclass(frozen=True)
 class Elementwise(Operator):
     """One of `FUNCTIONS`, given the inputs' elements and then `parameters`, and converted to the output's type."""
 
     function: str
     parameters: tuple[float, ...] = ()
-    pattern: ClassVar = "elementwise"
+    pattern = "elementwise"
 
-    def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[Tensor]:
-        def element(*at: Scalar) -> Scalar:
-            return self.of(*(broadcast_read(operand.tensor, at) for operand in inputs)).astype(outputs[0].dtype)
+    def shape(self, *inputs: Shape) -> Shape:
+        return broadcast(*inputs)
 
-        return [te.compute(outputs[0].shape, element, name=self.function)]
+    def dtype(self, *inputs: DType) -> DType:
+        return BOOL if self.function in _PREDICATES else inputs[self.function == "where"]
 
-    def of(self, *elements: Scalar) -> Scalar:
+    def define(self, y: Value, *inputs: Operand) -> te.Tensor:
+        def element(*at: te.Value) -> te.Value:
+            return self.of(*(broadcast_read(x, at) for x in inputs)).astype(y.dtype)
+
+        return te.compute(y.shape, element, name=self.function)
+
+    def of(self, *elements: te.Value) -> te.Value:
         return FUNCTIONS[self.function](*elements, *self.parameters)
 
 
-def broadcast_read(tensor: Tensor, at: Sequence[Scalar]) -> Scalar:
+def broadcast_read(tensor: te.Tensor, at: Sequence[te.Value]) -> te.Value:
     """The element that broadcasting puts at position `at` of a larger tensor."""
     own = at[len(at) - len(tensor.shape) :]
     return tensor[tuple(0 if extent == 1 else i for i, extent in zip(own, tensor.shape, strict=True))]
 
 
-def divide(a: Scalar, b: Scalar) -> Scalar:
+def divide(a: te.Value, b: te.Value) -> te.Value:
     """Integers truncate towards zero, as in C."""
     if a.dtype.is_float:
         return a / b
@@ -48,16 +50,16 @@ def divide(a: Scalar, b: Scalar) -> Scalar:
     return a // b + ((a % b != 0) & ((a ^ b) < 0)).astype(a.dtype)
 
 
-def _clip(x: Scalar, low: float, high: float) -> Scalar:
+def _clip(x: te.Value, low: float, high: float) -> te.Value:
     least, most = (-math.inf, math.inf) if x.dtype.is_float else x.dtype.limits
     if low > least:
         x = te.maximum(x, te.const(low, x.dtype))
     return te.minimum(x, te.const(high, x.dtype)) if high < most else x
 
 
-def _power(base: Scalar, exponent: Scalar | float) -> Scalar:
+def _power(base: te.Value, exponent: te.Value | float) -> te.Value:
     """The exponent is an input, or a parameter where the importer knows it."""
-    if not isinstance(exponent, Scalar):
+    if not isinstance(exponent, te.Value):
         if exponent in (0, 1, 2, 3, 4):
             return base ** int(exponent)
         if base.dtype.is_float and abs(exponent) == 0.5:
@@ -74,7 +76,7 @@ def _power(base: Scalar, exponent: Scalar | float) -> Scalar:
     return _whole_power(base, exponent)
 
 
-def _whole_power(base: Scalar, exponent: Scalar) -> Scalar:
+def _whole_power(base: te.Value, exponent: te.Value) -> te.Value:
     """By squaring. Only the exponent's low bits matter: beyond them every base but 0, 1 and -1 overflows."""
     result, square = te.const(1, base.dtype), base
     for bit in range(base.dtype.bits.bit_length() - 1):
@@ -84,20 +86,20 @@ def _whole_power(base: Scalar, exponent: Scalar) -> Scalar:
     return te.if_then_else(vanishes, 0, result)
 
 
-def _hard_sigmoid(x: Scalar, alpha: float, beta: float) -> Scalar:
+def _hard_sigmoid(x: te.Value, alpha: float, beta: float) -> te.Value:
     return te.clip(x * alpha + beta, 0, 1)
 
 
-def _leaky_relu(x: Scalar, slope: Scalar | float) -> Scalar:
+def _leaky_relu(x: te.Value, slope: te.Value | float) -> te.Value:
     return te.if_then_else(x < 0, x * slope, x)
 
 
-def _in_single(function: Callable[..., Scalar]) -> Callable[..., Scalar]:
+def _in_single(function: Callable[..., te.Value]) -> Callable[..., te.Value]:
     """Transcendental functions exist only up to float32, so float64 gets that precision."""
     return lambda x, *parameters: function(x.astype(FLOAT32) if x.dtype == FLOAT64 else x, *parameters).astype(x.dtype)
 
 
-def _log(x: Scalar) -> Scalar:
+def _log(x: te.Value) -> te.Value:
     if x.dtype != FLOAT64:
         return te.log(x)
     # Near 1, what float32 drops is the whole of the result.
@@ -105,7 +107,7 @@ def _log(x: Scalar) -> Scalar:
     return te.log(rounded).astype(x.dtype) + te.if_then_else((x > 0.5) & (x < 2), (x - rounded) / x, 0)
 
 
-_TRANSCENDENTAL: dict[str, Callable[..., Scalar]] = {
+_TRANSCENDENTAL: dict[str, Callable[..., te.Value]] = {
     "exp": te.exp,
     "sin": te.sin,
     "cos": te.cos,
@@ -119,7 +121,14 @@ _TRANSCENDENTAL: dict[str, Callable[..., Scalar]] = {
     "elu": lambda x, alpha: te.if_then_else(x < 0, te.expm1(x) * alpha, x),
     "log1p": te.log1p,
 }
-FUNCTIONS: dict[str, Callable[..., Scalar]] = {
+_PREDICATES: dict[str, Callable[..., te.Value]] = {
+    "equal": operator.eq,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "is_nan": te.isnan,
+}
+FUNCTIONS: dict[str, Callable[..., te.Value]] = {
+    **_PREDICATES,
     **{name: _in_single(function) for name, function in _TRANSCENDENTAL.items()},
     "add": operator.add,
     "sub": operator.sub,
@@ -131,20 +140,15 @@ FUNCTIONS: dict[str, Callable[..., Scalar]] = {
     "max": te.maximum,
     "squared_difference": lambda a, b: (a - b) * (a - b),
     "prelu": _leaky_relu,
-    "equal": operator.eq,
-    "less": operator.lt,
-    "less_equal": operator.le,
     "and": operator.and_,
     "or": operator.or_,
     "xor": operator.xor,
     "not": operator.invert,
     "where": te.if_then_else,
-    "identity": lambda x: x,
     "cast": lambda x: x,
     "neg": operator.neg,
     "abs": abs,
     "sign": lambda x: te.if_then_else(x == 0, x, (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype)),
-    "is_nan": te.isnan,
     "floor": te.floor,
     "ceil": te.ceil,
     "round": te.round,

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from edgec import te
-from edgec.ops.activation import NO_CLAMP, Clamp
 from edgec.ops.contraction import Index, Place, contract
-from edgec.ops.operator import Operand, Operator, Value
+from edgec.ops.operator import NO_CLAMP, Clamp, Operand, Operator, Value
 from edgec.ops.quantized.scaling import Rounding
+from edgec.ops.shapes import Shape, broadcast, require
 
 
 @dataclass(frozen=True)
@@ -40,10 +40,9 @@ class MatrixGeometry:
         return [*self._batch(self.b_batch, at), *((at[-1], taps[0]) if self.transpose_b else (taps[0], at[-1]))]
 
     def _batch(self, batch: tuple[int, ...], at: Index) -> Place:
-        return [i if size > 1 else 0 for size, i in zip(batch, at[len(at) - 2 - len(batch) : -2], strict=True)]
+        return [0 if size == 1 else i for size, i in zip(batch, at[len(at) - 2 - len(batch) : -2], strict=True)]
 
 
-@dataclass(frozen=True)
 class MatMul(Operator):
     """Inputs: a[..., M, K], b[..., K, N] and perhaps bias[N]. Leading axes broadcast."""
 
@@ -51,14 +50,18 @@ class MatMul(Operator):
     transpose_b: bool = False
     clamp: Clamp = NO_CLAMP
     rounding: Rounding = "double"
-    pattern: ClassVar = "anchor"
+    pattern = "anchor"
 
-    def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[te.Tensor]:
-        geometry = self.geometry(inputs[0].value.shape, inputs[1].value.shape, outputs[0].shape)
-        return [contract(geometry, inputs, outputs[0], self.clamp, self.rounding)]
+    def shape(self, a: Shape, b: Shape, bias: Shape | None = None) -> Shape:
+        left, right = a[-2:][:: 1 - 2 * self.transpose_a], b[-2:][:: 1 - 2 * self.transpose_b]
+        fits = len(left) == len(right) == 2 and left[1] == right[0]
+        require(fits, f"tensors of shapes {list(a)} and {list(b)} cannot be multiplied")
+        require(bias in (None, right[1:]), f"its bias must have {right[1]} elements")
+        return (*broadcast(a[:-2], b[:-2]), left[0], right[1])
 
-    def geometry(self, a: tuple[int, ...], b: tuple[int, ...], output: tuple[int, ...]) -> MatrixGeometry:
-        return MatrixGeometry(output, a[:-2], b[:-2], self.transpose_a, self.transpose_b)
+    def define(self, y: Value, a: Operand, b: Operand, bias: Operand | None = None) -> te.Tensor:
+        geometry = MatrixGeometry(y.shape, a.shape[:-2], b.shape[:-2], self.transpose_a, self.transpose_b)
+        return contract(geometry, a, b, bias, y, self.clamp, self.rounding)
 
     def macs(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> int:
         return outputs[0].size * inputs[0].shape[-2 if self.transpose_a else -1]

@@ -4,36 +4,46 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Literal
 
 from edgec import te
 from edgec.ir.dtypes import INT32
-from edgec.lang.tensor import Tensor
-from edgec.lang.value import Value as Scalar
+from edgec.ir.sizes import largest, least
 from edgec.ops.operator import Operand, Operator, Value
+from edgec.ops.shapes import MAX_RANK, Padding, Shape, Span, require, with_axis
 
-Index = Scalar | int
+Index = te.Value | int
 PadMode = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
 
 
-@dataclass(frozen=True)
-class Reshape(Operator):
-    """The same elements in the same order."""
-
-    pattern: ClassVar = "injective"
-
-    def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[Tensor]:
-        return [reshape(inputs[0].tensor, outputs[0].shape)]
+class Movement(Operator):
+    pattern = "injective"
 
 
-def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
+class Reshape(Movement):
+    """The same elements in the same order. One size may be -1. Without sizes, it only relabels."""
+
+    sizes: Shape | None = None
+
+    def shape(self, x: Shape) -> Shape:
+        sizes, count = x if self.sizes is None else self.sizes, math.prod(x)
+        if sizes.count(-1) == 1 and len(sizes) <= MAX_RANK and (known := -math.prod(sizes)):
+            sizes = with_axis(sizes, sizes.index(-1), count // known)
+        fits = len(sizes) > MAX_RANK or math.prod(sizes) == count  # the builder refuses that many axes
+        require(fits, f"a tensor of shape {list(x)} cannot take the shape {list(sizes)}")
+        return sizes
+
+    def define(self, y: Value, x: Operand) -> te.Tensor:
+        return reshape(x, y.shape)
+
+
+def reshape(x: te.Tensor, shape: Sequence[int]) -> te.Tensor:
     """Only axes that really merge or split share an index, which keeps the other accesses affine."""
     old, new = tuple(x.shape), tuple(shape)
     if old == new:
         return x
 
-    def element(*at: Scalar) -> Scalar:
+    def element(*at: te.Value) -> te.Value:
         source: list[Index] = [0] * len(old)
         for old_axes, new_axes in _matching_runs(old, new):
             flat: Index = at[new_axes[0]]
@@ -49,7 +59,7 @@ def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
 
 def _matching_runs(old: Sequence[int], new: Sequence[int]) -> list[tuple[list[int], list[int]]]:
     """The shortest runs of axes, those of extent 1 aside, that hold as many elements in both shapes."""
-    old_axes, new_axes = ([axis for axis, extent in enumerate(shape) if extent > 1] for shape in (old, new))
+    old_axes, new_axes = ([axis for axis, extent in enumerate(shape) if extent != 1] for shape in (old, new))
     runs = []
     while old_axes:
         left, right = [old_axes.pop(0)], [new_axes.pop(0)]
@@ -62,85 +72,87 @@ def _matching_runs(old: Sequence[int], new: Sequence[int]) -> list[tuple[list[in
     return runs
 
 
-@dataclass(frozen=True)
-class Transpose(Operator):
+class Transpose(Movement):
     """Axis i of the output is axis `permutation[i]` of the input."""
 
     permutation: tuple[int, ...]
-    pattern: ClassVar = "injective"
 
-    def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[Tensor]:
-        x = inputs[0].tensor
-        inverse = [self.permutation.index(axis) for axis in range(len(self.permutation))]
-        return [te.compute(outputs[0].shape, lambda *at: x[tuple(at[axis] for axis in inverse)], name="transpose")]
+    def infer(self, *inputs: Value) -> Sequence[Value]:
+        order, rank = list(self.permutation), len(inputs[0].shape)
+        require(sorted(order) == list(range(rank)), f"{order} does not permute {rank} axes")
+        return [inputs[0].permuted(order)]
 
-
-@dataclass(frozen=True)
-class Slice(Operator):
-    """Index i of each axis reads `start + i * step`. A step may be negative."""
-
-    starts: tuple[int, ...]
-    steps: tuple[int, ...]
-    pattern: ClassVar = "injective"
-
-    def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[Tensor]:
-        x = inputs[0].tensor
-
-        def element(*at: Scalar) -> Scalar:
-            return x[tuple(i * step + start for i, start, step in zip(at, self.starts, self.steps, strict=True))]
-
-        return [te.compute(outputs[0].shape, element, name="slice")]
+    def define(self, y: Value, x: Operand) -> te.Tensor:
+        inverse = [self.permutation.index(axis) for axis in range(x.ndim)]
+        return te.compute(y.shape, lambda *at: x[tuple(at[axis] for axis in inverse)], name="transpose")
 
 
-@dataclass(frozen=True)
-class Concat(Operator):
+class Slice(Movement):
+    """A span of each axis; None takes it whole."""
+
+    spans: tuple[Span | None, ...]
+
+    def shape(self, x: Shape) -> Shape:
+        return tuple(span.length if span else extent for span, extent in zip(self.spans, x, strict=True))
+
+    def define(self, y: Value, x: Operand) -> te.Tensor:
+        def element(*at: te.Value) -> te.Value:
+            spans = [span or Span(0, extent) for span, extent in zip(self.spans, x.shape, strict=True)]
+            return x[[i * span.step + span.start for i, span in zip(at, spans, strict=True)]]
+
+        return te.compute(y.shape, element, name="slice")
+
+
+class Concat(Movement):
     axis: int
-    pattern: ClassVar = "injective"
 
-    def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[Tensor]:
+    def shape(self, *parts: Shape) -> Shape:
+        others = {(len(part), with_axis(part, self.axis)) for part in parts}
+        require(len(others) == 1, f"the shapes of its inputs differ on an axis other than {self.axis}")
+        return with_axis(parts[0], self.axis, sum(part[self.axis] for part in parts))
+
+    def define(self, y: Value, *inputs: Operand) -> te.Tensor:
         axis = self.axis
 
-        def choose(parts: Sequence[Tensor], start: int, at: Sequence[Scalar]) -> Scalar:
+        def choose(parts: Sequence[te.Tensor], start: int, at: Sequence[te.Value]) -> te.Value:
             if len(parts) == 1:
                 return parts[0][(*at[:axis], at[axis] - start, *at[axis + 1 :])]
             half = len(parts) // 2  # halving keeps the expression shallow for hundreds of parts
             middle = start + sum(part.shape[axis] for part in parts[:half])
             return te.if_then_else(at[axis] < middle, choose(parts[:half], start, at), choose(parts[half:], middle, at))
 
-        tensors = [operand.tensor for operand in inputs]
-        return [te.compute(outputs[0].shape, lambda *at: choose(tensors, 0, at), name="concat")]
+        return te.compute(y.shape, lambda *at: choose(inputs, 0, at), name="concat")
 
 
-@dataclass(frozen=True)
-class Pad(Operator):
-    """Adds `before` elements ahead of each axis, and after it what the output's shape leaves. Modes are NumPy's.
+def pad(x: te.Tensor, before: Sequence[int | None], shape: Shape, fill: float, name: str) -> te.Tensor:
+    axes = [(low or 0, extent, total) for low, extent, total in zip(before, x.shape, shape, strict=True)]
 
-    `value` is as stored: for a quantised tensor, the zero point stands for 0.
-    """
+    def element(*at: te.Value) -> te.Value:
+        inside = [i >= low for i, low in zip(at, before, strict=True) if low]
+        inside += [i < low + n for i, (low, n, total) in zip(at, axes, strict=True) if largest(total - low - n) > 0]
+        source = x[[i if low is None else i - low for i, low in zip(at, before, strict=True)]]
+        return te.if_then_else(te.all(*inside), source, te.const(fill, x.dtype)) if inside else source
 
-    before: tuple[int, ...]
+    return te.compute(shape, element, name=name)
+
+
+class Pad(Movement):
+    """Modes are NumPy's. `value` is as stored: for a quantised tensor, the zero point stands for 0."""
+
+    padding: Padding
     mode: PadMode = "constant"
     value: float = 0
-    pattern: ClassVar = "injective"
 
-    def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[Tensor]:
-        x, shape = inputs[0].tensor, outputs[0].shape
-        axes = [
-            (low, extent, total - extent - low) for low, extent, total in zip(self.before, x.shape, shape, strict=True)
-        ]
+    def shape(self, x: Shape) -> Shape:
+        return tuple(extent + sum(sides) for extent, sides in zip(x, self.padding, strict=True))
 
-        def filled(*at: Scalar) -> Scalar:
-            inside = [i >= low for i, (low, _, _) in zip(at, axes, strict=True) if low]
-            inside += [i < low + extent for i, (low, extent, high) in zip(at, axes, strict=True) if high]
-            element = x[tuple(i - low for i, low in zip(at, self.before, strict=True))]
-            return te.if_then_else(te.all(*inside), element, te.const(self.value, x.dtype)) if inside else element
+    def define(self, y: Value, x: Operand) -> te.Tensor:
+        if self.mode == "constant":
+            return pad(x, [low for low, _ in self.padding], y.shape, self.value, "pad")
+        return te.compute(y.shape, lambda *at: x[list(map(self._source, at, x.shape, self.padding))], name="pad")
 
-        def continued(*at: Scalar) -> Scalar:
-            return x[tuple(self._source(i, *axis) for i, axis in zip(at, axes, strict=True))]
-
-        return [te.compute(shape, filled if self.mode == "constant" else continued, name="pad")]
-
-    def _source(self, index: Scalar, low: int, extent: int, high: int) -> Index:
+    def _source(self, index: te.Value, extent: int, sides: tuple[int, int]) -> Index:
+        low, high = sides
         if not low and not high:
             return index
         if extent == 1:
@@ -155,8 +167,7 @@ class Pad(Operator):
         return te.minimum(te.minimum(phase, period - (self.mode == "symmetric") - phase), extent - 1)
 
 
-@dataclass(frozen=True)
-class Gather(Operator):
+class Gather(Movement):
     """Inputs: data, indices. The indices' axes replace `axis`; the first `batch_dims` axes are common to both.
 
     Code generation checks an index that comes from data, so none is clamped here.
@@ -165,108 +176,120 @@ class Gather(Operator):
     axis: int
     batch_dims: int = 0
     wrap_negative: bool = False
-    pattern: ClassVar = "injective"
 
-    def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[Tensor]:
-        data, indices = inputs[0].tensor, inputs[1].tensor
-        end = self.axis + len(indices.shape) - self.batch_dims
+    def shape(self, x: Shape, indices: Shape) -> Shape:
+        batch = self.batch_dims
+        _require_fit(0 <= batch <= min(self.axis, len(indices)) and x[:batch] == indices[:batch], x, indices)
+        return with_axis(x, self.axis, *indices[batch:])
 
-        def element(*at: Scalar) -> Scalar:
-            index = _data_index(
-                indices[at[: self.batch_dims] + at[self.axis : end]], data.shape[self.axis], self.wrap_negative
-            )
-            return data[(*at[: self.axis], index, *at[end:])]
+    def define(self, y: Value, x: Operand, indices: Operand) -> te.Tensor:
+        axis, end = self.axis, self.axis + indices.ndim - self.batch_dims
 
-        return [te.compute(outputs[0].shape, element, name="gather")]
+        def element(*at: te.Value) -> te.Value:
+            index = data_index(indices[at[: self.batch_dims] + at[axis:end]], x.shape[axis], self.wrap_negative)
+            return x[*at[:axis], index, *at[end:]]
+
+        return te.compute(y.shape, element, name="gather")
 
 
-@dataclass(frozen=True)
-class GatherElements(Operator):
+class GatherElements(Movement):
     """Inputs: data, indices. Each index replaces its own position along `axis`; a negative one counts from the end."""
 
     axis: int
-    pattern: ClassVar = "injective"
 
-    def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[Tensor]:
-        data, indices, axis = inputs[0].tensor, inputs[1].tensor, self.axis
+    def shape(self, x: Shape, indices: Shape) -> Shape:
+        pairs = zip(with_axis(x, self.axis), with_axis(indices, self.axis), strict=False)
+        _require_fit(len(x) == len(indices) and all(least(extent - size) >= 0 for extent, size in pairs), x, indices)
+        return indices
 
-        def element(*at: Scalar) -> Scalar:
-            return data[(*at[:axis], _data_index(indices[at], data.shape[axis]), *at[axis + 1 :])]
+    def define(self, y: Value, x: Operand, indices: Operand) -> te.Tensor:
+        def element(*at: te.Value) -> te.Value:
+            return x[*at[: self.axis], data_index(indices[at], x.shape[self.axis]), *at[self.axis + 1 :]]
 
-        return [te.compute(outputs[0].shape, element, name="gather")]
+        return te.compute(y.shape, element, name="gather")
 
 
-@dataclass(frozen=True)
-class GatherND(Operator):
+class GatherND(Movement):
     """Inputs: data, indices. The indices' last axis holds a position in the data's axes that follow the batch."""
 
-    batch_dims: int
-    pattern: ClassVar = "injective"
+    batch_dims: int = 0
 
-    def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[Tensor]:
-        data, indices = inputs[0].tensor, inputs[1].tensor
-        end, extents = len(indices.shape) - 1, data.shape[self.batch_dims :][: indices.shape[-1]]
+    def shape(self, x: Shape, indices: Shape) -> Shape:
+        batch = self.batch_dims
+        fits = 0 <= batch < len(indices) and 0 < indices[-1] <= len(x) - batch and x[:batch] == indices[:batch]
+        _require_fit(fits, x, indices)
+        return indices[:-1] + x[batch + indices[-1] :]
 
-        def element(*at: Scalar) -> Scalar:
-            position = [_data_index(indices[(*at[:end], n)], extent) for n, extent in enumerate(extents)]
-            return data[(*at[: self.batch_dims], *position, *at[end:])]
+    def define(self, y: Value, x: Operand, indices: Operand) -> te.Tensor:
+        end, extents = indices.ndim - 1, x.shape[self.batch_dims :][: indices.shape[-1]]
 
-        return [te.compute(outputs[0].shape, element, name="gather")]
+        def element(*at: te.Value) -> te.Value:
+            position = [data_index(indices[*at[:end], n], extent) for n, extent in enumerate(extents)]
+            return x[*at[: self.batch_dims], *position, *at[end:]]
+
+        return te.compute(y.shape, element, name="gather")
 
 
-def _data_index(stored: Scalar, extent: int, wrap_negative: bool = True) -> Scalar:
+def _require_fit(fits: bool, x: Shape, indices: Shape) -> None:
+    require(fits, f"indices of shape {list(indices)} do not fit {list(x)}")
+
+
+def data_index(stored: te.Value, extent: int, wrap_negative: bool = True) -> te.Value:
     """An element of an index tensor as an index. It saturates, so that 2**32 stays out of range."""
     index = te.sat_cast(stored, INT32)
     return te.if_then_else(index < 0, index + extent, index) if wrap_negative else index
 
 
-@dataclass(frozen=True)
-class Tile(Operator):
-    """Repeats the input until it fills the output, which may have more leading axes. Broadcasting is a case of it."""
+class Tile(Movement):
+    """There may be more repeats than axes, for new leading ones. Broadcasting is a case of it."""
 
-    pattern: ClassVar = "injective"
+    repeats: Shape
 
-    def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[Tensor]:
-        x, shape = inputs[0].tensor, outputs[0].shape
-        new_axes = len(shape) - len(x.shape)
+    def shape(self, x: Shape) -> Shape:
+        return tuple(n * size for n, size in zip(self.repeats, (1,) * (len(self.repeats) - len(x)) + x, strict=True))
 
-        def element(*at: Scalar) -> Scalar:
-            axes = zip(at[new_axes:], x.shape, shape[new_axes:], strict=True)
-            return x[tuple(0 if extent == 1 else i if extent == total else i % extent for i, extent, total in axes)]
+    def define(self, y: Value, x: Operand) -> te.Tensor:
+        def element(*at: te.Value) -> te.Value:
+            axes = zip(at[len(at) - x.ndim :], x.shape, self.repeats[len(at) - x.ndim :], strict=True)
+            return x[[0 if extent == 1 else i if times == 1 else i % extent for i, extent, times in axes]]
 
-        return [te.compute(shape, element, name="tile")]
+        return te.compute(y.shape, element, name="tile")
 
 
-@dataclass(frozen=True)
-class DepthToSpace(Operator):
+class DepthToSpace(Movement):
     """NHWC. The input's channels count as (row in the block, column in the block, output channel)."""
 
     block: int
-    pattern: ClassVar = "injective"
 
-    def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[Tensor]:
-        source, block, channels = inputs[0].tensor, self.block, outputs[0].shape[3]
+    def shape(self, x: Shape) -> Shape:
+        require(self.block > 0 and x[3] % self.block**2 == 0, f"{x[3]} channels do not fill blocks of {self.block}")
+        return x[0], x[1] * self.block, x[2] * self.block, x[3] // self.block**2
 
-        def element(n: Scalar, y: Scalar, x: Scalar, c: Scalar) -> Scalar:
+    def define(self, output: Value, source: Operand) -> te.Tensor:
+        block, channels = self.block, output.shape[3]
+
+        def element(n: te.Value, y: te.Value, x: te.Value, c: te.Value) -> te.Value:
             return source[n, y // block, x // block, (y % block * block + x % block) * channels + c]
 
-        return [te.compute(outputs[0].shape, element, name="depth_to_space")]
+        return te.compute(output.shape, element, name="depth_to_space")
 
 
-@dataclass(frozen=True)
-class SpaceToDepth(Operator):
+class SpaceToDepth(Movement):
     """The inverse of `DepthToSpace`."""
 
     block: int
-    pattern: ClassVar = "injective"
 
-    def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[Tensor]:
-        source, block = inputs[0].tensor, self.block
-        batch, height, width, _ = outputs[0].shape
+    def shape(self, x: Shape) -> Shape:
+        block = self.block
+        require(block > 0 and x[1] % block == x[2] % block == 0, f"{x[1]}x{x[2]} does not fill blocks of {block}")
+        return x[0], x[1] // block, x[2] // block, x[3] * block**2
+
+    def define(self, y: Value, source: Operand) -> te.Tensor:
+        block, (batch, height, width, _) = self.block, y.shape
         # With the block's axes apart, the channels stay a plain innermost loop.
         blocks = te.compute(
             (batch, height, width, block, block, source.shape[3]),
             lambda n, y, x, row, column, c: source[n, y * block + row, x * block + column, c],
             name="space_to_depth",
         )
-        return [reshape(blocks, outputs[0].shape)]
+        return reshape(blocks, y.shape)

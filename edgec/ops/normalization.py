@@ -4,31 +4,26 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import ClassVar
 
 from edgec import te
-from edgec.lang.tensor import Tensor
-from edgec.lang.value import Value as Scalar
 from edgec.ops.elementwise import FUNCTIONS, broadcast_read
 from edgec.ops.operator import Operand, Operator, Value
 from edgec.ops.reduction import reduce_over
 
 
-@dataclass(frozen=True)
 class Softmax(Operator):
     """exp(beta * x) over its sum along `axis`, or the logarithm of that. `beta` is positive."""
 
     axis: int
     beta: float = 1.0
     log: bool = False
-    pattern: ClassVar = "anchor"
+    pattern = "anchor"
 
-    def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[Tensor]:
-        x, axes = inputs[0].tensor, [self.axis]
+    def define(self, y: Value, x: Operand) -> te.Tensor:
+        axes = [self.axis]
         peak = reduce_over(te.max, x.__getitem__, x.shape, axes, "peak")
 
-        def shifted(at: Sequence[Scalar]) -> Scalar:
+        def shifted(at: Sequence[te.Value]) -> te.Value:
             difference = x[tuple(at)] - broadcast_read(peak, at)
             return difference if self.beta == 1 else difference * self.beta
 
@@ -40,45 +35,41 @@ class Softmax(Operator):
             )
             ties = reduce_over(te.sum, lambda at: (powers[at] == 1).astype(x.dtype), x.shape, axes, "ties")
             offset = te.compute(rest.shape, lambda *at: FUNCTIONS["log1p"](ties[at] - 1 + rest[at]), name="offset")
-            return [te.compute(x.shape, lambda *at: shifted(at) - broadcast_read(offset, at), name="log_softmax")]
+            return te.compute(x.shape, lambda *at: shifted(at) - broadcast_read(offset, at), name="log_softmax")
         total = reduce_over(te.sum, powers.__getitem__, x.shape, axes, "total")
         factor = te.compute(total.shape, lambda *at: 1 / total[at], name="factor")
-        return [te.compute(x.shape, lambda *at: powers[at] * broadcast_read(factor, at), name="softmax")]
+        return te.compute(x.shape, lambda *at: powers[at] * broadcast_read(factor, at), name="softmax")
 
 
-@dataclass(frozen=True)
 class Normalize(Operator):
     """(x - mean) / sqrt(variance + epsilon) over `axes`: the core of layer, instance and group normalisation."""
 
     axes: tuple[int, ...]
     epsilon: float
-    pattern: ClassVar = "anchor"
+    pattern = "anchor"
 
-    def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[Tensor]:
-        x = inputs[0].tensor
+    def define(self, y: Value, x: Operand) -> te.Tensor:
         count = math.prod(x.shape[axis] for axis in self.axes)
         total = reduce_over(te.sum, x.__getitem__, x.shape, self.axes, "total")
         mean = te.compute(total.shape, lambda *at: total[at] / count, name="mean")
 
-        def centred(at: Sequence[Scalar]) -> Scalar:
+        def centred(at: Sequence[te.Value]) -> te.Value:
             return x[tuple(at)] - broadcast_read(mean, at)
 
         # A second pass over centred values: E[x^2] - mean^2 cancels badly in float32.
         squares = reduce_over(te.sum, lambda at: centred(at) * centred(at), x.shape, self.axes, "squares")
         factor = te.compute(total.shape, lambda *at: 1 / te.sqrt(squares[at] / count + self.epsilon), name="factor")
-        return [te.compute(x.shape, lambda *at: centred(at) * broadcast_read(factor, at), name="normalize")]
+        return te.compute(x.shape, lambda *at: centred(at) * broadcast_read(factor, at), name="normalize")
 
 
-@dataclass(frozen=True)
 class L2Normalize(Operator):
     """x / max(length, epsilon), where the length is Euclidean along `axis`."""
 
     axis: int
     epsilon: float
-    pattern: ClassVar = "anchor"
+    pattern = "anchor"
 
-    def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[Tensor]:
-        x = inputs[0].tensor
+    def define(self, y: Value, x: Operand) -> te.Tensor:
         squares = reduce_over(te.sum, lambda at: x[at] * x[at], x.shape, [self.axis], "squares")
         factor = te.compute(squares.shape, lambda *at: 1 / te.max(te.sqrt(squares[at]), self.epsilon), name="factor")
-        return [te.compute(x.shape, lambda *at: x[at] * broadcast_read(factor, at), name="l2_normalize")]
+        return te.compute(x.shape, lambda *at: x[at] * broadcast_read(factor, at), name="l2_normalize")

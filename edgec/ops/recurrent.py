@@ -9,17 +9,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from edgec import te
 from edgec.ops.elementwise import Elementwise
-from edgec.ops.operator import Operand, Operator, Value
+from edgec.ops.operator import Derived, Operand, Value
 
 Element = Callable[[te.Value, te.Value, te.Value], te.Value]  # of the step, the row of the batch, and the unit
 
 
-@dataclass(frozen=True)
-class _Cell(Operator):
+class _Cell(Derived):
     activations: tuple[Elementwise, ...]
     clip: float = math.inf  # bounds the input of each gate's activation
 
@@ -30,11 +28,12 @@ class _Cell(Operator):
         return self.activations[activation].of(Elementwise("clip", (-self.clip, self.clip)).of(x))
 
 
-def _state(output: Value, name: str) -> te.Tensor:
-    return te.placeholder(output.shape, output.dtype, name)
+def history(x: te.Tensor, initial: te.Tensor, name: str) -> te.Tensor:
+    """Stands for a state before the first of x's steps and after each."""
+    return te.placeholder((x.shape[0] + 1, *initial.shape), initial.dtype, name)
 
 
-def _first(initial: te.Tensor) -> te.Tensor:
+def first_step(initial: te.Tensor) -> te.Tensor:
     return te.compute((1, *initial.shape), lambda t, b, j: initial[b, j], name="first")
 
 
@@ -53,25 +52,21 @@ def _previous(tensor: te.Tensor) -> Element:
     return lambda t, b, j: tensor[t - 1, b, j]
 
 
-@dataclass(frozen=True)
 class RNN(_Cell):
-    def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[te.Tensor]:
-        x, weights, initial = (operand.tensor for operand in inputs)
-        h = _state(outputs[0], "h")
+    def compute(self, x: Operand, weights: Operand, initial: Operand) -> Sequence[te.Tensor]:
+        h = history(x, initial, "h")
         sums = _weighted(h, _previous(h), weights, range(weights.shape[0]), _previous(x))
         update = te.compute(h.shape, lambda t, b, j: self._gate(0, sums[t, b, j]), name="hidden")
-        return [te.scan(_first(initial), update, h)]
+        return [te.scan(first_step(initial), update, h)]
 
 
-@dataclass(frozen=True)
 class GRU(_Cell):
     """Gates: update, reset, candidate. The fourth input is the recurrent bias [3 * hidden]."""
 
     linear_before_reset: bool = False
 
-    def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[te.Tensor]:
-        x, weights, initial, bias = (operand.tensor for operand in inputs)
-        h, size = _state(outputs[0], "h"), weights.shape[1]
+    def compute(self, x: Operand, weights: Operand, initial: Operand, bias: Operand) -> Sequence[te.Tensor]:
+        h, size = history(x, initial, "h"), weights.shape[1]
 
         def biased(t: te.Value, b: te.Value, j: te.Value) -> te.Value:
             return bias[j]
@@ -90,10 +85,9 @@ class GRU(_Cell):
             candidate, keep = self._gate(1, x[t - 1, b, j + 2 * size] + recalled), gate(0, t, b, j)
             return (1 - keep) * candidate + keep * h[t - 1, b, j]
 
-        return [te.scan(_first(initial), te.compute(h.shape, hidden, name="hidden"), h)]
+        return [te.scan(first_step(initial), te.compute(h.shape, hidden, name="hidden"), h)]
 
 
-@dataclass(frozen=True)
 class LSTM(_Cell):
     """Gates: input, output, forget, candidate. Outputs: the hidden state and the cell.
 
@@ -102,9 +96,10 @@ class LSTM(_Cell):
 
     couple_gates: bool = False  # the forget gate is one less the input gate
 
-    def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[te.Tensor]:
-        x, weights, initial_h, initial_c, *peepholes = (operand.tensor for operand in inputs)
-        h, c, size = _state(outputs[0], "h"), _state(outputs[1], "c"), weights.shape[1]
+    def compute(
+        self, x: Operand, weights: Operand, initial_h: Operand, initial_c: Operand, *peepholes: Operand
+    ) -> Sequence[te.Tensor]:
+        h, c, size = history(x, initial_h, "h"), history(x, initial_c, "c"), weights.shape[1]
         sums = _weighted(h, _previous(h), weights, range(4 * size), _previous(x))
 
         def gate(number: int, seen: te.Value, t: te.Value, b: te.Value, j: te.Value) -> te.Value:
@@ -123,4 +118,4 @@ class LSTM(_Cell):
             return gate(1, cells[t, b, j], t, b, j) * self.activations[2].of(cells[t, b, j])
 
         updates = [te.compute(h.shape, hidden, name="hidden"), cells]
-        return te.scan([_first(initial_h), _first(initial_c)], updates, [h, c])
+        return te.scan([first_step(initial_h), first_step(initial_c)], updates, [h, c])

@@ -1,19 +1,17 @@
-"""Reductions over axes. An output either keeps the reduced axes, with extent 1, or drops them."""
+"""Reductions over axes."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import ClassVar, Literal
 
 from edgec import te
-from edgec.lang.tensor import Tensor
-from edgec.lang.value import Value as Scalar
+from edgec.ir.dtypes import INT64, DType
 from edgec.ops.elementwise import divide
-from edgec.ops.operator import Operand, Operator, Value
+from edgec.ops.operator import Derived, Operand, Operator, Value
+from edgec.ops.shapes import Shape
 
-_REDUCERS: dict[str, Callable[..., Scalar]] = {
+_REDUCERS: dict[str, Callable[..., te.Value]] = {
     "sum": te.sum,
     "mean": te.sum,
     "max": te.max,
@@ -23,18 +21,18 @@ _REDUCERS: dict[str, Callable[..., Scalar]] = {
 
 
 def reduce_over(
-    reducer: Callable[..., Scalar],
-    element: Callable[[tuple[Scalar, ...]], Scalar],
+    reducer: Callable[..., te.Value],
+    element: Callable[[tuple[te.Value, ...]], te.Value],
     shape: Sequence[int],
     axes: Sequence[int],
     name: str,
     keep: bool = True,
-) -> Tensor:
+) -> te.Tensor:
     """Reduces `element(index)` over `axes` of `shape` with `te.sum`, `te.max` or `te.min`."""
     running = {axis: te.reduce_axis((0, shape[axis]), name=f"r{axis}") for axis in sorted(axes)}
     result_axes = [axis for axis in range(len(shape)) if keep or axis not in running]
 
-    def reduced(*at: Scalar) -> Scalar:
+    def reduced(*at: te.Value) -> te.Value:
         index = dict(zip(result_axes, at, strict=True)) | running
         term = element(tuple(index[axis] for axis in range(len(shape))))
         return reducer(term, axis=list(running.values()))
@@ -42,51 +40,49 @@ def reduce_over(
     return te.compute(tuple(1 if axis in running else shape[axis] for axis in result_axes), reduced, name=name)
 
 
-@dataclass(frozen=True)
-class Reduce(Operator):
-    """The mean of integers is truncated towards zero."""
-
-    kind: Literal["sum", "mean", "max", "min", "prod"]
+class Reduction(Operator):
+    kind: str
     axes: tuple[int, ...]
-    pattern: ClassVar = "anchor"
+    keep: bool = True  # the reduced axes, with extent 1
+    pattern = "anchor"
 
-    def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[Tensor]:
-        x, shape = inputs[0].tensor, outputs[0].shape
-        reducer = _REDUCERS[self.kind]
-        total = reduce_over(reducer, x.__getitem__, x.shape, self.axes, self.kind, keep=len(shape) == len(x.shape))
+    def shape(self, x: Shape) -> Shape:
+        return tuple(1 if axis in self.axes else n for axis, n in enumerate(x) if self.keep or axis not in self.axes)
+
+    def count(self, x: te.Tensor) -> int:
+        return math.prod(x.shape[axis] for axis in self.axes)
+
+
+class Reduce(Reduction):
+    """One of `_REDUCERS`. The mean of integers is truncated towards zero."""
+
+    def define(self, y: Value, x: Operand) -> te.Tensor:
+        total = reduce_over(_REDUCERS[self.kind], x.__getitem__, x.shape, self.axes, self.kind, self.keep)
         if self.kind != "mean":
-            return [total]
-        count = math.prod(x.shape[axis] for axis in self.axes)
-        return [te.compute(shape, lambda *at: divide(total[at], te.const(count, x.dtype)), name="average")]
+            return total
+        return te.compute(y.shape, lambda *at: divide(total[at], te.const(self.count(x), x.dtype)), name="average")
 
 
-@dataclass(frozen=True)
-class ArgReduce(Operator):
-    """The position of the first extreme element along an axis, or of the last. A NaN counts as extreme."""
+class ArgReduce(Reduction):
+    """The position of the first "max" or "min" element, or of the last. A NaN counts as extreme."""
 
-    kind: Literal["max", "min"]
-    axis: int
     last: bool = False
-    pattern: ClassVar = "anchor"
 
-    def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[Tensor]:
-        x, output = inputs[0].tensor, outputs[0]
-        find = te.argmax if self.kind == "max" else te.argmin
+    def dtype(self, *inputs: DType) -> DType:
+        return INT64
 
-        def position(term: Scalar, axis: Sequence[te.ReduceAxis]) -> Scalar:
-            return find(term, axis, self.last).astype(output.dtype)
+    def define(self, y: Value, x: Operand) -> te.Tensor:
+        def position(term: te.Value, axis: Sequence[te.ReduceAxis]) -> te.Value:
+            return (te.argmax if self.kind == "max" else te.argmin)(term, axis, self.last).astype(y.dtype)
 
-        keep = len(output.shape) == len(x.shape)
-        return [reduce_over(position, x.__getitem__, x.shape, [self.axis], f"arg{self.kind}", keep)]
+        return reduce_over(position, x.__getitem__, x.shape, self.axes, f"arg{self.kind}", self.keep)
 
 
-@dataclass(frozen=True)
-class CumulativeSum(Operator):
+class CumulativeSum(Derived):
     """Along the first axis. The output has one more element there: it starts with the empty sum."""
 
-    def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[Tensor]:
-        x, shape = inputs[0].tensor, outputs[0].shape
-        sums = te.placeholder(shape, x.dtype, "sums")
-        first = te.compute((1, *shape[1:]), lambda *at: te.const(0, x.dtype), name="first")
-        later = te.compute(shape, lambda t, *at: sums[(t - 1, *at)] + x[(t - 1, *at)], name="later")
+    def compute(self, x: Operand) -> Sequence[te.Tensor]:
+        sums = te.placeholder((x.shape[0] + 1, *x.shape[1:]), x.dtype, "sums")
+        first = te.compute((1, *x.shape[1:]), lambda *at: te.const(0, x.dtype), name="first")
+        later = te.compute(sums.shape, lambda t, *at: sums[t - 1, *at] + x[t - 1, *at], name="later")
         return [te.scan(first, later, sums)]

@@ -4,36 +4,49 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from edgec import te
+from edgec.ir.dtypes import INT8
+from edgec.ir.sizes import largest, maximum
+from edgec.ops.movement import pad
+from edgec.ops.shapes import Padding, Shape, check_tensor, require
 
-Padding = tuple[tuple[int, int], ...]  # before and after, for each spatial axis
+
+def reach(size: int, dilation: int) -> int:
+    return (size - 1) * dilation + 1
+
+
+def same_padding(x: Shape, size: Shape, strides: Shape, dilations: Shape) -> Padding:
+    """What gives a window for each stride of the input. An odd element goes after."""
+    axes = zip(x[1:-1], map(reach, size, dilations), strides, strict=True)
+    totals: list[Any] = [maximum((extent - 1) // stride * stride + width - extent, 0) for extent, width, stride in axes]
+    return tuple((total // 2, total - total // 2) for total in totals)
 
 
 @dataclass(frozen=True)
 class Window:
-    size: tuple[int, ...]
-    strides: tuple[int, ...]
-    dilations: tuple[int, ...]
-    before: tuple[int, ...]
-    positions: tuple[int, ...]  # the output's spatial shape
+    size: Shape
+    strides: Shape
+    dilations: Shape
+    padding: Padding
 
-    def padded(self, x: te.Tensor, fill: float) -> te.Tensor:
+    def positions(self, x: Shape) -> Shape:
+        """The number of windows along each spatial axis."""
+        extents = [extent + sum(sides) for extent, sides in zip(x[1:-1], self.padding, strict=True)]
+        check_tensor("padded", (x[0], *extents, x[-1]), INT8)
+        widths = list(map(reach, self.size, self.dilations))
+        fits = all(largest(extent - width) >= 0 for extent, width in zip(extents, widths, strict=True))
+        require(fits, f"a window of {widths} does not fit {extents}")
+        return tuple((extent - width) // s + 1 for extent, width, s in zip(extents, widths, self.strides, strict=True))
+
+    def padded(self, x: te.Tensor, positions: Shape, fill: float) -> te.Tensor:
         """`x` with as much padding as the windows reach."""
-        axes = zip(self.positions, self.strides, self.size, self.dilations, strict=True)
-        reach = [(count - 1) * stride + (size - 1) * dilation + 1 for count, stride, size, dilation in axes]
-        sides = list(zip(self.before, x.shape[1:-1], reach, strict=True))
-        if all(before == 0 and total <= extent for before, extent, total in sides):
-            return x
-
-        def element(n: te.Value, *at: te.Value) -> te.Value:
-            spatial = list(zip(at[:-1], sides, strict=True))
-            inside = [i >= before for i, (before, _, _) in spatial if before > 0]
-            inside += [i < before + extent for i, (before, extent, total) in spatial if total > before + extent]
-            source = x[n, *(i - before if before else i for i, (before, _, _) in spatial), at[-1]]
-            return te.if_then_else(te.all(*inside), source, te.const(fill, x.dtype)) if inside else source
-
-        return te.compute((x.shape[0], *reach, x.shape[-1]), element, name="padded")
+        axes = zip(positions, self.strides, map(reach, self.size, self.dilations), strict=True)
+        shape = (x.shape[0], *((count - 1) * stride + width for count, stride, width in axes), x.shape[-1])
+        before = (None, *(low or None for low, _ in self.padding), None)
+        is_inside = not any(before) and all(largest(a - b) <= 0 for a, b in zip(shape, x.shape, strict=True))
+        return x if is_inside else pad(x, before, shape, fill, "padded")
 
     def taps(self) -> list[te.ReduceAxis]:
         return [te.reduce_axis(size, name=f"k{axis}") for axis, size in enumerate(self.size)]

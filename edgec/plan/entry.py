@@ -104,8 +104,5 @@ def plan_entry(
 
 def _port(value: Value, access: Literal["read", "write"]) -> Port:
     port = Port(value.name, value.shape, value.dtype, access)
-    if value.quantization is None or value.per_axis:
-        return port
-    return replace(
-        port, scale=float(value.quantization.scale.item()), zero_point=int(value.quantization.zero_point.item())
-    )
+    is_plain = value.quantization is None or value.per_axis
+    return port if is_plain else replace(port, scale=float(value.scale), zero_point=value.zero_point)

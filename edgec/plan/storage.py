@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from itertools import accumulate
 
 from edgec.graph.model import Node
 from edgec.ir.calls import Address
 from edgec.ops.movement import Concat, Reshape, Slice
 from edgec.ops.operator import Value
+from edgec.ops.shapes import Span
+
+_MOST_CHOICES = 16  # a kernel's compile time grows with their square
 
 
 @dataclass(eq=False)
@@ -55,23 +59,23 @@ def view_offset(node: Node) -> int | None:
         return None
     source, result = node.inputs[0], node.outputs[0]
     offset = 0
-    for axis, (start, step) in enumerate(zip(node.operator.starts, node.operator.steps, strict=True)):
-        stride = math.prod(source.shape[axis + 1 :])
-        if result.shape[axis] > 1 and step * stride != math.prod(result.shape[axis + 1 :]):
+    for axis, span in enumerate(node.operator.spans):
+        (start, _, step), stride = span or Span(0, 0), math.prod(source.shape[axis + 1 :])
+        if result.shape[axis] != 1 and step * stride != math.prod(result.shape[axis + 1 :]):
             return None
         offset += start * stride
     return offset * source.dtype.nbytes()
 
 
 def concatenated_parts(node: Node) -> list[tuple[Value, int]] | None:
-    """Each input with the byte at which it starts, if the output is the inputs end to end."""
-    if not isinstance(node.operator, Concat) or math.prod(node.outputs[0].shape[: node.operator.axis]) != 1:
+    """Each input with the byte at which it starts, if the inputs are put in place one by one.
+
+    That is so if they lie end to end, and if they are too many for one kernel to choose between.
+    """
+    if not isinstance(node.operator, Concat) or not (rows := math.prod(node.outputs[0].shape[: node.operator.axis])):
         return None
-    parts, offset = [], 0
-    for value in node.inputs:
-        parts.append((value, offset))
-        offset += value.nbytes
-    return parts
+    starts = accumulate((value.nbytes // rows for value in node.inputs), initial=0)
+    return list(zip(node.inputs, starts, strict=False)) if rows == 1 or len(node.inputs) > _MOST_CHOICES else None
 
 
 def needs_no_kernel(node: Node) -> bool:

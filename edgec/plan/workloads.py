@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -19,8 +20,9 @@ from edgec.ir.calls import Address
 from edgec.ir.dtypes import INT8, UINT8, DType
 from edgec.ir.stmt import PrimFunc
 from edgec.ir.structure import structural_key
-from edgec.ops.movement import Reshape
+from edgec.ops.movement import Concat, Reshape
 from edgec.ops.operator import Value
+from edgec.ops.scatter import SpreadRows
 from edgec.plan.flattening import merge_axes
 from edgec.plan.fusion import Group, fuse
 from edgec.plan.ordering import execution_order
@@ -103,23 +105,27 @@ class _Partitioner:
             return
         places = [self._allocate(value) for value in group.outputs]
         if parts is not None:
+            assert isinstance(root.operator, Concat)
+            rows = math.prod(root.outputs[0].shape[: root.operator.axis])
             for value, offset in parts:
-                self._put(value, places[0].plus(offset))
+                self._put(value, places[0].plus(offset), rows, root.outputs[0].nbytes // rows)
         elif any(value.size for value in group.outputs):
             self.steps.append(self._step(group.nodes, self.places))
 
-    def _put(self, value: Value, destination: Place) -> None:
+    def _put(self, value: Value, destination: Place, rows: int = 1, pitch: int = 0) -> None:
         """Has the value's producer write it at the destination, or failing that copies it there."""
-        if value.data is None and (storage := self.places[value].movable(value.nbytes)):
+        if value.data is None and rows == 1 and (storage := self.places[value].movable(value.nbytes)):
             storage.inside = destination
         elif value.size:
-            self.steps.append(self._copy(value, destination))
+            self.steps.append(self._copy(value, destination, rows, pitch))
 
-    def _copy(self, value: Value, destination: Place) -> Step:
+    def _copy(self, value: Value, destination: Place, rows: int = 1, pitch: int = 0) -> Step:
         data = None if value.data is None else np.frombuffer(value.data.tobytes(), np.uint8)
-        source, result = (Value(value.name, (value.nbytes,), UINT8, data=each) for each in (data, None))
+        source = Value(value.name, (value.nbytes,), UINT8, data=data)
+        operator = Reshape() if rows == 1 else SpreadRows(rows, pitch)
+        result = replace(operator.infer(source)[0], name=value.name)
         places = {result: destination} if data is not None else {result: destination, source: self.places[value]}
-        return self._step([Node(Reshape(), (source,), (result,), "copy")], places)
+        return self._step([Node(operator, (source,), (result,), "copy")], places)
 
     def _update_states(self) -> None:
         """Writes each new state in place if the old one is no longer read by then, and otherwise copies it."""

@@ -1,8 +1,10 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
+from edgec.graph import optimize as passes
 from edgec.graph.evaluate import evaluate
-from edgec.graph.optimize import optimize
 from edgec.graph.ranges import channel_ranges
 from edgec.graph.weighted import WeightedSum
 from edgec.ops.convolution import Convolution
@@ -12,6 +14,8 @@ from edgec.ops.pooling import AveragePool, MaxPool
 from edgec.ops.quantized.binary import QuantizedAdd
 from edgec.ops.quantized.table import LookupTable
 from tests.support.graphs import Net, activations, assert_equivalent, constant, layer, operands, random_inputs
+
+optimize = partial(passes.optimize, lanes=4)
 
 
 def start(net, dtype):
@@ -46,7 +50,7 @@ def random_network(seed):
             case 3:
                 x = net.add(MaxPool(*window) if rng.integers(2) else AveragePool(*window), [x])
             case 4:
-                x = net.add(Pad((0, 1, 0, 0), value=3), [x], (1, x.shape[1] + 1, *x.shape[2:]))
+                x = net.add(Pad(((0, 0), (1, 0), (0, 0), (0, 0)), value=3), [x], (1, x.shape[1] + 1, *x.shape[2:]))
             case 5 if dtype == "float32":
                 x = net.apply("prelu", net.apply("sub", x, net.weights(count)), net.weights(x.shape[2], count))
             case 5:
@@ -120,7 +124,13 @@ def test_the_kinds_of_border_are_those_of_every_position(seed):
     size, taps, stride, dilation, before, count = np.random.default_rng(seed).integers(1, [12, 6, 4, 4, 9, 20]).tolist()
     net = Net(seed)
     operands = [net.input((1, size, 1)), net.weights(1, taps, 1)]
-    y = net.add(Convolution((stride,), (dilation,), ((before, 0),)), operands, (1, count, 1))
+    y = net.add(
+        Convolution(
+            (stride,), (dilation,), ((before, (count - 1) * stride + (taps - 1) * dilation + 1 - size - before),)
+        ),
+        operands,
+        (1, count, 1),
+    )
     (mask,) = WeightedSum.of(net.finish(y).nodes[0]).borders
     index = np.arange(count)[:, None] * stride + np.arange(taps) * dilation - before
     assert set(map(tuple, mask)) == set(map(tuple, (index >= 0) & (index < size)))

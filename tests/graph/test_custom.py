@@ -26,7 +26,7 @@ def test_a_definition_sees_its_node_and_gives_the_shapes():
 
     net = Net()
     inputs = [net.input((3, 4), "int8", quantization(0.5, 7)), None, constant(2, np.int32)]
-    outputs = custom.add_custom(net.builder, "Rows", inputs, {"gain": 3}, [net.value((), "int8"), "sums"])
+    outputs = custom.add_custom(net.builder.at("Rows", "y"), inputs, {"gain": 3}, [net.value((), "int8"), None])
     x = np.arange(12, dtype=np.int8).reshape(3, 4)
     same, sums = PlannedModel(optimize(net.finish(*outputs))).run([x])
     np.testing.assert_array_equal(same, x, strict=True)
@@ -49,7 +49,9 @@ def test_a_faulty_definition_gets_a_message(definition, message):
     edgec.custom_operator("Bad")(definition)
     net = Net()
     with pytest.raises(ModelError, match=message):
-        PlannedModel(net.finish(*custom.add_custom(net.builder, "Bad", [net.input((2,))], {}, [net.value((2,))])))
+        PlannedModel(
+            net.finish(*custom.add_custom(net.builder.at("Bad", "y"), [net.input((2,))], {}, [net.value((2,))]))
+        )
 
 
 def test_the_decorator_needs_a_name():

@@ -68,7 +68,9 @@ def test_weights_that_are_not_finite_are_left_alone(weight, factor):
 
 
 def padded(net, x, value, before=(0, 1, 0, 0), after=(0, 1, 2, 0), mode="constant"):
-    return net.add(Pad(before, mode, value), [x], np.add(x.shape, np.add(before, after)).tolist())
+    return net.add(
+        Pad(tuple(zip(before, after, strict=True)), mode, value), [x], np.add(x.shape, np.add(before, after)).tolist()
+    )
 
 
 @pytest.mark.parametrize(

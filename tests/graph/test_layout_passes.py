@@ -32,9 +32,9 @@ BETWEEN_CONVOLUTIONS = {
     "residual": lambda net, x: net.apply("add", x, convolve_nchw(net, x)),
     "concat": lambda net, x: net.concat(1, x, convolve_nchw(net, x, 2), net.weights(1, 1, 5, 3)),
     "slice": lambda net, x: net.slice(x, 2, 4, 0, -2),
-    "pad": lambda net, x: net.add(Pad((0, 0, 1, 2), "reflect"), [x], (1, 4, 7, 5)),
+    "pad": lambda net, x: net.add(Pad(((0, 0), (0, 0), (1, 1), (2, 0)), "reflect"), [x], (1, 4, 7, 5)),
     "resize": lambda net, x: net.add(Pick((None, None, np.arange(10) // 2, None)), [x], (1, 4, 10, 3)),
-    "tile": lambda net, x: net.add(Tile(), [x], (1, 8, 5, 6)),
+    "tile": lambda net, x: net.add(Tile((1, 2, 1, 2)), [x], (1, 8, 5, 6)),
     "softmax": lambda net, x: net.add(Softmax(1), [x]),
     "instance norm": lambda net, x: net.add(Normalize((2, 3), 1e-5), [x]),
     "squeeze and excite": squeeze_and_excite,
@@ -64,7 +64,7 @@ def random_step(net, x, earlier):
         case 4:
             return net.apply("mul", x, net.weights(*(n if rng.integers(2) else 1 for n in x.shape[axis:])))
         case 5 if rank > 2:
-            return net.add(Reduce("max", (axis,)), [x], dropped)
+            return net.add(Reduce("max", (axis,), keep=False), [x], dropped)
         case 6:
             return net.reshape(x, *(rng.permutation(x.shape).tolist() if rng.integers(2) else (1, *x.shape)))
         case 7:
@@ -79,7 +79,7 @@ def test_random_layouts_keep_their_results(seed):
     for _ in range(10):
         values.append(random_step(net, values[max(net.rng.integers(len(values), size=3))], values))
     last = values[-1]
-    graph = net.finish(last, values[-3], net.add(ArgReduce("max", 0), [last], last.shape[1:], "int64"))
+    graph = net.finish(last, values[-3], net.add(ArgReduce("max", (0,), keep=False), [last], last.shape[1:], "int64"))
     assert_equivalent(graph, optimize(graph), calls=1, tolerance=0)
 
 

@@ -127,3 +127,13 @@ def test_ports_keep_their_order_and_quantisation():
         (x.name, "read", 0.5, -3),
     ]
     assert ports[2].access == "write"
+
+
+def test_very_many_parts_are_copied_into_place_by_shared_kernels():
+    net = Net()
+    x = net.input((3, 2, 5))
+    parts = [net.apply("add", net.slice(x, 2, 0, 3 + n % 2), net.weights()) for n in range(40)]
+    graph = net.finish(net.concat(2, *parts, x, net.weights(3, 2, 1)))
+    assert len(check(graph).part.workloads) == 6
+    inputs = random_inputs(graph, net.rng)
+    np.testing.assert_array_equal(compiled(graph).run(inputs)[0], evaluate(graph, inputs)[0])

@@ -9,6 +9,7 @@ from edgec.ops.convolution import Convolution
 from edgec.ops.elementwise import Elementwise
 from edgec.ops.movement import Concat, Reshape, Slice, Transpose
 from edgec.ops.operator import Quantization, Value
+from edgec.ops.shapes import Span
 
 
 def quantization(scale, zero_point=0, axis=0):
@@ -66,29 +67,28 @@ class Net:
         return constant(self.rng.normal(size=shape), np.float32)
 
     def add(self, operator, inputs, shape=None, dtype=None, quantized=None, label=None):
-        """The output is like the first input unless told otherwise."""
+        """The output is like the first input unless told otherwise. The operator must infer `shape`, if given."""
         first = inputs[0]
-        quantized = quantized or (first.quantization if dtype is None else None)
-        output = self.value(first.shape if shape is None else shape, dtype or first.dtype, quantized)
-        return self.builder.add(operator, inputs, [output], label or type(operator).__name__)[0]
+        like = self.value((), dtype or first.dtype, quantized or (first.quantization if dtype is None else None))
+        output = self.builder.at(label or type(operator).__name__, like.name).emit(operator, *inputs, like=like)
+        assert shape is None or output.shape == tuple(shape)
+        return output
 
     def apply(self, function, *inputs, parameters=()):
-        shape = np.broadcast_shapes(*(value.shape for value in inputs))
-        return self.add(Elementwise(function, parameters), inputs, shape, label=function)
+        return self.add(Elementwise(function, parameters), inputs, label=function)
 
     def relu(self, x):
         return self.apply("clip", x, parameters=(0.0, np.inf))
 
     def reshape(self, x, *shape):
-        return self.add(Reshape(), [x], shape)
+        return self.add(Reshape(shape), [x])
 
     def transpose(self, x, *order):
         return self.add(Transpose(order), [x], [x.shape[axis] for axis in order])
 
     def slice(self, x, axis, start, stop, step=1):
-        starts, steps, shape = [0] * len(x.shape), [1] * len(x.shape), list(x.shape)
-        starts[axis], steps[axis], shape[axis] = start, step, len(range(start, stop, step))
-        return self.add(Slice(tuple(starts), tuple(steps)), [x], shape)
+        span = Span(start, len(range(start, stop, step)), step)
+        return self.add(Slice(tuple(span if each == axis else None for each in range(len(x.shape)))), [x])
 
     def concat(self, axis, *parts):
         shape = list(parts[0].shape)

@@ -1,22 +1,38 @@
-"""One ONNX node as its translation sees it. Every accessor checks what it returns."""
+"""One ONNX node as its translation sees it."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from numpy.typing import NDArray
-
-from edgec.importers.onnx.emitter import Emitter
-from edgec.importers.onnx.refusals import Invalid, Unsupported, require
-from edgec.ops.operator import Value
+from edgec.graph.builder import Form
+from edgec.importers.call import OperatorCall
+from edgec.ops.operator import NO_CLAMP, Clamp, Value
+from edgec.ops.shapes import Unsupported, positive_axis, require
 
 
 @dataclass(frozen=True)
-class Call(Emitter):
+class Result(Form):
+    """The form in which an operator is asked for its output, with a clamp in real numbers."""
+
+    clamp: Clamp = NO_CLAMP
+
+
+@dataclass
+class Draft:
+    """What is known of the values so far that lets QDQ groups become integer operators."""
+
+    dequantized_from: dict[Value, Value] = field(default_factory=dict)
+    # How to compute a float value again, straight into the integers that a QuantizeLinear asks for; and its clamp.
+    integer_forms: dict[Value, tuple[Callable[[Result], Value], Clamp]] = field(default_factory=dict)
+    shared: dict[tuple[Any, ...], Value] = field(default_factory=dict)  # conversions that several readers may ask for
+
+
+@dataclass(frozen=True, kw_only=True)
+class Call(OperatorCall):
+    draft: Draft
     opset: int
-    inputs: Sequence[Value | None]
     attributes: Mapping[str, Any]  # numbers, strings, arrays, and lists of them
     wanted: Sequence[bool]  # for each of the node's outputs, whether anything reads it
 
@@ -27,27 +43,11 @@ class Call(Emitter):
     def wants(self, position: int) -> bool:
         return position < len(self.wanted) and self.wanted[position]
 
-    def optional(self, position: int) -> Value | None:
-        return self.inputs[position] if position < len(self.inputs) else None
+    def channels_last(self, x: Value) -> Value:
+        return self.move_axis(x, 1, -1)
 
-    def input(self, position: int, ranks: Collection[int] | None = None) -> Value:
-        value = self.optional(position)
-        if value is None:
-            raise Invalid(f"its input {position} is missing")
-        require(
-            ranks is None or len(value.shape) in ranks,
-            f"its input {position} cannot have the shape {list(value.shape)}",
-        )
-        return value
-
-    def all_inputs(self) -> list[Value]:
-        return [self.input(position) for position in range(len(self.inputs))]
-
-    def constant(self, position: int, role: str) -> NDArray[Any]:
-        data = self.input(position).data
-        if data is None:
-            raise Unsupported(f"its {role} must be known at compile time, and must not depend on an input's values")
-        return data
+    def channels_first(self, x: Value) -> Value:
+        return self.move_axis(x, -1, 1)
 
     def listed(self, position: int, role: str) -> list[Any] | None:
         """A short constant input, or the attribute `role` that older opsets have in its place."""
@@ -56,11 +56,6 @@ class Call(Emitter):
         data = self.constant(position, role)
         require(data.ndim <= 1 and data.size <= 1 << 16, f"its {role} cannot have the shape {list(data.shape)}")
         return list(data.reshape(-1).tolist())
-
-    def scalar(self, position: int, role: str) -> Any:
-        data = self.constant(position, role)
-        require(data.size == 1, f"its {role} must be one number")
-        return data.item()
 
     def attribute(self, name: str, kind: type, default: Any = None) -> Any:
         value = self.attributes.get(name, default)
@@ -90,11 +85,4 @@ class Call(Emitter):
         return value
 
     def axis(self, rank: int, default: int | None = None) -> int:
-        return positive_axes([self.integer("axis", default)], rank)[0]
-
-
-def positive_axes(axes: Sequence[int], rank: int) -> list[int]:
-    require(all(-rank <= axis < rank for axis in axes), f"the axes {list(axes)} do not fit a tensor of rank {rank}")
-    positive = [axis % rank for axis in axes]
-    require(len(set(positive)) == len(positive), f"the axes {list(axes)} repeat")
-    return positive
+        return positive_axis(self.integer("axis", default), rank)

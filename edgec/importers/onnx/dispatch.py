@@ -8,10 +8,10 @@ import edgec.importers.onnx.operators  # noqa: F401 - fills the table
 from edgec.graph.custom import add_custom, is_custom
 from edgec.importers.onnx import qdq
 from edgec.importers.onnx.call import Call
-from edgec.importers.onnx.refusals import Unsupported
 from edgec.importers.onnx.signature import check_signature
 from edgec.importers.onnx.table import MICROSOFT, TRANSLATIONS
 from edgec.ops.operator import Value
+from edgec.ops.shapes import Unsupported
 
 BRANCH = "If"  # has no translation: the branch that a constant condition picks takes its place
 
@@ -26,15 +26,13 @@ def check_known(kind: str) -> None:
         raise Unsupported("not implemented")
 
 
-def translate(node: Call, output_names: Sequence[str]) -> Sequence[Value]:
+def translate(node: Call) -> Sequence[Value]:
     if is_custom(node.label):
-        return add_custom(node.draft.builder, node.label, node.inputs, node.attributes, output_names)
+        return add_custom(node, node.inputs, node.attributes, [None] * len(node.wanted))
     translation = TRANSLATIONS[node.label]
     if not node.label.startswith(MICROSOFT):
         check_signature(node.label, node.opset, node.inputs, node.attributes)
     first = node.optional(0)
-    if first and not first.size and not translation.takes_empty:
-        raise Unsupported("its input has no elements")
     source = qdq.integers_behind(node, first) if first and translation.moves else None
     results = translation.translate(node.given(source, *node.inputs[1:]) if source else node)
     results = [results] if isinstance(results, Value) else results

@@ -9,11 +9,10 @@ from collections.abc import Mapping, Sequence
 from onnx import ValueInfoProto
 
 from edgec.errors import ModelError, UsageError
-from edgec.importers.limits import check_tensor
-from edgec.importers.onnx.refusals import Unsupported
 from edgec.importers.onnx.tensors import element_type, text
 from edgec.ir.dtypes import DType
 from edgec.ops.operator import Value
+from edgec.ops.shapes import Unsupported, check_tensor
 
 Dimensions = list[int | str]  # an open dimension is its name, or "" when it has none
 

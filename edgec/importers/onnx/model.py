@@ -13,22 +13,21 @@ from google.protobuf.message import DecodeError
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, TensorProto, helper
 
 from edgec.errors import ModelError
+from edgec.graph.builder import GraphBuilder
 from edgec.graph.model import Graph
 from edgec.importers.declarations import check_declared_shape
 from edgec.importers.limits import MAX_NESTING, check_node_count
-from edgec.importers.onnx.call import Call
+from edgec.importers.onnx.call import Call, Draft
 from edgec.importers.onnx.dispatch import BRANCH, check_known, translate
-from edgec.importers.onnx.emitter import Draft, Emitter, Result
 from edgec.importers.onnx.inputs import model_inputs
 from edgec.importers.onnx.ordering import names_read, needed_in_order
 from edgec.importers.onnx.qdq import with_input_scales
-from edgec.importers.onnx.refusals import Invalid, Unsupported, require
 from edgec.importers.onnx.signature import OLDEST_OPSET
 from edgec.importers.onnx.tensors import TensorReader, computed_type, text
 from edgec.importers.unsupported import UnsupportedOperators
-from edgec.ir.dtypes import DTYPES, FLOAT16
-from edgec.ops.movement import Reshape
+from edgec.ir.dtypes import FLOAT16
 from edgec.ops.operator import Value
+from edgec.ops.shapes import Invalid, Unsupported, require
 
 # What a name stands for: a value, the refusal of a stored tensor, or None after a node that was refused.
 Binding = Value | Unsupported | None
@@ -62,7 +61,7 @@ class _Scope:
 class _Translator:
     def __init__(self, model: ModelProto, reader: TensorReader) -> None:
         self._model, self._reader = model, reader
-        self._draft = Draft()
+        self._builder, self._draft = GraphBuilder(), Draft()
         self._functions = {(_qualified(each.domain, each.name), each.overload): each for each in model.functions}
         self._reasons: dict[str, str] = {}
         self._counts: Counter[str] = Counter()
@@ -74,33 +73,31 @@ class _Translator:
         scope = _Scope(ChainMap(self._stored(proto)), _default_opset(self._model.opset_import, OLDEST_OPSET))
         inputs = model_inputs([info for info in proto.input if text(info.name) not in scope.names], shapes)
         for given in inputs:
-            scope.names[given.name] = Emitter(self._draft, "Cast", given.name).cast(given, computed_type(given.dtype))
+            scope.names[given.name] = self._builder.at("Cast", given.name).cast(given, computed_type(given.dtype))
         results = self._run(proto.node, [text(info.name) for info in proto.output], scope)
         if self._reasons:
             raise UnsupportedOperators(self._reasons, dict(self._counts))
         outputs = []
         for info, value in zip(proto.output, results, strict=True):
-            out = Emitter(self._draft, "Identity", text(info.name))
+            out = self._builder.at("Identity", text(info.name))
             if not isinstance(value, Value) or not value.size:
                 raise ModelError(
                     f"output {out.name!r} is empty, or of an unsupported type. Export the model without it."
                 )
             if info.type.tensor_type.elem_type == TensorProto.FLOAT16:
                 value = out.cast(value, FLOAT16)
-            if value.name != out.name:
-                value = out.emit(Reshape(), [value], value.shape, Result(value.dtype, value.quantization))
+            value = out.named(value)
             if dimensions := info.type.tensor_type.shape.dim:
                 check_declared_shape(value, [dimension.dim_value for dimension in dimensions])
             outputs.append(value)
-        return with_input_scales(self._draft.builder.finish(inputs, outputs))
+        return with_input_scales(self._builder.finish(inputs, outputs))
 
     def _stored(self, graph: GraphProto) -> dict[str, Binding]:
         stored: dict[str, Binding] = {}
         dense = [(text(tensor.name), tensor) for tensor in graph.initializer]
         for name, tensor in [*dense, *((text(each.values.name), each) for each in graph.sparse_initializer)]:
             try:
-                data = self._reader.read(tensor)
-                stored[name] = Value(name, data.shape, DTYPES[data.dtype.name], data=data)
+                stored[name] = self._builder.at("", name).literal(self._reader.read(tensor))
             except Unsupported as refusal:
                 stored[name] = refusal
         return stored
@@ -142,9 +139,9 @@ class _Translator:
                 return []
             values = [binding if isinstance(binding, Value) else None for binding in inputs]
             attributes = {key: self._attribute(proto) for key, proto in protos.items()}
-            call = Call(self._draft, kind, name, scope.opset, values, attributes, wanted)
-            names = [text(each) for each in node.output]
-            results = self._branch(call, scope) if kind == BRANCH else translate(call, names)
+            common: dict[str, Any] = {"producers": self._builder.producers, "draft": self._draft, "opset": scope.opset}
+            call = Call(label=kind, name=name, inputs=values, attributes=attributes, wanted=wanted, **common)
+            results = self._branch(call, scope) if kind == BRANCH else translate(call)
             require(not any(wanted[len(results) :]), f"it has only {len(results)} output(s)")
             return results
         except Unsupported as refusal:

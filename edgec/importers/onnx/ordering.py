@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import heapq
-from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
+from graphlib import CycleError, TopologicalSorter
 
 from onnx import NodeProto
 
-from edgec.importers.onnx.refusals import Invalid, require
 from edgec.importers.onnx.tensors import text
+from edgec.ops.shapes import Invalid, require
 
 
 def names_read(node: NodeProto) -> list[str]:
@@ -39,29 +39,22 @@ def needed_in_order(nodes: Sequence[NodeProto], known: Container[str], outputs: 
         return {writer[name] for name in wanted}
 
     waits_for: dict[int, set[int]] = {}
-    readers = defaultdict(list)
     pending = sorted(writers(outputs))
     while pending:
         if (index := pending.pop()) not in waits_for:
             waits_for[index] = writers(names_read(nodes[index]))
-            for source in sorted(waits_for[index]):
-                readers[source].append(index)
-                pending.append(source)
-
-    ready = sorted(index for index, sources in waits_for.items() if not sources)
-    ordered = []
-    while ready:
-        index = heapq.heappop(ready)
+            pending += sorted(waits_for[index])
+    sorter, ordered = TopologicalSorter(waits_for), []
+    try:
+        sorter.prepare()
+    except CycleError as error:
+        raise Invalid(
+            f"the graph has a cycle: {text(nodes[min(error.args[1])].output[0])!r} depends on itself"
+        ) from None
+    ready: list[int] = []
+    while sorter.is_active():
+        for index in sorter.get_ready():
+            heapq.heappush(ready, index)
+        sorter.done(index := heapq.heappop(ready))
         ordered.append(nodes[index])
-        del waits_for[index]
-        for reader in readers[index]:
-            waits_for[reader].remove(index)
-            if not waits_for[reader]:
-                heapq.heappush(ready, reader)
-    if waits_for:
-        index, seen = min(waits_for), set()
-        while index not in seen:
-            seen.add(index)
-            index = min(waits_for[index])
-        raise Invalid(f"the graph has a cycle: {text(nodes[index].output[0])!r} depends on itself")
     return ordered

@@ -1,7 +1,7 @@
 """Quantising and dequantising, in a way that turns a QDQ group into one integer operator.
 
 `dequantize` notes which integers a float value came from. A translation that finds such integers behind its inputs
-offers an `IntegerForm` of its result, and `quantize` takes that offer. The float nodes are then dead, and dropped.
+offers an integer form of its result, and `quantize` takes that offer. The float nodes are then dead, and dropped.
 
     x8 -> DequantizeLinear -> Conv -> Relu -> QuantizeLinear -> y8      becomes      x8 -> Convolution(clamp) -> y8
 """
@@ -15,12 +15,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from edgec.graph.builder import Form, same_quantization
 from edgec.graph.model import Graph, Node
-from edgec.importers.onnx.emitter import Emitter, IntegerForm, Result
-from edgec.ir.dtypes import FLOAT32, INT8, UINT8, DType
-from edgec.ops.activation import NO_CLAMP
+from edgec.importers.onnx.call import Call, Result
+from edgec.ir.dtypes import INT8, UINT8, DType
 from edgec.ops.movement import Reshape
-from edgec.ops.operator import Quantization, Value
+from edgec.ops.operator import NO_CLAMP, Quantization, Value
 from edgec.ops.quantized.convert import Dequantize, Quantize
 
 BYTES = (INT8, UINT8)
@@ -39,14 +39,9 @@ def _key(dtype: DType, quantization: Quantization | None) -> tuple[Any, ...]:
     return dtype, quantization.scale.tobytes(), quantization.zero_point.tobytes(), quantization.axis
 
 
-def has_form(x: Value, result: Result) -> bool:
-    return _key(x.dtype, x.quantization) == _key(result.dtype, result.quantization)
-
-
-def with_quantization(out: Emitter, x: Value, quantization: Quantization) -> Value:
+def with_quantization(out: Call, x: Value, quantization: Quantization) -> Value:
     """The same bytes under a scale. In ONNX it is the reader that says what a tensor's integers mean."""
-    result = Result(x.dtype, quantization)
-    return x if has_form(x, result) else out.emit(Reshape(), [x], x.shape, result)
+    return out.reshape(x, x.shape, Form(x.dtype, quantization))
 
 
 def with_input_scales(graph: Graph) -> Graph:
@@ -62,7 +57,7 @@ def with_input_scales(graph: Graph) -> Graph:
     return replace(graph, inputs=tuple(inputs), nodes=(*views, *graph.nodes))
 
 
-def integers_behind(out: Emitter, x: Value, axis: int | None = None) -> Value | None:
+def integers_behind(out: Call, x: Value, axis: int | None = None) -> Value | None:
     """The 8-bit tensor that x was dequantised from, if it has one scale, or one for each index of `axis`."""
     source = out.draft.dequantized_from.get(x)
     if source is None or source.quantization is None or source.dtype not in BYTES:
@@ -70,43 +65,44 @@ def integers_behind(out: Emitter, x: Value, axis: int | None = None) -> Value | 
     return source if not source.per_axis or source.quantization.axis == axis else None
 
 
-def dequantize(out: Emitter, x: Value) -> Value:
-    result = out.emit(Dequantize(), [x], x.shape, Result(FLOAT32))
+def dequantize(out: Call, x: Value) -> Value:
+    result = out.emit(Dequantize(), x)
     out.draft.dequantized_from[result] = x
     return result
 
 
-def offer(out: Emitter, x: Value, build: Callable[[Result], Value]) -> Value:
+def offer(out: Call, x: Value, build: Callable[[Result], Value]) -> Value:
     """Notes that `build` computes x in integers, and returns x."""
-    out.draft.integer_forms[x] = IntegerForm(build)
+    out.draft.integer_forms[x] = build, NO_CLAMP
     return x
 
 
-def clip(out: Emitter, x: Value, low: float, high: float) -> Value:
+def clip(out: Call, x: Value, low: float, high: float) -> Value:
     """A clip, which an integer form of x takes over as its clamp."""
     result = out.apply("clip", x, parameters=(low, high))
     if (form := out.draft.integer_forms.get(x)) and low <= high:
-        least, most = (min(max(bound, low), high) for bound in form.clamp)
-        out.draft.integer_forms[result] = replace(form, clamp=(least, most))
+        least, most = (min(max(bound, low), high) for bound in form[1])
+        out.draft.integer_forms[result] = form[0], (least, most)
     return result
 
 
-def quantize(out: Emitter, x: Value, result: Result) -> Value:
+def quantize(out: Call, x: Value, result: Result) -> Value:
     key = (x, result.clamp, *_key(result.dtype, result.quantization))
     if key not in out.draft.shared:
         out.draft.shared[key] = _quantize(out, x, result)
     return out.draft.shared[key]
 
 
-def _quantize(out: Emitter, x: Value, result: Result) -> Value:
+def _quantize(out: Call, x: Value, result: Result) -> Value:
     assert result.quantization is not None
     if result.clamp != NO_CLAMP:
         x = clip(out, x, *result.clamp)
-    if (source := out.draft.dequantized_from.get(x)) and has_form(source, result):
+    source = out.draft.dequantized_from.get(x)
+    if source and source.dtype == result.dtype and same_quantization(source.quantization, result.quantization):
         return source
     scale = result.quantization.scale
     if (form := out.draft.integer_forms.get(x)) and scale.size == 1:
         # On the grid of the result, a bound means the same however an operator rounds it.
-        low, high = (float(np.rint(np.float32(bound) / scale[0])) * float(scale[0]) for bound in form.clamp)
-        return form.build(replace(result, clamp=(low, high)))
-    return out.emit(Quantize("even"), [x], x.shape, result)
+        low, high = (float(np.rint(np.float32(bound) / scale[0])) * float(scale[0]) for bound in form[1])
+        return form[0](replace(result, clamp=(low, high)))
+    return out.emit(Quantize("even"), x, like=result)

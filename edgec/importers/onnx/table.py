@@ -20,17 +20,14 @@ class Translation:
     translate: Translate
     note: str = ""  # its limits, for the manual
     moves: bool = False  # its results are elements of its first input, so it can run before a DequantizeLinear
-    takes_empty: bool = False  # whether it copes with a first input that has no elements
 
 
 TRANSLATIONS: dict[str, Translation] = {}  # an operator outside the default domain is "domain.Name"
 
 
-def translates(
-    *kinds: str, note: str = "", moves: bool = False, takes_empty: bool = False
-) -> Callable[[_Function], _Function]:
+def translates(*kinds: str, note: str = "", moves: bool = False) -> Callable[[_Function], _Function]:
     def register(function: _Function) -> _Function:
-        TRANSLATIONS.update(dict.fromkeys(kinds, Translation(function, note, moves, takes_empty)))
+        TRANSLATIONS.update(dict.fromkeys(kinds, Translation(function, note, moves)))
         return function
 
     return register

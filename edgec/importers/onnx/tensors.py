@@ -8,51 +8,29 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import SparseTensorProto, TensorProto
+from onnx import SparseTensorProto, TensorProto, helper
 
 from edgec.errors import ModelError
-from edgec.importers.limits import MAX_FILE_BYTES, check_tensor
-from edgec.importers.onnx.refusals import Unsupported, require
+from edgec.importers.limits import MAX_FILE_BYTES
 from edgec.ir.dtypes import (
     BOOL,
     DTYPES,
     FLOAT16,
     FLOAT32,
-    FLOAT64,
-    INT8,
-    INT16,
-    INT32,
-    INT64,
     UINT8,
     UINT16,
-    UINT32,
-    UINT64,
     DType,
 )
+from edgec.ops.shapes import Unsupported, check_tensor, require
 
-# ONNX's code for a type: edgec's name, and the field that holds its elements when they are not raw bytes.
-_TYPES: dict[int, tuple[DType, str]] = {
-    TensorProto.FLOAT: (FLOAT32, "float_data"),
-    TensorProto.DOUBLE: (FLOAT64, "double_data"),
-    TensorProto.FLOAT16: (FLOAT16, "int32_data"),
-    TensorProto.BOOL: (BOOL, "int32_data"),
-    TensorProto.INT8: (INT8, "int32_data"),
-    TensorProto.UINT8: (UINT8, "int32_data"),
-    TensorProto.INT16: (INT16, "int32_data"),
-    TensorProto.UINT16: (UINT16, "int32_data"),
-    TensorProto.INT32: (INT32, "int32_data"),
-    TensorProto.UINT32: (UINT32, "uint64_data"),
-    TensorProto.INT64: (INT64, "int64_data"),
-    TensorProto.UINT64: (UINT64, "uint64_data"),
-}
 _CURE = "Keep the data in the model's folder, as the exporter wrote it."
 
 
 def element_type(code: int) -> DType:
-    if code not in _TYPES:
-        require(code and code in TensorProto.DataType.values(), f"{code} is not an ONNX element type")
+    require(code and code in TensorProto.DataType.values(), f"{code} is not an ONNX element type")
+    if (name := helper.tensor_dtype_to_np_dtype(code).name) not in DTYPES:
         raise Unsupported(f"the type {TensorProto.DataType.Name(code).lower()} is not supported")
-    return _TYPES[code][0]
+    return DTYPES[name]
 
 
 def computed_type(dtype: DType) -> DType:
@@ -82,7 +60,7 @@ class TensorReader:
         elif proto.HasField("raw_data"):
             raw = proto.raw_data
         else:
-            raw = np.array(getattr(proto, _TYPES[proto.data_type][1])).astype(stored).tobytes()
+            raw = np.array(getattr(proto, helper.tensor_dtype_to_field(proto.data_type))).astype(stored).tobytes()
         needed = dtype.nbytes(count)
         require(len(raw) == needed, f"tensor {name!r}, {dtype}{list(shape)}, needs {needed} bytes but has {len(raw)}")
         array = np.frombuffer(raw, stored) != 0 if dtype == BOOL else np.frombuffer(raw, dtype)
@@ -95,15 +73,9 @@ class TensorReader:
         self._count(math.prod(shape) * values.itemsize)
         dense = np.zeros(shape, values.dtype)
         view = dense if indices.ndim == 2 else dense.reshape(-1)
-        fits = (
-            values.ndim == 1
-            and indices.dtype == np.int64
-            and indices.shape in (values.shape, (values.size, len(shape)))
-        )
-        require(
-            fits and view.ndim and np.all((indices >= 0) & (indices < view.shape)),
-            f"sparse tensor {name!r} has bad indices",
-        )
+        fits = values.ndim == 1 and indices.shape in (values.shape, (values.size, len(shape))) and view.ndim
+        fits = fits and indices.dtype == np.int64 and bool(np.all((indices >= 0) & (indices < view.shape)))
+        require(fits, f"sparse tensor {name!r} has bad indices")
         view[tuple(indices.reshape(values.size, view.ndim).T)] = values
         return dense
 

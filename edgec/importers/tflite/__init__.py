@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import importlib
+import pkgutil
+
 from edgec.graph.model import Graph
-from edgec.importers.tflite import arithmetic, layers, lstm, movement, resize, state
 from edgec.importers.tflite.flatbuffer import read_subgraphs
 from edgec.importers.tflite.site import CONVERTERS
 from edgec.importers.tflite.walk import Shapes, convert_model
 
-__all__ = ["arithmetic", "layers", "load_tflite", "lstm", "movement", "resize", "state", "supported_operators"]
+for _module in pkgutil.iter_modules(__path__):  # they fill CONVERTERS
+    importlib.import_module(f"{__name__}.{_module.name}")
 
 
 def load_tflite(content: bytes, shapes: Shapes | None = None) -> Graph:

@@ -10,17 +10,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from edgec.importers.limits import check_tensor
+from edgec.graph.builder import Form
 from edgec.importers.tflite.layers import add_weighted
 from edgec.importers.tflite.site import Site, converts
-from edgec.importers.tflite.tensors import Unsupported, declared_value
+from edgec.importers.tflite.tensors import declared_value
 from edgec.ir.dtypes import FLOAT32, INT8, INT16, INT32, DType
 from edgec.ops.elementwise import Elementwise
 from edgec.ops.matmul import MatMul
-from edgec.ops.movement import Reshape, Slice
 from edgec.ops.operator import Quantization, Value
 from edgec.ops.quantized.lstm import SequenceLstm
-from edgec.ops.quantized.scaling import scale, scales, zero_point
+from edgec.ops.shapes import Span, Unsupported, require
 
 # Where the file keeps each gate's operands, in the order of `SequenceLstm`'s gates.
 _INPUT_WEIGHTS, _RECURRENT_WEIGHTS, _BIASES, _GAINS = (3, 2, 4, 1), (7, 6, 8, 5), (14, 13, 15, 12), (22, 21, 23, 20)
@@ -38,13 +37,13 @@ def _symmetric(scale_of_each: ArrayLike) -> Quantization:
 def _stacked(site: Site, indices: Sequence[int], shape: tuple[int, ...], dtype: DType) -> Value:
     """The gates' constants as one, with a scale for each row if they are quantised."""
     parts = [site.input(index) for index in indices]
-    site.require(all(part.shape == shape for part in parts), f"needs the shape {list(shape)} in inputs {indices}")
+    require(all(part.shape == shape for part in parts), f"it needs the shape {list(shape)} in inputs {indices}")
     if site.same_type(*parts) != dtype:
         raise Unsupported(f"{parts[0].dtype} weights are not supported where {dtype} is expected")
     data, quantization = np.concatenate([site.constant(index, "weights") for index in indices]), None
     if dtype in (INT8, INT16):
         site.quantized(*parts)
-        quantization = _symmetric(np.repeat([scale(part) for part in parts], shape[0]))
+        quantization = _symmetric(np.repeat([part.scale for part in parts], shape[0]))
     return Value(parts[0].name, data.shape, dtype, quantization, data)
 
 
@@ -65,7 +64,7 @@ def _constants(site: Site, x: Value, units: int, width: int) -> dict[str, Value]
         "projection_bias": ((_PROJECTION_BIAS,), (width,), bias_type),
     }
     given = [*layouts.items(), *(entry for entry in optional.items() if site.optional(entry[1][0][0]))]
-    site.require(width == units or site.optional(_PROJECTION), f"has {units} units and a state of {width}")
+    require(width == units or site.optional(_PROJECTION), f"it has {units} units and a state of {width}")
     return {name: _stacked(site, indices[:gates], shape, dtype) for name, (indices, shape, dtype) in given}
 
 
@@ -75,7 +74,7 @@ def _in_integers(
     """Gives each weight its whole factor as its scale. Here the reference multiplies scales in float32."""
     site.quantized(x, h, c)
     intermediates = site.record.intermediates
-    if len(intermediates) != 5 or (h.dtype, c.dtype) != (INT8, INT16) or not -15.01 < math.log2(scale(c)) < -8.99:
+    if len(intermediates) != 5 or (h.dtype, c.dtype) != (INT8, INT16) or not -15.01 < math.log2(c.scale) < -8.99:
         raise Unsupported(
             "its integer form needs five intermediates, an int8 state, and an int16 cell of range 1 to 64"
         )
@@ -90,42 +89,40 @@ def _in_integers(
     gate_scales: NDArray[Any] = np.full(rows, 2**-12, np.float32)
     if "gains" in constants:
         gates = _GATE_INTERMEDIATES[: 4 if site.optional(_INPUT_WEIGHTS[-1]) else 3]
-        gate_scales = np.repeat([scale(intermediate(index)) for index in gates], rows // len(gates))
+        gate_scales = np.repeat([intermediate(index).scale for index in gates], rows // len(gates))
     sides = {"weights": (x, gate_scales), "recurrent": (h, gate_scales), "peepholes": (c, gate_scales)}
-    for name, (operand, result) in {**sides, "projection": (hidden, scales(h))}.items():
+    for name, (operand, result) in {**sides, "projection": (hidden, h.scales)}.items():
         if name in constants:
-            factors = scales(constants[name]) * scale(operand) / result
+            factors = constants[name].scales * operand.scale / result
             constants[name] = replace(constants[name], quantization=_symmetric(factors))
     # Ahead of a projection, the reference stores the result with the zero point negated.
-    zero = -zero_point(hidden) if "projection" in constants else zero_point(hidden)
+    zero = -hidden.zero_point if "projection" in constants else hidden.zero_point
     return replace(
         cell,
-        cell_clip=int(min(max(cell.cell_clip, 0) / float(scale(c)), 2**15 - 1)),
-        projection_clip=int(min(max(cell.projection_clip, 0) / float(scale(h)), 127)),
-        hidden=(float(scale(hidden)), zero),
+        cell_clip=int(min(max(cell.cell_clip, 0) / float(c.scale), 2**15 - 1)),
+        projection_clip=int(min(max(cell.projection_clip, 0) / float(h.scale), 127)),
+        hidden=(float(hidden.scale), zero),
     )
 
 
 def _input_products(site: Site, x: Value, weights: Value, bias: Value | None, asymmetric: bool) -> Value:
-    products = Value(x.name, (*x.shape[:2], weights.shape[0]), FLOAT32)
+    products = Value(x.name, (), FLOAT32)
     if x.dtype == INT8:  # the weights' scales hold the whole factor
-        x = site.emit(
-            Reshape(), [x], replace(x, quantization=Quantization(np.ones(1), np.array([zero_point(x)])), data=None)
-        )
-        products = replace(products, dtype=INT16, quantization=_symmetric(1))
-    return add_weighted(site, MatMul(transpose_b=True), (x, weights, bias), 0, products, asymmetric)
+        x = site.reshape(x, x.shape, Form(INT8, Quantization(np.ones(1), np.array([x.zero_point]))))
+        products = Value(x.name, (), INT16, _symmetric(1))
+    return add_weighted(site, MatMul(transpose_b=True), x, weights, bias, products, asymmetric)
 
 
 @converts("UNIDIRECTIONAL_SEQUENCE_LSTM", (FLOAT32, INT8))
 def _sequence_lstm(site: Site) -> Value:
-    x, time_major = site.input(0, rank=3), site.option("TimeMajor", False)
-    x = x if time_major else site.transposed(x, (1, 0, 2))
-    (steps, batch, _), (units, width) = x.shape, site.input(_RECURRENT_WEIGHTS[0], rank=2).shape
+    x, time_major = site.input(0, [3]), site.option("TimeMajor", False)
+    x = x if time_major else site.transpose(x, (1, 0, 2))
+    (steps, batch, _), (units, width) = x.shape, site.input(_RECURRENT_WEIGHTS[0], [2]).shape
     constants = _constants(site, x, units, width)
     h, c = map(site.input, _STATES)
     records = [site.tensors[site.record.inputs[index]] for index in _STATES]
     fits = all(record.is_variable for record in records) and (h.size, c.size) == (batch * width, batch * units)
-    site.require(fits and h.size and c.size, f"needs variable tensors of {batch}x{width} and {batch}x{units}")
+    require(fits and h.size and c.size, f"it needs variable tensors of {batch}x{width} and {batch}x{units}")
     tanh = site.option("FusedActivationFunction", 0) == _TANH or x.dtype == INT8
     cell = SequenceLstm(
         Elementwise("tanh") if tanh else Elementwise("clip", site.clamp()),
@@ -139,13 +136,10 @@ def _sequence_lstm(site: Site) -> Value:
         site.same_type(x, h, c)
     bias = None if "gains" in constants else constants.pop("offsets")  # it follows a normalisation
     products = _input_products(site, x, constants.pop("weights"), bias, cell.asymmetric)
-    check_tensor(x.name, (steps + 1, *products.shape[1:]), INT32)
-    firsts = site.reshaped(h, (batch, width)), site.reshaped(c, (batch, units))
+    firsts = site.reshape(h, (batch, width)), site.reshape(c, (batch, units))
     inputs = [products, constants.pop("recurrent"), *firsts, *constants.values()]
-    declared = [replace(first, shape=(steps + 1, *first.shape), data=None) for first in firsts]
-    histories = site.builder.add(replace(cell, extras=tuple(constants)), inputs, declared, site.record.label)
+    histories = site.emit_all(replace(cell, extras=tuple(constants)), *inputs, like=firsts)
     for record, state, history in zip(records, (h, c), histories, strict=True):
-        last = site.derive(Slice((steps, 0, 0), (1, 1, 1)), [history], (1, *history.shape[1:]))
-        site.variables.write(record, site.reshaped(last, state.shape))
-    result = site.derive(Slice((1, 0, 0), (1, 1, 1)), [histories[0]], (steps, batch, width))
-    return site.finish(result if time_major else site.transposed(result, (1, 0, 2)))
+        site.variables.write(record, site.reshape(site.slice(history, {0: Span(steps, 1)}), state.shape))
+    result = site.slice(histories[0], {0: Span(1, steps)})
+    return result if time_major else site.transpose(result, (1, 0, 2))

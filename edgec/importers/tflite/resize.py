@@ -2,31 +2,27 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
-from edgec.importers.limits import check_tensor
 from edgec.importers.tflite.site import REAL, Site, converts
-from edgec.importers.tflite.tensors import Unsupported
 from edgec.ir.dtypes import FLOAT32, INT8
 from edgec.ops.operator import Value
 from edgec.ops.quantized.bilinear import WEIGHT_BITS, QuantizedBilinear, Taps
 from edgec.ops.quantized.fixed_point import round_away
 from edgec.ops.resize import Interpolate, Pick
+from edgec.ops.shapes import Unsupported, require
 
 _MOST_PIXELS = 1 << 20  # along one axis
 
 
-def _resized(site: Site) -> tuple[Value, Value]:
-    x, size = site.input(0, rank=4), site.integers(1, "size", 2)
-    site.require(x.size and min(size) > 0, f"resizes {list(x.shape)} to {size}")
+def _resized(site: Site) -> tuple[Value, list[tuple[int, int]]]:
+    """The input, and its old and new height and width."""
+    x, size = site.input(0, [4]), site.integers(1, "size", 2)
+    require(x.size and min(size) > 0, f"it resizes {list(x.shape)} to {size}")
     if max(size) > _MOST_PIXELS:
         raise Unsupported(f"sides above {_MOST_PIXELS} are not supported")
-    output = site.output((x.shape[0], *size, x.shape[3]), x.dtype)
-    check_tensor(output.name, output.shape, output.dtype)
-    return x, output
+    return x, list(zip(x.shape[1:3], size, strict=True))
 
 
 def _ratio(site: Site, old: int, new: int) -> tuple[int, int]:
@@ -42,14 +38,10 @@ def _centres(site: Site, old: int, new: int) -> tuple[NDArray[np.float32], float
 
 @converts("RESIZE_NEAREST_NEIGHBOR", REAL)
 def _nearest(site: Site) -> Value:
-    x, output = _resized(site)
-
-    def sources(axis: int) -> NDArray[Any]:
-        places, _ = _centres(site, x.shape[axis], output.shape[axis])
-        whole = round_away(places) if site.option("AlignCorners", False) else np.floor(places)
-        return np.minimum(whole.astype(np.int32), x.shape[axis] - 1)
-
-    return site.emit(Pick((None, sources(1), sources(2), None)), [x], output)
+    x, sides = _resized(site)
+    whole = round_away if site.option("AlignCorners", False) else np.floor
+    sources = [np.minimum(whole(_centres(site, old, new)[0]).astype(np.int32), old - 1) for old, new in sides]
+    return site.emit(Pick((None, *sources, None)), x)
 
 
 def _real_taps(site: Site, old: int, new: int) -> Taps:
@@ -71,10 +63,9 @@ def _integer_taps(site: Site, old: int, new: int) -> Taps:
 
 @converts("RESIZE_BILINEAR", REAL)
 def _bilinear(site: Site) -> Value:
-    x, output = _resized(site)
-    taps = _integer_taps if x.dtype == INT8 else _real_taps
-    rows, columns = (taps(site, x.shape[axis], output.shape[axis]) for axis in (1, 2))
+    x, sides = _resized(site)
+    rows, columns = ((_integer_taps if x.dtype == INT8 else _real_taps)(site, *side) for side in sides)
     if x.dtype != FLOAT32:
-        return site.emit(QuantizedBilinear(rows, columns), [x], output)
-    wide = site.derive(Interpolate(2, columns.sources, columns.weights), [x], (*x.shape[:2], *output.shape[2:]))
-    return site.emit(Interpolate(1, rows.sources, rows.weights), [wide], output)
+        return site.emit(QuantizedBilinear(rows, columns), x, like=site.output(x.dtype))
+    wide = site.emit(Interpolate(2, columns.sources, columns.weights), x)
+    return site.emit(Interpolate(1, rows.sources, rows.weights), wide)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from edgec.importers.tflite.site import ANY, Site, converts
-from edgec.importers.tflite.tensors import declared_value
 from edgec.ir.dtypes import INT32
 from edgec.ops.operator import Value
+from edgec.ops.shapes import require
 
 
 @converts("VAR_HANDLE", ())
@@ -18,14 +18,13 @@ def _var_handle(site: Site) -> Value:
 
 
 def _variable(site: Site) -> Hashable:
-    site.require(site.input() in site.variables.handles, "needs the result of a VAR_HANDLE")
+    require(site.input() in site.variables.handles, "it needs the result of a VAR_HANDLE")
     return site.variables.handles[site.input()]
 
 
 @converts("READ_VARIABLE", ())
 def _read_variable(site: Site) -> Value:
-    site.require(site.record.outputs, "lacks its output")
-    return site.finish(site.variables.read(_variable(site), declared_value(site.tensors[site.record.outputs[0]])))
+    return site.variables.read(_variable(site), site.output())
 
 
 @converts("ASSIGN_VARIABLE", ANY, operand=1)

@@ -6,17 +6,13 @@ import math
 
 import numpy as np
 
-from edgec.importers.limits import check_tensor
 from edgec.importers.tflite.flatbuffer import TensorRecord, damaged
 from edgec.ir.dtypes import BOOL, DTYPES, INT8, INT16, UINT8
 from edgec.ops.operator import Quantization, Value
+from edgec.ops.shapes import Unsupported, check_tensor
 
 # Any product or quotient of three of these is a finite float32.
 LEAST_SCALE, MOST_SCALE = 1e-14, 1e9
-
-
-class Unsupported(Exception):
-    """Why one operator of a sound file cannot be compiled."""
 
 
 def declared_value(record: TensorRecord) -> Value:

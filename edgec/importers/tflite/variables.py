@@ -10,10 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgec.graph.model import State
-from edgec.importers.tflite.tensors import Unsupported
 from edgec.ir.dtypes import DTYPES, INT8
 from edgec.ops.operator import Value
-from edgec.ops.quantized.scaling import zero_point
+from edgec.ops.shapes import Unsupported
 
 
 @dataclass
@@ -27,7 +26,7 @@ class Variables:
 
     def read(self, key: Hashable, declared: Value) -> Value:
         if key not in self.current:
-            fill = zero_point(declared) if declared.dtype == INT8 else 0
+            fill = declared.zero_point if declared.dtype == INT8 else 0
             initial = self.initial.setdefault(key, np.broadcast_to(np.array(fill, declared.dtype), declared.shape))
             value = replace(declared, shape=initial.shape, dtype=DTYPES[initial.dtype.name], data=None)
             self.current[key] = self.before[key] = value

@@ -7,19 +7,20 @@ import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from edgec.errors import ModelError, UsageError
 from edgec.graph.builder import GraphBuilder
 from edgec.graph.custom import add_custom, is_custom
 from edgec.graph.model import Graph
 from edgec.importers.declarations import check_declared_shape
-from edgec.importers.limits import check_tensor
 from edgec.importers.tflite.flatbuffer import OperatorRecord, SubgraphRecord, custom_attributes, damaged
-from edgec.importers.tflite.site import CONVERTERS, Misfit, Site
-from edgec.importers.tflite.tensors import Unsupported, declared_value
+from edgec.importers.tflite.site import CONVERTERS, Converter, Site
+from edgec.importers.tflite.tensors import declared_value
 from edgec.importers.tflite.variables import Variables
 from edgec.importers.unsupported import UnsupportedOperators
 from edgec.ops.operator import Value
+from edgec.ops.shapes import Invalid, Unsupported, check_tensor, require
 
 Shapes = Mapping[str, Sequence[int]]
 
@@ -31,7 +32,7 @@ class _Unavailable(Exception):
 def convert_model(subgraphs: Sequence[SubgraphRecord], shapes: Shapes) -> Graph:
     try:
         return _convert_model(subgraphs, shapes)
-    except Misfit as misfit:
+    except Invalid as misfit:
         if shapes:
             raise UsageError(f"{misfit}. Give --shape sizes that the model can take, or leave it out.") from None
         raise damaged(str(misfit)) from None
@@ -190,19 +191,26 @@ class _Walk:
             raise Unsupported("not supported" if operator.is_builtin else "a custom operator that has no definition")
         reader = f"operator {position} ({label})"
         inputs = tuple(None if index < 0 else self._read(index, reader) for index in operator.inputs)
-        site = Site(operator, position, inputs, self.graph.tensors, self.builder, self.variables)
-        fresh = len(set(operator.outputs)) == len(operator.outputs) and self.values.keys().isdisjoint(operator.outputs)
-        site.require(fresh, "writes a tensor that has a value already")
-        handles = inputs[label in ("READ_VARIABLE", "ASSIGN_VARIABLE") :]
-        site.require(self.variables.handles.keys().isdisjoint(handles), "takes a variable's handle as data")
-        if custom or converter is None:
-            declared = [site.output((), index=index) for index in range(len(operator.outputs))]
-            return add_custom(self.builder, label, inputs, custom_attributes(operator), declared)
-        if converter.types and (dtype := site.input(converter.operand).dtype) not in converter.types:
+        name = self.graph.tensors[operator.outputs[0]].name if operator.outputs else ""
+        shared: dict[str, Any] = {"producers": self.builder.producers, "variables": self.variables}
+        site = Site(label=label, name=name, inputs=inputs, record=operator, tensors=self.graph.tensors, **shared)
+        try:
+            return self._results(site, None if custom else converter)
+        except Invalid as problem:
+            raise Invalid(f"{reader} is invalid: {problem}") from None
+
+    def _results(self, site: Site, converter: Converter | None) -> Sequence[Value]:
+        outputs, handles = site.record.outputs, self.variables.handles.keys()
+        fresh = len(set(outputs)) == len(outputs) and self.values.keys().isdisjoint(outputs)
+        require(fresh, "it writes a tensor that has a value already")
+        require(handles.isdisjoint(site.inputs[site.label.endswith("_VARIABLE") :]), "it takes a handle as data")
+        if converter is None:
+            declared = [site.output(index=index) for index in range(len(outputs))]
+            converted: Value | Sequence[Value] = add_custom(site, site.inputs, custom_attributes(site.record), declared)
+        elif converter.types and (dtype := site.input(converter.operand).dtype) not in converter.types:
             raise Unsupported(f"{dtype} is not supported, only {', '.join(converter.types)}")
-        converted = converter.convert(site)
+        else:
+            converted = converter.convert(site)
         results = [converted] if isinstance(converted, Value) else converted
-        site.require(
-            len(results) == len(operator.outputs), f"lists {len(operator.outputs)} outputs, not {len(results)}"
-        )
-        return results
+        require(len(results) == len(outputs), f"it lists {len(outputs)} outputs, not {len(results)}")
+        return [x if x in handles else site.as_declared(x, index) for index, x in enumerate(results)]

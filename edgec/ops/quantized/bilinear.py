@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,7 @@ from edgec import te
 from edgec.ir.dtypes import FLOAT32, INT8, INT16, INT32
 from edgec.ops.operator import Operand, Operator, Value
 from edgec.ops.quantized.functions import shift_away
+from edgec.ops.shapes import Shape
 
 WEIGHT_BITS = 10
 _CORNERS = ((0, 0), (1, 0), (0, 1), (1, 1))
@@ -23,18 +24,19 @@ _Corner = Callable[[Sequence[te.Value], int, int], te.Value]
 class Taps:
     """For each output along one axis, two inputs and their weights: float32, or integers in units of 2**-10."""
 
-    sources: NDArray[Any] = field(repr=False)
-    weights: NDArray[Any] = field(repr=False)
+    sources: NDArray[Any]
+    weights: NDArray[Any]
 
 
-@dataclass(frozen=True, eq=False)
 class QuantizedBilinear(Operator):
     rows: Taps
     columns: Taps
-    pattern: ClassVar = "anchor"
+    pattern = "anchor"
 
-    def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[te.Tensor]:
-        source = inputs[0].tensor
+    def shape(self, x: Shape) -> Shape:
+        return x[0], len(self.rows.sources), len(self.columns.sources), x[3]
+
+    def define(self, y: Value, source: Operand) -> te.Tensor:
         rows, columns = (
             te.constant(taps.sources.astype(np.int32), "sources", bounds=(0, extent - 1))
             for taps, extent in zip((self.rows, self.columns), source.shape[1:3], strict=True)
@@ -45,7 +47,7 @@ class QuantizedBilinear(Operator):
             return source[n, rows[y, i], columns[x, j], c]
 
         blend = self._blend_reals if self.rows.weights.dtype == np.float32 else self._blend_integers
-        return [te.compute(outputs[0].shape, lambda *at: blend(at, corner).astype(source.dtype), name="bilinear")]
+        return te.compute(y.shape, lambda *at: blend(at, corner).astype(source.dtype), name="bilinear")
 
     def _blend_reals(self, at: Sequence[te.Value], corner: _Corner) -> te.Value:
         down, across = (te.constant(taps.weights, "weights") for taps in (self.rows, self.columns))

@@ -3,65 +3,60 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import ClassVar
 
 import numpy as np
 
 from edgec import te
-from edgec.ir.dtypes import FLOAT32, INT16, INT32, DType
-from edgec.ops.activation import NO_CLAMP, Clamp
+from edgec.ir.dtypes import FLOAT32, INT16, INT32
 from edgec.ops.elementwise import broadcast_read
-from edgec.ops.operator import Operand, Operator, Value
+from edgec.ops.operator import NO_CLAMP, Clamp, Operand, Operator, Value
 from edgec.ops.quantized.fixed_point import Multiplier, channel_constant
 from edgec.ops.quantized.functions import reciprocal, scaled, tabulate
 from edgec.ops.quantized.pairs import WeightedPair, find_weighted_pair
-from edgec.ops.quantized.scaling import Rescale, Rounding, Storage, scale, zero_point
+from edgec.ops.quantized.scaling import Rescale, Rounding, Storage
 from edgec.ops.quantized.sequences import cheapest_requantizer
+from edgec.ops.shapes import Shape, broadcast
 
 
 @dataclass(frozen=True)
 class _Encoding:
-    dtype: DType
     scale: float
-    zero_point: int
+    storage: Storage
 
     @classmethod
-    def of(cls, value: Value) -> _Encoding:
-        return cls(value.dtype, float(scale(value)), zero_point(value))
+    def of(cls, value: Value, clamp: Clamp = NO_CLAMP, rounding: Rounding = "double") -> _Encoding:
+        return cls(float(value.scale), Storage.of(value, clamp, rounding))
 
     def steps(self, stored: te.Value) -> te.Value:
         """Through int16, so that a product of two is one widening multiply."""
-        return (stored.astype(INT16) - channel_constant(self.zero_point, 0, "zero_point", INT16)).astype(INT32)
+        return (stored.astype(INT16) - channel_constant(self.storage.zero_point, 0, "zero_point", INT16)).astype(INT32)
 
     @property
     def reach(self) -> tuple[int, int]:
-        low, high = self.dtype.limits
-        return low - self.zero_point, high - self.zero_point
+        low, high = self.storage.dtype.limits
+        return low - self.storage.zero_point, high - self.storage.zero_point
 
 
-@dataclass(frozen=True)
 class _Binary(Operator):
     clamp: Clamp = NO_CLAMP
     rounding: Rounding = "double"
-    pattern: ClassVar = "elementwise"
+    pattern = "elementwise"
 
-    def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[te.Tensor]:
-        (a, b), (output,) = inputs, outputs
-        encodings = _Encoding.of(a.value), _Encoding.of(b.value), _Encoding.of(output)
-        storage = Storage.of(output, self.clamp, self.rounding)
+    def shape(self, a: Shape, b: Shape) -> Shape:
+        return broadcast(a, b)
+
+    def define(self, output: Value, a: Operand, b: Operand) -> te.Tensor:
+        encodings = _Encoding.of(a.value), _Encoding.of(b.value), _Encoding.of(output, self.clamp, self.rounding)
 
         def element(*at: te.Value) -> te.Value:
-            return self.element(broadcast_read(a.tensor, at), broadcast_read(b.tensor, at), *encodings, storage)
+            return self.element(broadcast_read(a, at), broadcast_read(b, at), *encodings)
 
-        return [te.compute(output.shape, element, name=type(self).__name__.removeprefix("Quantized").lower())]
+        return te.compute(output.shape, element, name=type(self).__name__.removeprefix("Quantized").lower())
 
     @abstractmethod
-    def element(
-        self, x: te.Value, y: te.Value, a: _Encoding, b: _Encoding, out: _Encoding, storage: Storage
-    ) -> te.Value:
+    def element(self, x: te.Value, y: te.Value, a: _Encoding, b: _Encoding, out: _Encoding) -> te.Value:
         """The stored result for the stored `x` and `y`."""
 
 
@@ -78,43 +73,33 @@ def _number(value: float) -> te.Value:
     return channel_constant(value, 0, "scale", FLOAT32)
 
 
-@dataclass(frozen=True)
 class QuantizedAdd(_Binary):
     subtract: bool = False
 
-    def element(
-        self, x: te.Value, y: te.Value, a: _Encoding, b: _Encoding, out: _Encoding, storage: Storage
-    ) -> te.Value:
-        pair = _weighted_pair(self, a, b, out, storage)
-        return pair.apply(x, y) if pair else self.reference(x, y, a, b, out, storage)
+    def element(self, x: te.Value, y: te.Value, a: _Encoding, b: _Encoding, out: _Encoding) -> te.Value:
+        pair = _weighted_pair(self, a, b, out)
+        return pair.apply(x, y) if pair else self.reference(x, y, a, b, out)
 
-    def reference(
-        self, x: te.Value, y: te.Value, a: _Encoding, b: _Encoding, out: _Encoding, storage: Storage
-    ) -> te.Value:
+    def reference(self, x: te.Value, y: te.Value, a: _Encoding, b: _Encoding, out: _Encoding) -> te.Value:
         if self.rounding == "even":
-            left, right = (
-                a.steps(x).astype(FLOAT32) * _number(a.scale),
-                b.steps(y).astype(FLOAT32) * _number(b.scale),
-            )
+            left, right = (e.steps(v).astype(FLOAT32) * _number(e.scale) for e, v in ((a, x), (b, y)))
             total = left - right if self.subtract else left + right
-            return storage.store(te.round(total / _number(out.scale)).astype(INT32))
+            return out.storage.store(te.round(total / _number(out.scale)).astype(INT32))
         left, right, common = _on_common_scale(x, y, a, b, 20)
-        rescale = Rescale.of(common / out.scale / 2**20, storage, "double")
+        rescale = Rescale.of(common / out.scale / 2**20, out.storage, "double")
         return rescale.apply(left - right if self.subtract else left + right)
 
 
 @lru_cache(maxsize=1024)
-def _weighted_pair(
-    add: QuantizedAdd, a: _Encoding, b: _Encoding, out: _Encoding, storage: Storage
-) -> WeightedPair | None:
-    xs, ys = (np.arange(256, dtype=np.int64) + each.dtype.limits[0] for each in (a, b))
+def _weighted_pair(add: QuantizedAdd, a: _Encoding, b: _Encoding, out: _Encoding) -> WeightedPair | None:
+    xs, ys = (np.arange(256, dtype=np.int64) + each.storage.dtype.limits[0] for each in (a, b))
 
     def result(pair: te.Value) -> te.Value:
-        return add.reference((pair >> 8) + int(xs[0]), (pair & 255) + int(ys[0]), a, b, out, storage)
+        return add.reference((pair >> 8) + int(xs[0]), (pair & 255) + int(ys[0]), a, b, out)
 
     results = tabulate(result, np.arange(1 << 16, dtype=np.int32)).reshape(256, 256)
     slopes = a.scale / out.scale, b.scale / out.scale * (-1 if add.subtract else 1)
-    return find_weighted_pair(results, (xs, ys), (a.zero_point, b.zero_point), slopes, storage)
+    return find_weighted_pair(results, (xs, ys), (a.storage.zero_point, b.storage.zero_point), slopes, out.storage)
 
 
 def _rescaled_product(x: te.Value, y: te.Value, a: _Encoding, b: _Encoding, rescale: Rescale) -> te.Value:
@@ -126,51 +111,41 @@ def _rescaled_product(x: te.Value, y: te.Value, a: _Encoding, b: _Encoding, resc
     )
 
 
-@dataclass(frozen=True)
 class QuantizedMul(_Binary):
-    def element(
-        self, x: te.Value, y: te.Value, a: _Encoding, b: _Encoding, out: _Encoding, storage: Storage
-    ) -> te.Value:
+    def element(self, x: te.Value, y: te.Value, a: _Encoding, b: _Encoding, out: _Encoding) -> te.Value:
         precision = np.float32 if self.rounding == "even" else np.float64
         real = precision(a.scale) * precision(b.scale) / precision(out.scale)
-        return _rescaled_product(x, y, a, b, Rescale.of(real, storage, self.rounding))
+        return _rescaled_product(x, y, a, b, Rescale.of(real, out.storage, self.rounding))
 
 
-@dataclass(frozen=True)
 class QuantizedPrelu(_Binary):
     """The second input is the slope below zero."""
 
-    def element(
-        self, x: te.Value, y: te.Value, a: _Encoding, b: _Encoding, out: _Encoding, storage: Storage
-    ) -> te.Value:
-        above = Rescale.of(a.scale / out.scale, storage, "double").apply(a.steps(x))
-        below = _rescaled_product(x, y, a, b, Rescale.of(a.scale * b.scale / out.scale, storage, "double"))
-        return te.if_then_else(x >= channel_constant(a.zero_point, 0, "zero_point", a.dtype), above, below)
+    def element(self, x: te.Value, y: te.Value, a: _Encoding, b: _Encoding, out: _Encoding) -> te.Value:
+        above = Rescale.of(a.scale / out.scale, out.storage, "double").apply(a.steps(x))
+        below = _rescaled_product(x, y, a, b, Rescale.of(a.scale * b.scale / out.scale, out.storage, "double"))
+        return te.if_then_else(
+            x >= channel_constant(a.storage.zero_point, 0, "zero_point", a.storage.dtype), above, below
+        )
 
 
-@dataclass(frozen=True)
 class QuantizedSquaredDifference(_Binary):
-    def element(
-        self, x: te.Value, y: te.Value, a: _Encoding, b: _Encoding, out: _Encoding, storage: Storage
-    ) -> te.Value:
+    def element(self, x: te.Value, y: te.Value, a: _Encoding, b: _Encoding, out: _Encoding) -> te.Value:
         left, right, common = _on_common_scale(x, y, a, b, 7)
-        rescale = Rescale.of(common * common / (out.scale * 2**14), storage, "double")
+        rescale = Rescale.of(common * common / (out.scale * 2**14), out.storage, "double")
         return rescale.apply((left - right) * (left - right))
 
 
-@dataclass(frozen=True)
 class QuantizedDiv(_Binary):
     """The result for a divisor of zero is unspecified."""
 
-    def element(
-        self, x: te.Value, y: te.Value, a: _Encoding, b: _Encoding, out: _Encoding, storage: Storage
-    ) -> te.Value:
+    def element(self, x: te.Value, y: te.Value, a: _Encoding, b: _Encoding, out: _Encoding) -> te.Value:
         dividend = te.if_then_else(b.steps(y) < 0, -a.steps(x), a.steps(x))
         inverse, zeros = reciprocal(te.maximum(abs(b.steps(y)), 1))
         headroom = te.clz(dividend ^ dividend >> 31) - 1
         quotient = te.rounding_mul_high(dividend << headroom, inverse)
         multiplier = Multiplier.of(a.scale / (b.scale * out.scale))
         exponent = channel_constant(multiplier.exponent - 31, 0, "shift") + zeros - headroom
-        return storage.store(
+        return out.storage.store(
             scaled(quotient, channel_constant(multiplier.mantissa, 0, "multiplier"), te.minimum(exponent, 0))
         )

@@ -3,26 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache
-from typing import ClassVar
 
 import numpy as np
 
 from edgec import te
-from edgec.ir.dtypes import FLOAT32, INT16, INT32
+from edgec.ir.dtypes import FLOAT32, INT16, INT32, DType
 from edgec.ops.operator import Operand, Operator, Value
 from edgec.ops.quantized.fixed_point import channel_constant, round_away
 from edgec.ops.quantized.functions import tabulate
-from edgec.ops.quantized.scaling import Rescale, Rounding, Storage, ratio, scale, scales, zero_point, zero_points
+from edgec.ops.quantized.scaling import Rescale, Rounding, Storage, ratio
 from edgec.ops.quantized.table import LookupTable, every_byte
 
 
 def _channel(value: Value, at: Sequence[te.Value]) -> te.Value | int:
     """The index into a tensor's scales and zero points."""
-    if value.quantization and max(scales(value).size, zero_points(value).size) > 1:
-        return at[value.quantization.axis]
-    return 0
+    return at[value.quantization.axis] if value.quantization and value.per_axis else 0
 
 
 def _rounded(real: te.Value, rounding: Rounding) -> te.Value:
@@ -55,15 +51,13 @@ def _reciprocal(step: float, rounding: Rounding) -> tuple[float, ...]:
     return ()
 
 
-@dataclass(frozen=True)
 class Quantize(Operator):
     rounding: Rounding = "away"
-    pattern: ClassVar = "elementwise"
+    pattern = "elementwise"
 
-    def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[te.Tensor]:
-        x, (output,) = inputs[0].tensor, outputs
+    def define(self, output: Value, x: Operand) -> te.Tensor:
         wide = INT16 if output.dtype.nbytes() == 1 else INT32
-        parts = _reciprocal(float(scale(output)), self.rounding) if wide == INT16 and scales(output).size == 1 else ()
+        parts = _reciprocal(float(output.scale), self.rounding) if wide == INT16 and output.scales.size == 1 else ()
 
         def element(*at: te.Value) -> te.Value:
             channel = _channel(output, at)
@@ -71,45 +65,44 @@ class Quantize(Operator):
             if parts:
                 real = _times(real, parts)
             else:
-                real /= channel_constant(scales(output), channel, "scale", FLOAT32)
+                real /= channel_constant(output.scales, channel, "scale", FLOAT32)
             steps = te.sat_cast(_rounded(real, self.rounding), wide)
-            if zero_points(output).any():
-                steps = te.sat_add(steps, channel_constant(zero_points(output), channel, "zero_point", wide))
+            if output.zero_points.any():
+                steps = te.sat_add(steps, channel_constant(output.zero_points, channel, "zero_point", wide))
             return te.sat_cast(steps, output.dtype)
 
-        return [te.compute(output.shape, element, name="quantized")]
+        return te.compute(output.shape, element, name="quantized")
 
 
-@dataclass(frozen=True)
 class Dequantize(Operator):
-    pattern: ClassVar = "elementwise"
+    pattern = "elementwise"
 
-    def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[te.Tensor]:
-        (x,), (output,) = inputs, outputs
-        wide = INT16 if x.value.dtype.nbytes() == 1 else INT32
+    def dtype(self, *inputs: DType) -> DType:
+        return FLOAT32
+
+    def define(self, output: Value, x: Operand) -> te.Tensor:
+        wide = INT16 if x.dtype.nbytes() == 1 else INT32
 
         def element(*at: te.Value) -> te.Value:
-            channel, steps = _channel(x.value, at), x.tensor[at].astype(wide)
-            if zero_points(x.value).any():
-                steps -= channel_constant(zero_points(x.value), channel, "zero_point", wide)
-            real = steps.astype(INT32).astype(FLOAT32) * channel_constant(scales(x.value), channel, "scale", FLOAT32)
+            channel, steps = _channel(x.value, at), x[at].astype(wide)
+            if x.value.zero_points.any():
+                steps -= channel_constant(x.value.zero_points, channel, "zero_point", wide)
+            real = steps.astype(INT32).astype(FLOAT32) * channel_constant(x.value.scales, channel, "scale", FLOAT32)
             return real.astype(output.dtype)
 
-        return [te.compute(output.shape, element, name="dequantized")]
+        return te.compute(output.shape, element, name="dequantized")
 
 
-@dataclass(frozen=True)
 class Requantize(Operator):
     """TFLite's QUANTIZE of a tensor that is quantised already."""
 
-    pattern: ClassVar = "elementwise"
+    pattern = "elementwise"
 
-    def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[te.Tensor]:
-        (x,), (output,) = inputs, outputs
+    def define(self, output: Value, x: Operand) -> te.Tensor:
         rescale = Rescale.of(ratio(x.value, output), Storage.of(output), "double")
-        zero = zero_point(x.value)
-        if x.value.dtype.nbytes() == output.dtype.nbytes() == 1:
-            table = rescale.storage.stored(rescale.steps(every_byte(x.value.dtype).astype(np.int64) - zero))
-            return LookupTable(table).define(inputs, outputs)
+        zero = x.value.zero_point
+        if x.dtype.nbytes() == output.dtype.nbytes() == 1:
+            table = rescale.storage.stored(rescale.steps(every_byte(x.dtype).astype(np.int64) - zero))
+            return LookupTable(table).define(output, x)
         offset = channel_constant(zero, 0, "zero_point")
-        return [te.compute(output.shape, lambda *at: rescale.apply(x.tensor[at].astype(INT32) - offset), "requantized")]
+        return te.compute(output.shape, lambda *at: rescale.apply(x[at].astype(INT32) - offset), "requantized")

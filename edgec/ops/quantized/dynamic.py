@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from edgec import te
 from edgec.ir.dtypes import FLOAT32, FLOAT64, INT8, INT16, INT32
 from edgec.ops.elementwise import broadcast_read
-from edgec.ops.operator import Operand, Operator, Value
+from edgec.ops.operator import Derived, Operand
 from edgec.ops.reduction import reduce_over
 
 
-@dataclass(frozen=True)
-class DynamicQuantize(Operator):
+class DynamicQuantize(Derived):
     """Outputs: the steps from zero, and a scale for each slice over `axes`, which keep extent 1.
 
     Steps are int8, or int16 if `asymmetric`: the zero point is then taken off, so that padding is still 0.
@@ -22,8 +20,8 @@ class DynamicQuantize(Operator):
     axes: tuple[int, ...]
     asymmetric: bool
 
-    def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[te.Tensor]:
-        return quantize_dynamically(inputs[0].tensor, self.axes, self.asymmetric)
+    def compute(self, x: Operand) -> Sequence[te.Tensor]:
+        return quantize_dynamically(x, self.axes, self.asymmetric)
 
 
 def quantize_dynamically(x: te.Tensor, axes: Sequence[int], asymmetric: bool) -> tuple[te.Tensor, te.Tensor]:

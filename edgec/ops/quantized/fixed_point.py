@@ -83,7 +83,7 @@ class Multiplier:
         value = te.rounding_mul_high(value, channel_constant(self.mantissa, channel, "multiplier"))
         if not self.right.any():
             return value
-        # Stored negated, as srshl takes it. Its sign bit also says whether the shift can meet a tie.
+        # Stored negated, since a shift by lane counts leftwards. Its sign bit also says whether it can meet a tie.
         negated = channel_constant(-self.right, channel, "shift")
         negative = value if self.right.all() else value & negated
         return te.rounding_shr(value + (negative >> 31), -negated)

@@ -1,6 +1,6 @@
 """The cheapest requantisation: one multiply and two narrowings, with everything else folded into the bias.
 
-    sqdmulh(sum + offset, M)  ->  uzp1, or shrn #drop  ->  sqshrn #shift
+    mul_high(sum + offset, M)  ->  >> drop, wrapped to 16 bits  ->  >> shift, saturated to 8
 
 gives floor(((sum + offset) * M mod 2**(47 + drop)) / 2**(31 + drop + shift)), saturated. A small offset moves the
 staircase only by whole sums, which seldom makes it fit. But the first narrowing discards the product's high bits, so a
@@ -10,7 +10,7 @@ large offset can leave any remainder, and that moves it by a fraction of a sum.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,10 +18,10 @@ from numpy.typing import NDArray
 from edgec import te
 from edgec.ir.dtypes import INT16
 from edgec.ops.quantized.fixed_point import INT32_MAX, INT32_MIN, Integers, channel_constant
-from edgec.ops.quantized.scaling import Storage
+from edgec.ops.quantized.scaling import Requantizer, Storage
 from edgec.ops.quantized.staircase import Staircase
 
-_MOST_SHIFT = 8  # of sqshrn from 16 bits
+_MOST_SHIFT = 16 - 8  # the bits that the last narrowing can spare
 _USUAL_SHIFTS = (6, 3, 1)  # a shift is an immediate, so layers share code only if they agree on it
 _MOST_DROP = 12  # keeps every term of the search within int64
 _UNBOUND = 1 << 61
@@ -29,9 +29,9 @@ _TURNS = np.array([sign * n for n in range(4096) for sign in (1, -1)][1:], np.in
 
 
 @dataclass(frozen=True, eq=False)
-class Line:
+class Line(Requantizer):
     storage: Storage
-    offset: Integers  # to be added to the sum
+    offset: Integers = field()
     multiplier: Integers
     drop: int
     shift: int
@@ -43,7 +43,7 @@ class Line:
 
 
 def find_line(stairs: Staircase, slope: NDArray[np.float64], *, precise: bool) -> Line | None:
-    """`slope` is the steps for each unit of a sum. `precise` allows the `shrn`, for a multiplier with more bits."""
+    """`slope` is the steps for each unit of a sum. `precise` allows a drop, for a multiplier with more bits."""
     span = stairs.high - stairs.low
     steps = (stairs.reached & stairs.missed).sum(axis=0)
     ends = np.abs(np.stack([stairs.low, stairs.high]) * slope + stairs.storage.zero_point)

@@ -11,19 +11,19 @@ import numpy as np
 from edgec import te
 from edgec.ir.dtypes import FLOAT32, INT8, INT16, INT32, INT64, DType
 from edgec.ops.elementwise import Elementwise, divide
-from edgec.ops.operator import Operand, Operator, Value
+from edgec.ops.operator import Derived, Operand, Value
 from edgec.ops.quantized.dynamic import quantize_dynamically
 from edgec.ops.quantized.fixed_point import Multiplier
 from edgec.ops.quantized.functions import inverse_sqrt, logistic, scaled, shift_away, tanh
-from edgec.ops.quantized.scaling import Rescale, Storage, scale, scales, zero_point
+from edgec.ops.quantized.scaling import Rescale, Storage
+from edgec.ops.recurrent import first_step, history
 from edgec.ops.reduction import reduce_over
 
 CANDIDATE, FORGET, OUTPUT, INPUT = range(4)  # the order of the gates; without the last, it is one less FORGET
 _Element = Callable[[te.Value, te.Value, te.Value], te.Value]  # of the step, the row of the batch, and the unit
 
 
-@dataclass(frozen=True)
-class SequenceLstm(Operator):
+class SequenceLstm(Derived):
     """Outputs: the state and the cell, before the first step and after every step.
 
     Inputs: the products of the inputs [step, batch, gates * units]; the recurrent weights [gates * units, width]; the
@@ -46,15 +46,16 @@ class SequenceLstm(Operator):
         matrices = [value for value in (inputs[1], *inputs[4:]) if len(value.shape) == 2]
         return math.prod(inputs[0].shape[:2]) * sum(matrix.size for matrix in matrices)
 
-    def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[te.Tensor]:
-        products, weights, first_h, first_c, *others = inputs
-        h, c = (te.placeholder(value.shape, value.dtype, name) for value, name in zip(outputs, "hc", strict=True))
+    def compute(
+        self, products: Operand, weights: Operand, first_h: Operand, first_c: Operand, *others: Operand
+    ) -> Sequence[te.Tensor]:
+        h, c = history(products, first_h, "h"), history(products, first_c, "c")
         extras, units = dict(zip(self.extras, others, strict=True)), c.shape[2]
         arithmetic = (_Integers if h.dtype == INT8 else _Floats)(self, extras, first_h.value, first_c.value)
-        recalled = arithmetic.product(lambda t, b, k: h[t - 1, b, k], h.shape, weights, zero_point(first_h.value))
+        recalled = arithmetic.product(lambda t, b, k: h[t - 1, b, k], h.shape, weights, first_h.value.zero_point)
         totals = te.compute(
-            (*h.shape[:2], weights.value.shape[0]),
-            lambda t, b, j: arithmetic.add(products.tensor[t - 1, b, j], recalled(t, b, j)),
+            (*h.shape[:2], weights.shape[0]),
+            lambda t, b, j: arithmetic.add(products[t - 1, b, j], recalled(t, b, j)),
             name="gates",
         )
 
@@ -91,11 +92,7 @@ class SequenceLstm(Operator):
         if "projection" in extras:
             projected = arithmetic.projected(hidden)
             state = te.compute(h.shape, lambda *at: _clipped(projected(*at), self.projection_clip), name="projected")
-        return te.scan([_with_step_axis(first_h.tensor), _with_step_axis(first_c.tensor)], [state, cells], [h, c])
-
-
-def _with_step_axis(state: te.Tensor) -> te.Tensor:
-    return te.compute((1, *state.shape), lambda t, b, j: state[b, j], name="first")
+        return te.scan([first_step(first_h), first_step(first_c)], [state, cells], [h, c])
 
 
 def _clipped(value: te.Value, bound: float) -> te.Value:
@@ -129,10 +126,10 @@ class _Floats(_Arithmetic):
     one = 1.0
 
     def product(self, x: _Element, shape: tuple[int, ...], weights: Operand, zero: int = 0) -> _Element:
-        if weights.value.dtype == FLOAT32:
-            return _sums(x, shape, weights.tensor, FLOAT32)
+        if weights.dtype == FLOAT32:
+            return _sums(x, shape, weights, FLOAT32)
         steps, step = quantize_dynamically(te.compute(shape, x, name="operand"), [2], self.lstm.asymmetric)
-        sums, units = _sums(steps, shape, weights.tensor, INT32), te.constant(scales(weights.value), "scale")
+        sums, units = _sums(steps, shape, weights, INT32), te.constant(weights.value.scales, "scale")
         return lambda t, b, j: sums[t, b, j].astype(FLOAT32) * (step[t, b, 0] * units[j])
 
     def add(self, a: te.Value, b: te.Value) -> te.Value:
@@ -141,10 +138,10 @@ class _Floats(_Arithmetic):
     def peep(self, cell: te.Value, row: te.Value) -> te.Value:
         weights = self.extras["peepholes"].value
         assert weights.data is not None
-        return cell * te.constant(weights.data * scales(weights), "peepholes")[row]
+        return cell * te.constant(weights.data * weights.scales, "peepholes")[row]
 
     def normalized(self, gate: te.Tensor, start: int) -> _Element:
-        share, gains, offsets = 1 / gate.shape[2], self.extras["gains"].tensor, self.extras["offsets"].tensor
+        share, gains, offsets = 1 / gate.shape[2], self.extras["gains"], self.extras["offsets"]
         total = reduce_over(te.sum, gate.__getitem__, gate.shape, [2], "total")
         centred = te.compute(gate.shape, lambda t, b, j: gate[t, b, j] - total[t, b, 0] * share, name="centred")
         squares = reduce_over(te.sum, lambda at: centred[at] * centred[at], gate.shape, [2], "squares")
@@ -165,7 +162,7 @@ class _Floats(_Arithmetic):
             self.product(hidden, hidden.shape, self.extras["projection"]),
             self.extras.get("projection_bias"),
         )
-        return lambda t, b, j: product(t, b, j) + bias.tensor[j] if bias else product(t, b, j)
+        return lambda t, b, j: product(t, b, j) + bias[j] if bias else product(t, b, j)
 
 
 class _Integers(_Arithmetic):
@@ -175,15 +172,15 @@ class _Integers(_Arithmetic):
 
     @property
     def cell_bits(self) -> int:
-        return 15 + round(math.log2(scale(self.cell_value)))
+        return 15 + round(math.log2(self.cell_value.scale))
 
     def product(
         self, x: _Element, shape: tuple[int, ...], weights: Operand, zero: int, bias: Operand | None = None
     ) -> _Element:
         assert weights.value.data is not None
         offsets = -zero * weights.value.data.sum(axis=1, dtype=np.int32) + (bias.value.data if bias else 0)
-        sums = _sums(x, shape, weights.tensor, INT32, te.constant(offsets, "bias"))
-        multiplier = Multiplier.of(scales(weights.value))
+        sums = _sums(x, shape, weights, INT32, te.constant(offsets, "bias"))
+        multiplier = Multiplier.of(weights.value.scales)
         return lambda t, b, j: multiplier.apply(sums[t, b, j], j)
 
     def add(self, a: te.Value, b: te.Value) -> te.Value:
@@ -191,12 +188,12 @@ class _Integers(_Arithmetic):
 
     def peep(self, cell: te.Value, row: te.Value) -> te.Value:
         weights = self.extras["peepholes"]
-        return Multiplier.of(scales(weights.value)).apply(_wide_product(weights.tensor[row], cell), row)
+        return Multiplier.of(weights.value.scales).apply(_wide_product(weights[row], cell), row)
 
     def normalized(self, gate: te.Tensor, start: int) -> _Element:
         """The mean, and each deviation from it, have 10 more bits than the gate."""
-        units, gains, offsets = gate.shape[2], self.extras["gains"], self.extras["offsets"].tensor
-        gain_scale = scales(gains.value)[start]
+        units, gains, offsets = gate.shape[2], self.extras["gains"], self.extras["offsets"]
+        gain_scale = gains.value.scales[start]
         total = reduce_over(te.sum, lambda at: gate[at].astype(INT64), gate.shape, [2], "total")
         squares = reduce_over(
             te.sum, lambda at: _wide_product(gate[at], gate[at]).astype(INT64), gate.shape, [2], "squares"
@@ -212,9 +209,7 @@ class _Integers(_Arithmetic):
 
         def element(t: te.Value, b: te.Value, j: te.Value) -> te.Value:
             deviation = (gate[t, b, j].astype(INT32) << 10) - mean[t, b, 0].astype(INT32)
-            weighted = (
-                scaled(deviation, factor[t, b, 0], -shift[t, b, 0]) * gains.tensor[j + start] + offsets[j + start]
-            )
+            weighted = scaled(deviation, factor[t, b, 0], -shift[t, b, 0]) * gains[j + start] + offsets[j + start]
             return te.sat_cast(multiplier.apply(shift_away(weighted, 10)), INT16)
 
         return element

@@ -1,4 +1,4 @@
-"""Finds a cheap exact form for a sum of two 8-bit tensors: two `smlal`, then a requantisation.
+"""Finds a cheap exact form for a sum of two 8-bit tensors: two widening products, then a requantisation.
 
 The proof is by all 65,536 pairs of inputs.
 """
@@ -15,8 +15,8 @@ from edgec import te
 from edgec.ir.dtypes import INT16, INT32
 from edgec.ops.quantized.fixed_point import Integers, channel_constant
 from edgec.ops.quantized.line import find_line
-from edgec.ops.quantized.scaling import Storage
-from edgec.ops.quantized.sequences import Requantizer, find_shifted
+from edgec.ops.quantized.scaling import Requantizer, Storage
+from edgec.ops.quantized.sequences import find_shifted
 from edgec.ops.quantized.staircase import Staircase, levels_of
 
 _MOST_FRACTIONS = 96

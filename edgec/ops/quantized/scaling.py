@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -10,43 +11,23 @@ from numpy.typing import ArrayLike, NDArray
 
 from edgec import te
 from edgec.ir.dtypes import FLOAT64, INT8, INT16, INT32, UINT8, DType
-from edgec.ops.activation import NO_CLAMP, Clamp, clamped
-from edgec.ops.operator import Value
+from edgec.ops.operator import NO_CLAMP, Clamp, Value, clamped
 from edgec.ops.quantized.fixed_point import Integers, Multiplier, channel_constant, round_away
 
 # double: `Multiplier.times`. away, even: a float64 product, rounded once, with ties as named.
 Rounding = Literal["double", "away", "even"]
 
 
-def scales(value: Value) -> NDArray[np.float32]:
-    """One for the tensor, or one for each channel. A tensor of plain integers has the scale 1."""
-    return np.asarray(value.quantization.scale if value.quantization else 1, np.float32).reshape(-1)
-
-
-def zero_points(value: Value) -> Integers:
-    """One for each channel only if they differ."""
-    points = np.asarray(value.quantization.zero_point if value.quantization else 0, np.int64).reshape(-1)
-    return points[:1] if (points == points[0]).all() else points
-
-
-def scale(value: Value) -> np.float32:
-    return np.float32(scales(value)[0])
-
-
-def zero_point(value: Value) -> int:
-    return int(zero_points(value)[0])
-
-
 def ratio(a: Value, b: Value) -> float:
     """Of the scales, in float64."""
-    return float(scale(a)) / float(scale(b))
+    return float(a.scale) / float(b.scale)
 
 
 def product_scale(a: Value, b: Value, output: Value, rounding: Rounding) -> NDArray[np.float64]:
     """What turns a sum of products of `a` and `b` into steps of `output`."""
     if rounding == "even":
-        return (scale(a) * scales(b) / scale(output)).astype(np.float64)
-    return scales(b).astype(np.float64) * float(scale(a)) / float(scale(output))
+        return (a.scale * b.scales / output.scale).astype(np.float64)
+    return b.scales.astype(np.float64) * float(a.scale) / float(output.scale)
 
 
 @dataclass(frozen=True)
@@ -62,10 +43,10 @@ class Storage:
     def of(cls, output: Value, clamp: Clamp = NO_CLAMP, rounding: Rounding = "double") -> Storage:
         least, most = output.dtype.limits
         with np.errstate(over="ignore"):
-            steps = np.clip(np.float32(np.array(clamp)) / scale(output), -(2.0**32), 2.0**32)
-        ends = (np.rint(steps) if rounding == "even" else round_away(steps)).astype(np.int64) + zero_point(output)
+            steps = np.clip(np.float32(np.array(clamp)) / output.scale, -(2.0**32), 2.0**32)
+        ends = (np.rint(steps) if rounding == "even" else round_away(steps)).astype(np.int64) + output.zero_point
         low, high = np.clip(ends, least, most).tolist()
-        return cls(output.dtype, zero_point(output), low, high)
+        return cls(output.dtype, output.zero_point, low, high)
 
     def stored(self, steps: ArrayLike) -> NDArray[Any]:
         """Whole steps from the zero point, as they are stored."""
@@ -86,8 +67,17 @@ class Storage:
         return clamped(te.sat_cast(value, self.dtype), (self.low, self.high), self.dtype.limits)
 
 
+class Requantizer(ABC):
+    """Turns an int32 sum into a stored value."""
+
+    offset: Integers = np.zeros(1, np.int64)  # the caller adds it to each channel's sum, with wrapping
+
+    @abstractmethod
+    def apply(self, total: te.Value, channel: te.Value | int = 0) -> te.Value: ...
+
+
 @dataclass(frozen=True, eq=False)
-class Rescale:
+class Rescale(Requantizer):
     """The reference for int32 sums: by a `Multiplier` if there is one, else by a float64 product."""
 
     scale: NDArray[np.float64]  # for each channel, or for all

@@ -1,10 +1,9 @@
-"""Chooses the cheapest sequence of instructions that is proved to requantise as the reference does."""
+"""Chooses the cheapest sequence of operations that is proved to requantise as the reference does."""
 
 from __future__ import annotations
 
 from collections import OrderedDict
 from dataclasses import dataclass, replace
-from typing import Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -13,24 +12,16 @@ from edgec import te
 from edgec.ir.dtypes import INT8, UINT8
 from edgec.ops.quantized.fixed_point import INT32_MAX, Integers, Multiplier, channel_constant
 from edgec.ops.quantized.line import find_line
-from edgec.ops.quantized.scaling import Rescale, Storage
+from edgec.ops.quantized.scaling import Requantizer, Rescale, Storage
 from edgec.ops.quantized.staircase import Staircase, staircase_of
 
 _MOST_PROVED_CHANNELS = 1 << 15  # a proof holds tens of kilobytes for each
 _MOST_REMEMBERED = 1024  # layers; a compile defines each several times
 
 
-class Requantizer(Protocol):
-    @property
-    def offset(self) -> Integers:
-        """What the caller must add to each channel's sum, with wrapping, before `apply`."""
-
-    def apply(self, total: te.Value, channel: te.Value | int = 0) -> te.Value: ...
-
-
 @dataclass(frozen=True, eq=False)
-class Shifted:
-    """`sqdmulh` or `sqrdmulh`, then `ssra #31` if ties go away from zero, then `srshl`."""
+class Shifted(Requantizer):
+    """A doubling high multiply, rounded or not; the sign if ties go away from zero; and a rounding shift."""
 
     storage: Storage
     multiplier: Integers
@@ -38,10 +29,6 @@ class Shifted:
     rounds_product: bool
     ties_away: bool
     fits_16_bits: bool
-
-    @property
-    def offset(self) -> Integers:
-        return np.zeros(1, np.int64)
 
     def steps(self, sums: Integers) -> Integers:
         product = sums * self.multiplier + (self.rounds_product << 30) >> 31
@@ -54,23 +41,11 @@ class Shifted:
         product = multiply(total, channel_constant(self.multiplier, channel, "multiplier"))
         if self.ties_away:
             product += product >> 31
-        if self.shift.size == 1 and 1 <= self.shift[0] <= 16:  # one sqrshrn shifts and narrows
+        if self.shift.size == 1 and 1 <= self.shift[0] <= 16:  # a constant shift can join the narrowing
             return self.storage.store(te.rounding_shr(product, int(self.shift[0])))
-        # Stored negated, as srshl takes it.
+        # Stored negated, since a shift by lane counts leftwards.
         steps = te.rounding_shr(product, -channel_constant(-self.shift, channel, "shift"))
         return self.storage.store(steps, fits_16_bits=self.fits_16_bits)
-
-
-@dataclass(frozen=True, eq=False)
-class Reference:
-    rescale: Rescale
-
-    @property
-    def offset(self) -> Integers:
-        return np.zeros(1, np.int64)
-
-    def apply(self, total: te.Value, channel: te.Value | int = 0) -> te.Value:
-        return self.rescale.apply(total, channel)
 
 
 _remembered: OrderedDict[tuple[object, ...], Requantizer] = OrderedDict()
@@ -85,7 +60,7 @@ def cheapest_requantizer(rescale: Rescale, low: ArrayLike, high: ArrayLike) -> R
     arrays = [rescale.scale, least, most, *([rescale.multiplier.exponent] if rescale.multiplier else [])]
     key = (rescale.storage, rescale.ties_to_even, *(array.tobytes() for array in arrays))
     if (found := _remembered.get(key)) is None:
-        found = _remembered[key] = _proved(rescale, least, most) or Reference(rescale)
+        found = _remembered[key] = _proved(rescale, least, most) or rescale
         if len(_remembered) > _MOST_REMEMBERED:
             _remembered.popitem(last=False)
     return found

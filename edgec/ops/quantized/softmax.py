@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +13,7 @@ from edgec.ops.elementwise import broadcast_read
 from edgec.ops.operator import Operand, Operator, Value
 from edgec.ops.quantized.fixed_point import INT32_MAX, Multiplier
 from edgec.ops.quantized.functions import exp_of_negative, reciprocal, tabulate
-from edgec.ops.quantized.scaling import Storage, scale
+from edgec.ops.quantized.scaling import Storage
 from edgec.ops.quantized.table import look_up
 from edgec.ops.reduction import reduce_over
 
@@ -23,16 +21,15 @@ _DIFFERENCE_BITS = 5  # integer bits of beta * (x - max)
 _SUM_BITS = 12  # integer bits of the sum of the powers
 
 
-@dataclass(frozen=True)
 class QuantizedSoftmax(Operator):
     """Along the last axis. The output's type spans 0 to 1, whatever its quantisation says."""
 
     beta: float = 1.0
-    pattern: ClassVar = "anchor"
+    pattern = "anchor"
 
-    def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[te.Tensor]:
-        x, dtype, axes = inputs[0].tensor, outputs[0].dtype, [len(outputs[0].shape) - 1]
-        table = _powers(self.beta * float(scale(inputs[0].value)))
+    def define(self, y: Value, x: Operand) -> te.Tensor:
+        dtype, axes = y.dtype, [x.ndim - 1]
+        table = _powers(self.beta * float(x.value.scale))
         peak = reduce_over(te.max, x.__getitem__, x.shape, axes, "peak")
         powers = te.compute(x.shape, lambda *at: look_up(table, broadcast_read(peak, at) - x[at]), name="powers")
         total = reduce_over(te.sum, lambda at: te.rounding_shr(powers[at], _SUM_BITS), x.shape, axes, "total")
@@ -45,7 +42,7 @@ class QuantizedSoftmax(Operator):
             share = te.rounding_mul_high(powers[at], broadcast_read(factor, at))
             return storage.store(te.rounding_shr(share, broadcast_read(shift, at)), fits_16_bits=True)
 
-        return [te.compute(x.shape, element, name="softmax")]
+        return te.compute(x.shape, element, name="softmax")
 
 
 @lru_cache(maxsize=64)

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edgec import te
 from edgec.ir.dtypes import DTYPES, INT8, INT32, UINT8, DType
-from edgec.ops.activation import clamped
-from edgec.ops.operator import Operand, Operator, Value
+from edgec.ops.operator import Operand, Operator, Value, clamped
 
 
 def every_byte(dtype: DType) -> NDArray[Any]:
@@ -24,15 +21,12 @@ def look_up(table: NDArray[Any], byte: te.Value) -> te.Value:
     return te.constant(table, "table")[byte.astype(UINT8).astype(INT32)]
 
 
-@dataclass(frozen=True, eq=False)
 class LookupTable(Operator):
-    table: NDArray[Any] = field(repr=False)  # the result for each of `every_byte`
-    pattern: ClassVar = "elementwise"
+    table: NDArray[Any]  # the result for each of `every_byte`
+    pattern = "elementwise"
 
-    def define(self, inputs: Sequence[Operand], outputs: Sequence[Value]) -> Sequence[te.Tensor]:
-        x, (output,) = inputs[0].tensor, outputs
-        table = self.table.astype(output.dtype)
-        return [te.compute(output.shape, lambda *at: by_table(table, x[at]), name="looked_up")]
+    def define(self, y: Value, x: Operand) -> te.Tensor:
+        return te.compute(y.shape, lambda *at: by_table(self.table.astype(y.dtype), x[at]), name="looked_up")
 
 
 def by_table(table: NDArray[Any], byte: te.Value) -> te.Value:

@@ -12,11 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgec import te
-from edgec.ops.activation import NO_CLAMP, Clamp
-from edgec.ops.operator import Value
+from edgec.ops.operator import NO_CLAMP, Clamp, Value
 from edgec.ops.quantized.fixed_point import Integers, Multiplier, round_away, rounding_mul_high, shift_away
 from edgec.ops.quantized.functions import inverse_sqrt, scaled, tabulate
-from edgec.ops.quantized.scaling import Storage, ratio, scale, zero_point
+from edgec.ops.quantized.scaling import Storage, ratio
 from edgec.ops.quantized.table import every_byte
 
 Table = NDArray[Any]
@@ -24,12 +23,12 @@ RealFunction = Callable[[NDArray[np.float32]], NDArray[Any]]
 
 
 def _steps(x: Value) -> Integers:
-    return every_byte(x.dtype).astype(np.int64) - zero_point(x)
+    return every_byte(x.dtype).astype(np.int64) - x.zero_point
 
 
 def through_reals(function: RealFunction, x: Value, y: Value) -> Table:
     with np.errstate(all="ignore"):
-        results = function(_steps(x).astype(np.float32) * scale(x)).astype(np.float32) * (1 / scale(y))
+        results = function(_steps(x).astype(np.float32) * x.scale).astype(np.float32) * (1 / y.scale)
     return Storage.of(y).stored(round_away(np.clip(np.nan_to_num(results), -1024, 1024)))
 
 
@@ -42,14 +41,14 @@ def absolute(x: Value, y: Value) -> Table:
 
 
 def leaky_relu(x: Value, y: Value, alpha: float) -> Table:
-    below = Multiplier.of(float(scale(x)) * alpha / float(scale(y))).times(_steps(x))
+    below = Multiplier.of(float(x.scale) * alpha / float(y.scale)).times(_steps(x))
     return np.where(_steps(x) >= 0, clip(x, y), Storage.of(y).stored(below))
 
 
 def concatenated(x: Value, y: Value) -> Table:
     """How CONCATENATION brings a uint8 input to the output's quantisation."""
-    factor = scale(x) * (1 / scale(y))
-    return Storage.of(y).stored(round_away(every_byte(x.dtype) * factor + np.float32(-zero_point(x)) * factor))
+    factor = x.scale * (1 / y.scale)
+    return Storage.of(y).stored(round_away(every_byte(x.dtype) * factor + np.float32(-x.zero_point) * factor))
 
 
 def rsqrt(x: Value, y: Value) -> Table:
@@ -59,7 +58,7 @@ def rsqrt(x: Value, y: Value) -> Table:
         root, shift = inverse_sqrt(steps)
         return scaled(te.const(1), root, 20 - shift)
 
-    real = Multiplier.of(1 / float(np.sqrt(scale(x)) * scale(y)))
+    real = Multiplier.of(1 / float(np.sqrt(x.scale) * y.scale))
     results = Multiplier(real.mantissa, real.exponent - 20).times(tabulate(in_20_bits, _steps(x).astype(np.int32)))
     return Storage.of(y).stored(np.where(_steps(x) > 0, results, 1024))
 
@@ -74,10 +73,10 @@ def hard_swish(x: Value, y: Value) -> Table:
     def saturated(values: Integers) -> Integers:
         return np.clip(values, -(2**15), 2**15 - 1)
 
-    fine, fine_scale = _steps(x) << 7, scale(x) / 128
+    fine, fine_scale = _steps(x) << 7, x.scale / 128
     factor, exponent = in_16_bits(fine_scale / np.float32(3 / 32768))
     gate = rounding_mul_high(saturated(fine << min(max(exponent - 1, 0), 16)), factor, 16)
     gate = (saturated(gate * 2) if exponent > 0 else shift_away(gate, -exponent)) + 2**15 >> 1
-    factor, exponent = in_16_bits(fine_scale / scale(y))
+    factor, exponent = in_16_bits(fine_scale / y.scale)
     product = np.trunc(gate * rounding_mul_high(fine, factor, 16) / 2**15)
     return Storage.of(y).stored(shift_away(product, -exponent) if exponent <= 0 else product * 2.0**exponent)

@@ -39,8 +39,8 @@ FAULTS = {
     "cyclic": lambda net: setattr(net.graph.operators[0], "inputs", [0, 3]),
     "has a value already": lambda net: setattr(net.graph.operators[1], "outputs", [2]),
     "nothing writes": lambda net: setattr(net.graph.tensors[1], "buffer", 0),
-    "lacks input 1": lambda net: setattr(net.graph.operators[0], "inputs", [0]),
-    "cannot broadcast": lambda net: setattr(net.graph.tensors[0], "shape", [1, 4, 2]),
+    "input 1 is missing": lambda net: setattr(net.graph.operators[0], "inputs", [0]),
+    "do not broadcast": lambda net: setattr(net.graph.tensors[0], "shape", [1, 4, 2]),
     "a code that the file does not list": lambda net: setattr(net.graph.operators[0], "opcodeIndex", 5),
     "no outputs": lambda net: setattr(net.graph, "outputs", []),
     "no graph": lambda net: setattr(net.model, "subgraphs", []),
@@ -75,7 +75,7 @@ def test_a_signalling_nan_as_a_scale_gives_no_warning():
     assert not is_accepted(net.content().replace(np.float32(0.1).tobytes(), b"\x01\x00\x80\x7f"))
 
 
-@pytest.mark.parametrize(("label", "message"), [("BROADCAST_TO", "35 axes"), ("RESHAPE", "cannot reshape")])
+@pytest.mark.parametrize(("label", "message"), [("BROADCAST_TO", "35 axes"), ("RESHAPE", "35 axes")])
 def test_an_output_of_very_many_axes_is_refused(label, message):
     net = TfliteNet()
     net.add(label, [net.input([1], "float32"), net.constant([1] * 35)], [net.output("float32")])
@@ -113,7 +113,7 @@ def test_every_unsupported_operator_is_in_one_message(tmp_path):
         load_tflite(net.content())
     assert caught.value.reasons == {
         "CUMSUM": "not supported",
-        "RESHAPE": "its shape must be constant",
+        "RESHAPE": "its shape must be known at compile time, and must not depend on an input's values",
         "TANH": "int16 is not supported, only float32, int8, uint8",
         "Whiten": "a custom operator that has no definition",
     }
@@ -146,7 +146,7 @@ def test_shapes_follow_the_inputs():
         load_tflite(net.content(), {"imag": (2, 7, 3)})
     with pytest.raises(UsageError, match="give it 3 sizes"):
         load_tflite(net.content(), {"image": (7, 3)})
-    with pytest.raises(UsageError, match=r"cannot broadcast.*--shape"):
+    with pytest.raises(UsageError, match=r"do not broadcast.*--shape"):
         load_tflite(net.content(), {"image": (1, 7, 5)})
 
 

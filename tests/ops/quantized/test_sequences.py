@@ -4,13 +4,12 @@ import numpy as np
 import pytest
 
 from edgec.ir.dtypes import INT8, UINT8
-from edgec.ops.activation import NO_CLAMP
-from edgec.ops.operator import Quantization, Value
+from edgec.ops.operator import NO_CLAMP, Quantization, Value
 from edgec.ops.quantized.fixed_point import Multiplier
 from edgec.ops.quantized.functions import tabulate
 from edgec.ops.quantized.line import Line
 from edgec.ops.quantized.scaling import Rescale, Storage
-from edgec.ops.quantized.sequences import Reference, Shifted, cheapest_requantizer
+from edgec.ops.quantized.sequences import Shifted, cheapest_requantizer
 
 RELU, LINEAR, RELU6 = Storage(INT8, -128, -128, 127), Storage(INT8, 5, -128, 127), Storage(UINT8, 3, 3, 200)
 
@@ -54,7 +53,7 @@ def test_every_sum_in_range(storage, rounding):
             sums = np.arange(low[channel], high[channel] + 1)
             expected = storage.stored(rescale.steps(sums[:, None])[:, channel])
             np.testing.assert_array_equal(results(requantizer, sums, channel), expected)
-    assert kinds - {Reference}
+    assert kinds - {Rescale}
 
 
 def test_a_wide_relu_layer_takes_one_multiply():
@@ -83,7 +82,7 @@ def test_constant_channels_do_not_spoil_a_layer():
 
 
 def test_sums_that_may_overflow_keep_the_reference():
-    assert isinstance(cheapest_requantizer(Rescale.of(1e-7, RELU, "double"), 0, 2**31 + 5), Reference)
+    assert isinstance(cheapest_requantizer(Rescale.of(1e-7, RELU, "double"), 0, 2**31 + 5), Rescale)
 
 
 def test_a_layer_of_very_many_scales_is_not_proved():
@@ -92,4 +91,4 @@ def test_a_layer_of_very_many_scales_is_not_proved():
         Storage.of(Value("y", (1,), "int8", Quantization(np.ones(1), np.zeros(1, int))), NO_CLAMP),
         "double",
     )
-    assert isinstance(cheapest_requantizer(rescale, -1000, 1000), Reference)
+    assert isinstance(cheapest_requantizer(rescale, -1000, 1000), Rescale)

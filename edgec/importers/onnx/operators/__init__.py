@@ -1,31 +1,7 @@
 """The translations, a module for each family. Importing this package fills `table.TRANSLATIONS`."""
 
-from edgec.importers.onnx.operators import (
-    arithmetic,
-    constants,
-    indexing,
-    integer_products,
-    movement,
-    pooling,
-    products,
-    qlinear,
-    quantizers,
-    recurrent,
-    reductions,
-    resize,
-)
+import importlib
+import pkgutil
 
-__all__ = [
-    "arithmetic",
-    "constants",
-    "indexing",
-    "integer_products",
-    "movement",
-    "pooling",
-    "products",
-    "qlinear",
-    "quantizers",
-    "recurrent",
-    "reductions",
-    "resize",
-]
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

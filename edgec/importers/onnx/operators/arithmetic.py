@@ -9,9 +9,7 @@ from functools import partial, reduce
 import numpy as np
 
 from edgec.importers.onnx import qdq
-from edgec.importers.onnx.call import Call
-from edgec.importers.onnx.emitter import Result
-from edgec.importers.onnx.refusals import Unsupported, require
+from edgec.importers.onnx.call import Call, Result
 from edgec.importers.onnx.table import translates
 from edgec.importers.onnx.tensors import computed_type, element_type
 from edgec.ir.dtypes import BOOL, FLOAT64
@@ -19,6 +17,7 @@ from edgec.ops.elementwise import Elementwise
 from edgec.ops.operator import Operator, Value
 from edgec.ops.quantized.binary import QuantizedAdd, QuantizedMul
 from edgec.ops.reduction import Reduce
+from edgec.ops.shapes import Unsupported, require
 
 _SAME_NAME = (
     *("Abs", "Ceil", "Cos", "Erf", "Exp", "Floor", "Neg", "Reciprocal", "Round", "Sigmoid", "Sign", "Sin"),
@@ -31,9 +30,11 @@ FUNCTIONS: dict[str, tuple[str, dict[str, float]]] = {
     "HardSigmoid": ("hard_sigmoid", {"alpha": 0.2, "beta": 0.5}),
     "LeakyRelu": ("leaky_relu", {"alpha": 0.01}),
     "Elu": ("elu", {"alpha": 1.0}),
+    "Equal": ("equal", {}),
+    "Less": ("less", {}),
+    "LessOrEqual": ("less_equal", {}),
+    "IsNaN": ("is_nan", {}),
 }
-_PREDICATES = {"Equal": "equal", "Less": "less", "LessOrEqual": "less_equal", "IsNaN": "is_nan"}
-_MIRRORED = {"Greater": "less", "GreaterOrEqual": "less_equal"}
 _IN_INTEGERS: dict[str, Callable[..., Operator]] = {
     "add": QuantizedAdd,
     "sub": partial(QuantizedAdd, subtract=True),
@@ -49,14 +50,12 @@ def function(kind: str, node: Call) -> Value:
 
 
 for _kind in FUNCTIONS:
-    translates(_kind, takes_empty=True)(partial(function, _kind))
+    translates(_kind)(partial(function, _kind))
 
 
-@translates(*_PREDICATES, *_MIRRORED, takes_empty=True)
-def compare(node: Call) -> Value:
-    if node.label in _MIRRORED:
-        return node.apply(_MIRRORED[node.label], node.input(1), node.input(0), dtype=BOOL)
-    return node.apply(_PREDICATES[node.label], *node.all_inputs(), dtype=BOOL)
+@translates("Greater", "GreaterOrEqual")
+def greater(node: Call) -> Value:
+    return function(node.label.replace("Greater", "Less"), node.given(*node.inputs[::-1]))
 
 
 def binary(node: Call, name: str, a: Value, b: Value) -> Value:
@@ -66,12 +65,12 @@ def binary(node: Call, name: str, a: Value, b: Value) -> Value:
         return value
 
     def build(result: Result) -> Value:
-        return node.emit(_IN_INTEGERS[name](clamp=result.clamp, rounding="even"), [left, right], value.shape, result)
+        return node.emit(_IN_INTEGERS[name](clamp=result.clamp, rounding="even"), left, right, like=result)
 
     return qdq.offer(node, value, build)
 
 
-@translates("Add", "Sub", "Mul", "Max", "Min", "Sum", takes_empty=True)
+@translates("Add", "Sub", "Mul", "Max", "Min", "Sum")
 def combine(node: Call) -> Value:
     return reduce(partial(binary, node, "add" if node.label == "Sum" else node.label.lower()), node.all_inputs())
 
@@ -96,18 +95,18 @@ def power(node: Call) -> Value:
     base, exponent = node.all_inputs()
     if exponent.data is not None and exponent.size == 1 and len(exponent.shape) <= len(base.shape):
         return node.apply("pow", base, parameters=[exponent.data.item()])
-    return node.apply("pow", base, exponent, dtype=base.dtype)
+    return node.apply("pow", base, exponent)
 
 
 @translates("Log")
 def log(node: Call) -> Value:
     x = node.input(0)
-    total = node.draft.builder.producer(x)
+    total = node.producers.get(x)
     if total and isinstance(total.operator, Reduce) and total.operator.kind == "sum":
-        terms = node.draft.builder.producer(total.inputs[0])
+        terms = node.producers.get(total.inputs[0])
         if terms and terms.operator == Elementwise("exp"):
             # A log-softmax written out. Its sum is 1 plus terms that float32 would round away.
-            wide = node.emit(total.operator, [node.cast(total.inputs[0], FLOAT64)], x.shape)
+            wide = node.emit(total.operator, node.cast(total.inputs[0], FLOAT64))
             return node.apply("log", wide, dtype=x.dtype)
     return node.apply("log", x)
 
@@ -152,20 +151,18 @@ def swish(node: Call) -> Value:
     return node.apply("mul", x, node.apply("sigmoid", node.apply("mul", x, node.real("alpha", 1.0))))
 
 
-@translates(
-    "Cast", note="Not to or from strings, bfloat16, or types of under 8 bits or 8-bit floats.", takes_empty=True
-)
+@translates("Cast", note="Not to or from strings, bfloat16, or types of under 8 bits or 8-bit floats.")
 def cast(node: Call) -> Value:
     dtype = element_type(node.integer("to"))
     return node.cast(node.cast(node.input(0), dtype), computed_type(dtype))
 
 
-@translates("CastLike", takes_empty=True)
+@translates("CastLike")
 def cast_like(node: Call) -> Value:
     return node.cast(node.input(0), node.input(1).dtype)
 
 
-@translates("Identity", takes_empty=True)
+@translates("Identity")
 def identity(node: Call) -> Value:
     return node.input(0)
 

@@ -7,10 +7,10 @@ import math
 import numpy as np
 
 from edgec.importers.onnx.call import Call
-from edgec.importers.onnx.refusals import Unsupported, require
 from edgec.importers.onnx.table import translates
 from edgec.ir.dtypes import FLOAT32, INT64
 from edgec.ops.operator import Value
+from edgec.ops.shapes import Unsupported, require
 
 _LONGEST_RANGE = 1 << 24
 
@@ -27,20 +27,20 @@ def constant(node: Call) -> Value:
     return node.literal(node.several(name, kind) if name.endswith("s") else node.attribute(name, kind), dtype)
 
 
-@translates("ConstantOfShape", note="Constant shape.", takes_empty=True)
+@translates("ConstantOfShape", note="Constant shape.")
 def constant_of_shape(node: Call) -> Value:
     element = node.attribute("value", np.ndarray, np.zeros(1, np.float32))
     require(element.size == 1, "its value must be one number")
     return node.filled(node.listed(0, "shape") or (), element.reshape(()), element.dtype.name)
 
 
-@translates("Shape", takes_empty=True)
+@translates("Shape")
 def shape(node: Call) -> Value:
     sizes = node.input(0).shape
     return node.literal(sizes[node.integer("start", 0) : node.integer("end", len(sizes))], INT64)
 
 
-@translates("Size", takes_empty=True)
+@translates("Size")
 def size(node: Call) -> Value:
     return node.literal(node.input(0).size, INT64)
 

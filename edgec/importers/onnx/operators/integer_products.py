@@ -14,16 +14,16 @@ from collections.abc import Callable
 
 import numpy as np
 
+from edgec.graph.builder import Form
 from edgec.importers.onnx import qdq
-from edgec.importers.onnx.call import Call
-from edgec.importers.onnx.emitter import Result
+from edgec.importers.onnx.call import Call, Result
 from edgec.importers.onnx.operators.products import convolve, multiply
-from edgec.importers.onnx.refusals import require
 from edgec.importers.onnx.table import translates
 from edgec.importers.onnx.windows import IMAGE_RANKS, sliding
 from edgec.ir.dtypes import INT8, INT32
-from edgec.ops.movement import Pad
 from edgec.ops.operator import Value
+from edgec.ops.shapes import require
+from edgec.ops.window import reach
 
 _ONE = np.ones(1, np.float32)
 
@@ -44,10 +44,7 @@ def _operand(node: Call, x: Value, zero: Value | None, axis: int | None) -> tupl
     if zero.data is not None and (zero.size == 1 or (axis is not None and zero.shape == (x.shape[axis],))):
         return qdq.with_quantization(node, x, qdq.quantization_of(_ONE, zero.data, axis or 0)), None
     signed = _signed(node, x)
-    plain = (
-        qdq.with_quantization(node, signed, qdq.quantization_of(_ONE, np.zeros(1))) if signed.quantization else signed
-    )
-    return plain, _signed(node, zero)
+    return node.reshape(signed, signed.shape, Form(INT8)), _signed(node, zero)
 
 
 def _corrected(
@@ -88,24 +85,18 @@ def matmul_integer(node: Call) -> Value:
 @translates("ConvInteger", note="1 to 3 spatial axes.")
 def conv_integer(node: Call) -> Value:
     x, w = node.input(0, IMAGE_RANKS), node.input(1, [len(node.input(0).shape)])
-    require(
-        w.size and (node.optional(2) is None or node.input(2).size == 1),
-        "it needs weights, and one zero point for its input",
-    )
+    require(node.optional(2) is None or node.input(2).size == 1, "its input must have one zero point")
     x, x_zero = _operand(node, x, node.optional(2), None)
     w, w_zero = _operand(node, w, node.optional(3), 0)
     x_ones = x
     if x_zero:
         x_zero = node.reshape(x_zero, ())
-        windows = sliding(node, node.channels_last(x), w.shape[2:])
-        if any(map(any, windows.padding)):
+        _, dilations, padding = sliding(node, node.channels_last(x), w.shape[2:])
+        if any(map(any, padding)):
             # The padding has to hold the zero point, and xor turns zeros into it.
-            shape = (*x.shape[:2], *(size + sum(pads) for size, pads in zip(x.shape[2:], windows.padding, strict=True)))
-            pad = Pad((0, 0, *(before for before, _ in windows.padding)))
-            x = node.apply("xor", node.emit(pad, [node.apply("xor", x, x_zero)], shape), x_zero)
+            x = node.apply("xor", node.pad(node.apply("xor", x, x_zero), ((0, 0), (0, 0), *padding)), x_zero)
             node = node.given(auto_pad="VALID")
-        window = [(size - 1) * dilation + 1 for size, dilation in zip(w.shape[2:], windows.dilations, strict=True)]
-        x_ones = node.filled((1, x.shape[1], *window), 1, INT8)
+        x_ones = node.filled((1, x.shape[1], *map(reach, w.shape[2:], dilations)), 1, INT8)
     if w_zero:
         w_zero = node.reshape(w_zero, (w_zero.size,) + (1,) * (len(x.shape) - 2))
     ones = x_ones, node.filled(w.shape, 1, INT8)

@@ -7,17 +7,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from edgec.graph.builder import Form
 from edgec.importers.onnx import qdq
-from edgec.importers.onnx.call import Call
-from edgec.importers.onnx.emitter import Result, broadcast_shape
-from edgec.importers.onnx.refusals import Unsupported, require
+from edgec.importers.onnx.call import Call, Result
 from edgec.importers.onnx.table import translates
 from edgec.importers.onnx.windows import IMAGE_RANKS, sliding, spreading
 from edgec.ir.dtypes import FLOAT32, INT32
 from edgec.ops.convolution import Convolution, TransposedConvolution
 from edgec.ops.matmul import MatMul
-from edgec.ops.movement import Reshape
 from edgec.ops.operator import Value
+from edgec.ops.shapes import Shape, Unsupported, broadcast, require
 
 Product = Callable[[Call, Sequence[Value], Result], Value]  # of the input, the weights and perhaps a bias
 
@@ -45,27 +44,16 @@ def _integer_bias(node: Call, bias: Value, x: Value, w: Value) -> Value:
     return source if comparable and not own.zero_point.any() and np.allclose(own.scale, unit, 1e-6, 0) else bias
 
 
-def _check_bias(operands: Sequence[Value], channels: int) -> None:
-    require(all(bias.shape == (channels,) for bias in operands[2:]), f"its bias must have {channels} elements")
-
-
-def _kernel(node: Call, x: Value, w: Value) -> tuple[int, ...]:
-    require(len(w.shape) == len(x.shape) and w.size, f"weights of shape {list(w.shape)} do not suit its input")
-    require(
-        tuple(node.integers("kernel_shape", w.shape[2:])) == w.shape[2:], "its kernel_shape is not that of its weights"
-    )
+def _kernel(node: Call, x: Value, w: Value) -> Shape:
+    fits = len(w.shape) == len(x.shape) and tuple(node.integers("kernel_shape", w.shape[2:])) == w.shape[2:]
+    require(fits, f"weights of shape {list(w.shape)} do not suit its input and its kernel_shape")
     return w.shape[2:]
 
 
 def convolve(node: Call, operands: Sequence[Value], result: Result) -> Value:
-    x, w, groups = node.channels_last(operands[0]), operands[1], node.integer("group", 1)
-    windows = sliding(node, x, _kernel(node, x, w))
-    fits = groups > 0 and x.shape[-1] == w.shape[1] * groups and w.shape[0] % groups == 0
-    require(fits, f"weights of shape {list(w.shape)} do not suit {x.shape[-1]} channels in {groups} group(s)")
-    _check_bias(operands, w.shape[0])
-    operator = Convolution(windows.strides, windows.dilations, windows.padding, groups, result.clamp, "even")
-    shape = (x.shape[0], *windows.positions, w.shape[0])
-    return node.channels_first(node.emit(operator, [x, node.channels_last(w), *operands[2:]], shape, result))
+    x, w = node.channels_last(operands[0]), operands[1]
+    operator = Convolution(*sliding(node, x, _kernel(node, x, w)), node.integer("group", 1), result.clamp, "even")
+    return node.channels_first(node.emit(operator, x, node.channels_last(w), *operands[2:], like=result))
 
 
 @translates("Conv", note="1 to 3 spatial axes.")
@@ -76,44 +64,29 @@ def conv(node: Call) -> Value:
 def _convolve_transposed(node: Call, operands: Sequence[Value], result: Result) -> Value:
     x, w, groups = node.channels_last(operands[0]), operands[1], node.integer("group", 1)
     kernel = _kernel(node, x, w)
-    windows = spreading(node, x, kernel)
-    fits = groups > 0 and x.shape[-1] == w.shape[0] and w.shape[0] % groups == 0
-    require(fits, f"weights of shape {list(w.shape)} do not suit {x.shape[-1]} channels in {groups} group(s)")
-    depth, channels = w.shape[0] // groups, w.shape[1] * groups
-    _check_bias(operands, channels)
-    quantization = w.quantization
+    require(groups > 0 and w.shape[0] % groups == 0, f"{w.shape[0]} channels do not divide into {groups} groups")
+    depth, quantization = w.shape[0] // groups, w.quantization
     if quantization and w.per_axis:
         scale, zero_point = (np.tile(each, groups) for each in (quantization.scale, quantization.zero_point))
         quantization = replace(quantization, scale=scale, zero_point=zero_point, axis=0)
-    grouped = node.channels_last(node.reshape(w, (groups, depth, w.size // w.shape[0])))
-    weights = node.emit(Reshape(), [grouped], (channels, *kernel, depth), Result(w.dtype, quantization))
-    operator = TransposedConvolution(windows.strides, windows.dilations, windows.padding, groups, result.clamp, "even")
-    shape = (x.shape[0], *windows.positions, channels)
-    return node.channels_first(node.emit(operator, [x, weights, *operands[2:]], shape, result))
+    grouped = node.channels_last(node.reshape(w, (groups, depth, -1)))
+    weights = node.reshape(grouped, (-1, *kernel, depth), Form(w.dtype, quantization))
+    operator = TransposedConvolution(*spreading(node, x, kernel), groups, result.clamp, "even")
+    return node.channels_first(node.emit(operator, x, weights, *operands[2:], like=result))
 
 
 @translates("ConvTranspose", note="1 to 3 spatial axes.")
 def conv_transpose(node: Call) -> Value:
-    return _product(
-        node, _convolve_transposed, node.input(0, IMAGE_RANKS), node.input(1), node.optional(2), channel_axis=1
-    )
+    return _product(node, _convolve_transposed, node.input(0, IMAGE_RANKS), node.input(1), node.optional(2), 1)
 
 
 def multiply(node: Call, operands: Sequence[Value], result: Result) -> Value:
     """NumPy's matmul, after Gemm's transposes: a vector counts as a matrix, and its extra axis is then dropped."""
     a, b = operands[:2]
-    require(a.shape and b.shape and b.size, "its operands must be vectors or matrices, with elements")
     flip_a, flip_b = (bool(node.integer(name, 0)) and len(x.shape) > 1 for name, x in (("transA", a), ("transB", b)))
-    left = a if len(a.shape) > 1 else node.reshape(a, (1, a.size))
-    right = b if len(b.shape) > 1 else node.reshape(b, (b.size, 1))
-    rows, depth = left.shape[-2:][:: -1 if flip_a else 1]
-    other_depth, columns = right.shape[-2:][:: -1 if flip_b else 1]
-    require(depth == other_depth, f"tensors of shapes {list(a.shape)} and {list(b.shape)} cannot be multiplied")
-    _check_bias(operands, columns)
-    batch = broadcast_shape(left.shape[:-2], right.shape[:-2])
-    operator = MatMul(flip_a, flip_b, result.clamp, "even")
-    y = node.emit(operator, [left, right, *operands[2:]], (*batch, rows, columns), result)
-    return node.reshape(y, batch + (rows,) * (len(a.shape) > 1) + (columns,) * (len(b.shape) > 1))
+    left, right = node.unsqueeze(a, [0] * (len(a.shape) == 1)), node.unsqueeze(b, [1] * (len(b.shape) == 1))
+    y = node.emit(MatMul(flip_a, flip_b, result.clamp, "even"), left, right, *operands[2:], like=result)
+    return node.reshape(y, y.shape[:-2] + y.shape[-2:][len(a.shape) == 1 : 2 - (len(b.shape) == 1)])
 
 
 @translates("MatMul")
@@ -134,5 +107,5 @@ def gemm(node: Call) -> Value:
         return _product(node, multiply, a, b, c and node.reshape(c, (c.size,)), channel_axis)
     y = _product(node, multiply, a, b, None, channel_axis)
     y = y if alpha == 1 else node.apply("mul", y, alpha)
-    require(c is None or broadcast_shape(y.shape, c.shape) == y.shape, f"C does not broadcast to {list(y.shape)}")
+    require(c is None or broadcast(y.shape, c.shape) == y.shape, f"C does not broadcast to {list(y.shape)}")
     return node.apply("add", y, c) if c else y

@@ -8,14 +8,14 @@ from __future__ import annotations
 from dataclasses import replace
 
 from edgec.importers.onnx import qdq
-from edgec.importers.onnx.call import Call, positive_axes
+from edgec.importers.onnx.call import Call
 from edgec.importers.onnx.operators import arithmetic, integer_products, movement, pooling, products, reductions
 from edgec.importers.onnx.operators.quantizers import dequantized, dynamic_quantize_linear, quantized
-from edgec.importers.onnx.refusals import require
 from edgec.importers.onnx.table import MICROSOFT, translates
 from edgec.importers.onnx.windows import IMAGE_RANKS
 from edgec.ir.dtypes import BOOL, FLOAT32
 from edgec.ops.operator import Value
+from edgec.ops.shapes import require
 
 
 def _real(node: Call, position: int, axis: int = 1) -> Value:
@@ -62,9 +62,7 @@ def binary(node: Call) -> Value:
 
 @translates(MICROSOFT + "QLinearSigmoid", MICROSOFT + "QLinearLeakyRelu")
 def unary(node: Call) -> Value:
-    return _stored(
-        node, arithmetic.function(node.label.removeprefix(MICROSOFT + "QLinear"), node.given(_real(node, 0))), 3
-    )
+    return _stored(node, arithmetic.function(node.label.partition("QLinear")[2], node.given(_real(node, 0))), 3)
 
 
 @translates(MICROSOFT + "QLinearSoftmax")
@@ -84,7 +82,7 @@ def average_pool(node: Call) -> Value:
 @translates(MICROSOFT + "QLinearReduceMean")
 def reduce_mean(node: Call) -> Value:
     x = _real(node, 0)
-    axes = positive_axes(node.integers("axes") or range(len(x.shape)), len(x.shape))
+    axes = node.integers("axes") or range(len(x.shape))
     return _stored(node, node.reduce("mean", x, axes, keep=bool(node.integer("keepdims", 1))), 3)
 
 

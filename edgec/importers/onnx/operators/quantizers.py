@@ -5,13 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from edgec.importers.onnx import qdq
-from edgec.importers.onnx.call import Call, positive_axes
-from edgec.importers.onnx.emitter import Result
-from edgec.importers.onnx.refusals import Unsupported, require
+from edgec.importers.onnx.call import Call, Result
 from edgec.importers.onnx.table import MICROSOFT, translates
 from edgec.importers.onnx.tensors import element_type
-from edgec.ir.dtypes import BOOL, FLOAT32, INT16, INT32, UINT8, UINT16, DType
+from edgec.ir.dtypes import FLOAT32, INT16, INT32, UINT8, UINT16, DType
 from edgec.ops.operator import Quantization, Value
+from edgec.ops.shapes import Unsupported, positive_axis, require, with_axis
 
 _NOTE = "Integers of 8 bits or more; per tensor, per axis or blocked."
 
@@ -24,7 +23,7 @@ def _known(x: Value, scale: Value, zero: Value, axis: int) -> Quantization | Non
         return qdq.quantization_of(scale.data, zero.data)
     if len(scale.shape) > 1 or len(zero.shape) > 1:
         return None
-    (axis,) = positive_axes([axis], len(x.shape))
+    axis = positive_axis(axis, len(x.shape))
     return qdq.quantization_of(scale.data, zero.data, axis) if {scale.size, zero.size} <= {1, x.shape[axis]} else None
 
 
@@ -32,16 +31,14 @@ def _spread(node: Call, parameter: Value, x: Value, axis: int) -> Value:
     """A scale or a zero point, in a shape that broadcasts against x."""
     if parameter.size == 1:
         return node.reshape(parameter, ())
-    (axis,) = positive_axes([axis], len(x.shape))
+    axis = positive_axis(axis, len(x.shape))
     if block := node.integer("block_size", 0):
         blocks = -(-x.shape[axis] // block)
-        require(
-            parameter.shape == (*x.shape[:axis], blocks, *x.shape[axis + 1 :]), "its scales do not match its blocks"
-        )
+        require(parameter.shape == with_axis(x.shape, axis, blocks), "its scales do not match its blocks")
         block, before, after = min(block, x.shape[axis]), parameter.shape[: axis + 1], parameter.shape[axis + 1 :]
         repeated = node.expand(node.reshape(parameter, (*before, 1, *after)), (*before, block, *after))
         merged = node.reshape(repeated, (*before[:-1], blocks * block, *after))
-        return node.slice(merged, {axis: range(x.shape[axis])})
+        return node.slice(merged, {axis: slice(x.shape[axis])})
     return node.along(parameter, axis, x) if len(parameter.shape) == 1 else parameter
 
 
@@ -94,6 +91,6 @@ def dynamic_quantize_linear(node: Call) -> list[Value]:
     flat = node.reshape(x, (x.size,))
     low = node.apply("min", node.reduce("min", flat, [0], keep=False), 0)
     span = node.apply("sub", node.apply("max", node.reduce("max", flat, [0], keep=False), 0), low)
-    scale = node.apply("where", node.apply("equal", span, 0, dtype=BOOL), 1, node.apply("div", span, UINT8.limits[1]))
+    scale = node.apply("where", node.apply("equal", span, 0), 1, node.apply("div", span, UINT8.limits[1]))
     zero = node.apply("round", node.apply("neg", node.apply("div", low, scale)), dtype=UINT8)
     return [quantized(node, x, scale, zero, UINT8), scale, zero]

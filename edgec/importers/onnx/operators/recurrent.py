@@ -6,13 +6,12 @@ import math
 
 from edgec.importers.onnx.call import Call
 from edgec.importers.onnx.operators.arithmetic import FUNCTIONS
-from edgec.importers.onnx.operators.movement import join
-from edgec.importers.onnx.refusals import Unsupported, require
 from edgec.importers.onnx.table import translates
 from edgec.ops.elementwise import Elementwise
 from edgec.ops.matmul import MatMul
 from edgec.ops.operator import Operator, Value
 from edgec.ops.recurrent import GRU, LSTM, RNN
+from edgec.ops.shapes import Span, Unsupported, require
 
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 _DEFAULT_ACTIVATIONS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
@@ -42,39 +41,29 @@ def recurrent(node: Call) -> list[Value]:
         if node.optional(position) is None:
             return node.filled(shape, 0, x.dtype)
         value = swapped(node.input(position, [3])) if position in (5, 6) else node.input(position)
-        require(
-            value.shape == (len(backwards), *shape), f"its input {position} cannot have the shape {list(value.shape)}"
-        )
-        return node.reshape(node.slice(value, {0: range(side, side + 1)}), shape)
+        fits = value.shape == (len(backwards), *shape)
+        require(fits, f"its input {position} cannot have the shape {list(value.shape)}")
+        return node.reshape(node.slice(value, {0: Span(side, 1)}), shape)
 
     sequences, finals = [], []
     for side, (backward, activations) in enumerate(zip(backwards, _activations(node, len(backwards)), strict=True)):
-        both = parameter(3, (2 * width,), side)
-        bias, state_bias = (node.slice(both, {0: range(start, start + width)}) for start in (0, width))
+        bias, state_bias = node.split(parameter(3, (2 * width,), side), 0, [width, width])
         if node.label != "GRU":
             bias = node.apply("add", bias, state_bias)
-        ordered = node.slice(x, {0: range(steps)[::-1]}) if backward else x
-        rows, weights = node.reshape(ordered, (steps * batch, features)), parameter(1, (width, features), side)
-        projected = node.emit(MatMul(transpose_b=True), [rows, weights, bias], (steps * batch, width))
-        inputs = [
-            node.reshape(projected, (steps, batch, width)),
-            parameter(2, (width, hidden), side),
-            parameter(5, (batch, hidden), side),
-        ]
-        if node.label == "GRU":
-            inputs.append(state_bias)
-        if node.label == "LSTM":
-            inputs += [
-                parameter(6, (batch, hidden), side),
-                *([parameter(7, (3 * hidden,), side)] if node.optional(7) else []),
-            ]
-        outputs = [node.new_value((steps + 1, batch, hidden), x.dtype) for _ in range(2 if node.label == "LSTM" else 1)]
-        states = node.add(_cell(node, activations), inputs, outputs)
-        sequence = node.slice(states[0], {0: range(1, steps + 1)[:: -1 if backward else 1]})
-        sequences.append(node.reshape(sequence, (steps, 1, batch, hidden)))
-        finals.append([node.slice(state, {0: range(steps, steps + 1)}) for state in states])
-    y = join(node, sequences, 1)
-    last = [swapped(join(node, parts, 0)) for parts in zip(*finals, strict=True)]
+        order = {0: slice(None, None, -1 if backward else 1)}
+        rows, weights = node.reshape(node.slice(x, order), (-1, features)), parameter(1, (width, features), side)
+        projected = node.reshape(node.emit(MatMul(transpose_b=True), rows, weights, bias), (steps, batch, width))
+        inputs = [projected, parameter(2, (width, hidden), side), parameter(5, (batch, hidden), side)]
+        if node.label != "RNN":
+            inputs.append(state_bias if node.label == "GRU" else parameter(6, (batch, hidden), side))
+        if node.optional(7):
+            inputs.append(parameter(7, (3 * hidden,), side))
+        states = node.emit_all(_cell(node, activations), *inputs)
+        sequence = node.slice(states[0], {0: slice(None, 0, -1) if backward else slice(1, None)})
+        sequences.append(node.unsqueeze(sequence, [1]))
+        finals.append([node.slice(state, {0: Span(steps, 1)}) for state in states])
+    y = node.concat(sequences, 1)
+    last = [swapped(node.concat(parts, 0)) for parts in zip(*finals, strict=True)]
     return [node.transpose(y, (2, 0, 1, 3)) if batch_first else y, *last]
 
 

@@ -5,22 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from edgec.importers.onnx.call import Call, positive_axes
-from edgec.importers.onnx.emitter import Result
-from edgec.importers.onnx.refusals import Unsupported, require
+from edgec.importers.onnx.call import Call
 from edgec.importers.onnx.table import translates
-from edgec.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT8
+from edgec.ir.dtypes import BOOL, FLOAT32, FLOAT64, UINT8
 from edgec.ops.normalization import Normalize, Softmax
 from edgec.ops.operator import Value
 from edgec.ops.reduction import ArgReduce, CumulativeSum
+from edgec.ops.shapes import MAX_RANK, Span, Unsupported, positive_axis, require
 
 _PLAIN = {"ReduceSum": "sum", "ReduceMean": "mean", "ReduceMax": "max", "ReduceMin": "min", "ReduceProd": "prod"}
 
 
 def _reduce(node: Call, kind: str, x: Value) -> Value:
-    axes = positive_axes(node.listed(1, "axes") or [], len(x.shape))
-    if not axes and not node.integer("noop_with_empty_axes", 0):
-        axes = list(range(len(x.shape)))
+    axes = node.listed(1, "axes") or range(0 if node.integer("noop_with_empty_axes", 0) else len(x.shape))
     return node.reduce(kind, x, axes, keep=bool(node.integer("keepdims", 1)))
 
 
@@ -54,22 +51,16 @@ def _square(node: Call, x: Value) -> Value:
 @translates("CumSum", note="Constant axis.")
 def cumulative_sum(node: Call) -> Value:
     x = node.input(0)
-    (axis,) = positive_axes([node.scalar(1, "axis")], len(x.shape))
-    order = [axis, *(other for other in range(len(x.shape)) if other != axis)]
-    count, step = x.shape[axis], -1 if node.integer("reverse", 0) else 1
-    terms = node.slice(node.transpose(x, order), {0: range(count)[::step]})
-    sums = node.emit(CumulativeSum(), [terms], (count + 1, *terms.shape[1:]))
-    kept = range(count) if node.integer("exclusive", 0) else range(1, count + 1)
-    return node.transpose(node.slice(sums, {0: kept[::step]}), [order.index(each) for each in range(len(order))])
+    axis, step = positive_axis(node.scalar(1, "axis"), len(x.shape)), -1 if node.integer("reverse", 0) else 1
+    sums = node.emit(CumulativeSum(), node.slice(node.move_axis(x, axis, 0), {0: slice(None, None, step)}))
+    first = (not node.integer("exclusive", 0)) + (x.shape[axis] - 1) * (step < 0)
+    return node.move_axis(node.slice(sums, {0: Span(first, x.shape[axis], step)}), 0, axis)
 
 
 @translates("ArgMax", "ArgMin")
 def arg_reduce(node: Call) -> Value:
-    x = node.input(0)
-    axis = node.axis(len(x.shape), 0)
-    shape = x.shape[:axis] + (1,) * bool(node.integer("keepdims", 1)) + x.shape[axis + 1 :]
-    operator = ArgReduce("max" if node.label == "ArgMax" else "min", axis, bool(node.integer("select_last_index", 0)))
-    return node.emit(operator, [x], shape, Result(INT64))
+    x, keep, last = node.input(0), bool(node.integer("keepdims", 1)), bool(node.integer("select_last_index", 0))
+    return node.emit(ArgReduce(node.label[3:].lower(), (node.axis(len(x.shape), 0),), keep, last), x)
 
 
 @translates("Softmax", "LogSoftmax")
@@ -79,15 +70,14 @@ def softmax(node: Call) -> Value:
     # Before opset 13, the axis and all that follow it count as one.
     flat = node.opset < 13 and math.prod(x.shape[axis + 1 :]) > 1
     rows = node.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:]))) if flat else x
-    return node.reshape(node.emit(Softmax(axis, log=log), [rows], rows.shape), x.shape)
+    return node.reshape(node.emit(Softmax(axis, log=log), rows), x.shape)
 
 
 @translates("BatchNormalization", note="Not in training mode.")
 def batch_normalization(node: Call) -> Value:
     if node.integer("training_mode", 0) or any(node.wanted[1:]):
         raise Unsupported("training mode is not supported; export the model in evaluation mode")
-    x = node.input(0)
-    require(len(x.shape) >= 2, "its input has no axis of channels")
+    x = node.input(0, range(2, MAX_RANK + 1))
     spatial = node.integer("spatial", 1)
     shape = (x.shape[1],) + (1,) * (len(x.shape) - 2) if spatial else x.shape[1:]
     scale, bias, mean, variance = (node.reshape(node.cast(value, x.dtype), shape) for value in node.all_inputs()[1:])
@@ -96,7 +86,7 @@ def batch_normalization(node: Call) -> Value:
 
 
 def _normalize(node: Call, x: Value, axes: Sequence[int]) -> Value:
-    return node.emit(Normalize(tuple(axes), node.real("epsilon", 1e-5)), [x], x.shape)
+    return node.emit(Normalize(tuple(axes), node.real("epsilon", 1e-5)), x)
 
 
 def _affine(node: Call, x: Value, scale: Value, bias: Value | None) -> Value:
@@ -120,7 +110,7 @@ def instance_normalization(node: Call) -> Value:
 def group_normalization(node: Call) -> Value:
     x, groups = node.input(0, range(2, 6)), node.integer("num_groups")
     require(groups > 0 and x.shape[1] % groups == 0, f"{x.shape[1]} channels do not divide into {groups} groups")
-    y = _normalize(node, node.reshape(x, (x.shape[0], groups, x.size // x.shape[0] // groups)), [2])
+    y = _normalize(node, node.reshape(x, (x.shape[0], groups, -1)), [2])
     if node.opset >= 21:  # a scale for each channel; before, for each group
         y = node.reshape(y, x.shape)
     return node.reshape(_affine(node, y, node.along(node.input(1), 1, y), node.along(node.input(2), 1, y)), x.shape)
@@ -157,4 +147,4 @@ def lp_normalization(node: Call) -> Value:
     require(order in (1, 2), "p must be 1 or 2")
     total = node.reduce("sum", node.apply("abs", x) if order == 1 else _square(node, x), [node.axis(len(x.shape), -1)])
     length = total if order == 1 else node.apply("sqrt", total)
-    return node.apply("where", node.apply("equal", length, 0, dtype=BOOL), 0, node.apply("div", x, length))
+    return node.apply("where", node.apply("equal", length, 0), 0, node.apply("div", x, length))

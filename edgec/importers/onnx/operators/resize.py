@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgec.importers.onnx import qdq
-from edgec.importers.onnx.call import Call, positive_axes
-from edgec.importers.onnx.refusals import Unsupported, require
+from edgec.importers.onnx.call import Call
 from edgec.importers.onnx.table import translates
 from edgec.ops.operator import Value
 from edgec.ops.resize import Interpolate, Pick
+from edgec.ops.shapes import Unsupported, check_tensor, positive_axes, require
 
 _MOST_TAPS = 1 << 22  # in the table of one axis
 _TRANSFORMS = (
@@ -40,7 +40,7 @@ class _Axis:
 def resize(node: Call) -> Value:
     x, mode = node.input(0), node.choice("mode", "nearest", "linear", "bilinear", "cubic")
     axes, transform = _axes(node, x), _transform(node)
-    node.new_value([axis.new for axis in axes], x.dtype)  # holds the result to the limits before any table is made
+    check_tensor(node.name, [axis.new for axis in axes], x.dtype)  # before any table is made
     if not all(0 < axis.new <= _MOST_TAPS for axis in axes):
         raise Unsupported(f"each size of its result must be from 1 to {_MOST_TAPS:,}")
     if mode != "nearest" and not x.dtype.is_float:
@@ -73,6 +73,7 @@ def _axes(node: Call, x: Value) -> list[_Axis]:
         scales, sizes = node.listed(1 if node.opset < 11 else 2, "scales") or [], node.listed(3, "sizes")
     require(len(sizes or scales) == len(chosen), f"it needs a scale or a size for each of {len(chosen)} axes")
     require(all(0 < each < math.inf for each in sizes or scales), "its scales or sizes must be above 0")
+    require(x.size, "its input has no elements")
     if sizes:
         scales = [size / extent for size, extent in zip(sizes, old, strict=True)]
         if (policy := node.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")) != "stretch":
@@ -126,7 +127,7 @@ def _pick(node: Call, x: Value, axes: list[_Axis], places: list[NDArray[Any]]) -
         whole = np.ceil(shifted) if rule in ("round_prefer_floor", "ceil") else np.floor(shifted)
         table = np.clip(whole, 0, axis.old - 1).astype(np.int32)
         sources.append(None if axis.old == axis.new and np.array_equal(table, np.arange(axis.old)) else table)
-    return node.move(Pick(tuple(sources)), [x], [axis.new for axis in axes])
+    return node.emit(Pick(tuple(sources)), x)
 
 
 def _interpolate(node: Call, x: Value, axes: list[_Axis], places: list[NDArray[Any]], cubic: bool) -> Value:
@@ -144,7 +145,7 @@ def _interpolate(node: Call, x: Value, axes: list[_Axis], places: list[NDArray[A
             weights[(sources < 0) | (sources >= axis.old)] = 0
         totals = weights.sum(axis=1, keepdims=True)
         operator = Interpolate(number, np.clip(sources, 0, axis.old - 1), weights / np.where(totals, totals, 1))
-        x = node.emit(operator, [x], (*x.shape[:number], axis.new, *x.shape[number + 1 :]))
+        x = node.emit(operator, x)
     return x
 
 
