@@ -1,116 +1,17 @@
 """Tensor expressions: write what each element is, and leave the loops to the schedule."""
 
-from edgec.lang.functions import (
-    abs,
-    all,
-    any,
-    bitcast,
-    cast,
-    ceil,
-    clip,
-    clz,
-    const,
-    floor,
-    floordiv,
-    floormod,
-    fma,
-    if_then_else,
-    isnan,
-    max_value,
-    maximum,
-    min_value,
-    minimum,
-    mul_high,
-    popcount,
-    round,
-    round_away,
-    rounding_mul_high,
-    rounding_shr,
-    rsqrt,
-    sat_add,
-    sat_cast,
-    sat_sub,
-    sqrt,
-    trunc,
-)
+from edgec.lang import functions as _functions
+from edgec.lang import tensor as _tensor
+from edgec.lang import transcendental as _transcendental
+from edgec.lang.functions import *
 from edgec.lang.scan import scan
-from edgec.lang.tensor import (
-    ReduceAxis,
-    Tensor,
-    argmax,
-    argmin,
-    compute,
-    constant,
-    create_prim_func,
-    max,
-    min,
-    placeholder,
-    prod,
-    reduce_axis,
-    sum,
-)
-from edgec.lang.transcendental import cos, erf, exp, expm1, log, log1p, power, sigmoid, sin, tanh
+from edgec.lang.tensor import *
+from edgec.lang.transcendental import *
 from edgec.lang.value import Value
 
 indexdiv, indexmod = floordiv, floormod
 
-__all__ = [
-    "ReduceAxis",
-    "Tensor",
-    "Value",
-    "abs",
-    "all",
-    "any",
-    "argmax",
-    "argmin",
-    "bitcast",
-    "cast",
-    "ceil",
-    "clip",
-    "clz",
-    "compute",
-    "const",
-    "constant",
-    "cos",
-    "create_prim_func",
-    "erf",
-    "exp",
-    "expm1",
-    "floor",
-    "floordiv",
-    "floormod",
-    "fma",
-    "if_then_else",
-    "indexdiv",
-    "indexmod",
-    "isnan",
-    "log",
-    "log1p",
-    "max",
-    "max_value",
-    "maximum",
-    "min",
-    "min_value",
-    "minimum",
-    "mul_high",
-    "placeholder",
-    "popcount",
-    "power",
-    "prod",
-    "reduce_axis",
-    "round",
-    "round_away",
-    "rounding_mul_high",
-    "rounding_shr",
-    "rsqrt",
-    "sat_add",
-    "sat_cast",
-    "sat_sub",
-    "scan",
-    "sigmoid",
-    "sin",
-    "sqrt",
-    "sum",
-    "tanh",
-    "trunc",
-]
+__all__ = ["Value", "indexdiv", "indexmod", "scan"]
+__all__ += _functions.__all__
+__all__ += _tensor.__all__
+__all__ += _transcendental.__all__

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from edgec.analysis.conflicts import Touch
+from edgec.analysis.exact import exposed_read
 from edgec.analysis.sites import Access, Site, uses_by_buffer
 from edgec.ir.expr import Buffer, Const, Expr, Var
 
@@ -55,6 +56,4 @@ def undefined_read(found: Sequence[Site], buffer: Buffer, readers: Sequence[Site
     doubtful = [use for use in reads if not any(_plainly_covers(writer, *use) for writer in writers)]
     if not doubtful:
         return None
-    from edgec.analysis.exact import exposed_read
-
     return exposed_read(found, buffer, 0, certain=True, reads=doubtful)

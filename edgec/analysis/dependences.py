@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from edgec.analysis.conflicts import Conflict
+from edgec.analysis.exact import carried_dependence, exposed_read, repeated_value, reversed_by_order
 from edgec.analysis.facts import Facts
 from edgec.analysis.sites import Context, Level, Site, Use, sites, uses_by_buffer
 from edgec.ir.expr import ZERO, Buffer, Expr, Var, call
@@ -115,8 +116,6 @@ def reorder_conflict(
     )
     if not doubtful:
         return None
-    from edgec.analysis.exact import reversed_by_order
-
     return reversed_by_order(found, depth, [(skews or {}).get(var, var) for var in order], doubtful)
 
 
@@ -131,15 +130,11 @@ def carried_conflict(loop: Loop, context: Context) -> Conflict | None:
     doubtful = unproved_independent(found, depth, loop.var) if loop.extent != 1 else []
     if not doubtful:
         return None
-    from edgec.analysis.exact import carried_dependence
-
     return carried_dependence(found, depth, doubtful)
 
 
 def is_self_contained(stmt: Stmt, context: Context, buffer: Buffer) -> bool:
     """Whether each execution of a statement surely writes every element of a buffer before it reads it."""
-    from edgec.analysis.exact import exposed_read
-
     return exposed_read(sites(stmt, context), buffer, len(context.levels), certain=False) is None
 
 
@@ -147,6 +142,4 @@ def is_one_to_one(context: Context, key: Sequence[Expr]) -> bool:
     """Whether no two iterations give the expressions the same values."""
     if Facts(context.ranges, context.conditions).determined(key).issuperset(context.variables):
         return True
-    from edgec.analysis.exact import repeated_value
-
     return repeated_value(context, key) is None

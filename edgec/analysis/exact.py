@@ -1,4 +1,4 @@
-"""Exact answers about order and coverage, from isl. Loading isl takes time, so import this module where it is used."""
+"""Exact answers about order and coverage, from isl."""
 
 from __future__ import annotations
 

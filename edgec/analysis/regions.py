@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from edgec.analysis.facts import Facts, constant_divisor
-from edgec.analysis.sites import Context, Level, Use, sites, uses_by_buffer
+from edgec.analysis.sites import Context, Level, Use, from_data, sites, uses_by_buffer
 from edgec.ir.expr import Buffer, Call, Const, Expr, Var, call
 from edgec.ir.linear import Linear, Ranges, bounds, linearize
 from edgec.ir.simplify import simplify
@@ -62,13 +62,10 @@ def box(uses: Sequence[Use], outer: Context) -> list[Extremes]:
         context = site.context
         inner = {level.var: level for level in context.levels[len(outer.levels) :]}
         facts = Facts(context.ranges, (*context.conditions, *access.conditions))
-        from_data: set[Var] = set()
-        for level in inner.values():
-            if level.reads_memory or not from_data.isdisjoint(level.variables):
-                from_data.add(level.var)
+        varying = from_data(inner.values())
         for axis, size, index in zip(axes, shape, access.indices, strict=True):
             low, high = _extremes(simplify(index, context.ranges), inner, facts)
-            if index.reads_memory or not from_data.isdisjoint(index.variables):
+            if index.reads_memory or not varying.isdisjoint(index.variables):
                 low, high = Const(0), Const(size - 1)
             axis.append((simplify(low, outer.ranges), simplify(high, outer.ranges)))
     return [hull(axis, outer.ranges) for axis in axes]

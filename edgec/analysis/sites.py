@@ -50,6 +50,15 @@ def span(start: Expr, stop: Expr, ranges: Ranges) -> Interval:
     return low, max(low, bounds(stop, ranges)[1] - 1)
 
 
+def from_data(levels: Iterable[Level]) -> set[Var]:
+    """The loop variables whose values depend on data."""
+    found: set[Var] = set()
+    for level in levels:
+        if level.reads_memory or not level.variables.isdisjoint(found):
+            found.add(level.var)
+    return found
+
+
 def negate(condition: Expr) -> Expr:
     if isinstance(condition, Call) and condition.op == "or":
         return Call("and", tuple(map(negate, condition.args)))

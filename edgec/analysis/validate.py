@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from edgec.analysis.conflicts import Touch, show_element, show_iteration, value_at
 from edgec.analysis.coverage import undefined_read
 from edgec.analysis.dependences import carried_conflict, is_one_to_one
+from edgec.analysis.exact import is_affine, repeated_value
 from edgec.analysis.form import check_form
-from edgec.analysis.sites import Access, Context, Site, sites, walk
-from edgec.analysis.witness import counterexample, from_data
+from edgec.analysis.sites import Access, Context, Site, from_data, sites, walk
+from edgec.analysis.witness import counterexample
 from edgec.errors import ProgramError
 from edgec.ir.expr import FALSE, Buffer, Expr, Var, call, conjoin
 from edgec.ir.stmt import Block, Loop, PrimFunc, Region, Stmt, Store
@@ -41,7 +42,7 @@ def _between(low: Expr | int, value: Expr, stop: Expr | int) -> Expr:
 
 
 def _is_static(expr: Expr, context: Context) -> bool:
-    return not expr.reads_memory and expr.variables.isdisjoint(from_data(context))
+    return not expr.reads_memory and expr.variables.isdisjoint(from_data(context.levels))
 
 
 def _at(point: dict[Var, int]) -> str:
@@ -91,8 +92,6 @@ def _check_bindings(block: Block, context: Context) -> None:
     spatial = [inside.values[it.var] for it in block.iterators if it.kind == "spatial"]
     first = context.enter(block, block.init)
     if not is_one_to_one(inside, list(inside.values.values())) and not inside.control:
-        from edgec.analysis.exact import is_affine, repeated_value
-
         is_exact = is_affine(inside, [*inside.conditions, *(call("le", v, 0) for v in inside.values.values())])
         pair = repeated_value(inside, list(inside.values.values()))
         if pair and is_exact and is_one_to_one(first, spatial) and counterexample(first, FALSE):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
+from edgec.analysis.exact import is_affine, iteration_where
 from edgec.analysis.facts import Facts
 from edgec.analysis.sites import Context, negate
 from edgec.ir.expr import FALSE, Expr, Var, call, conjoin, conjuncts
@@ -15,15 +16,6 @@ from edgec.ir.simplify import simplify
 _MOST_BOXES = 40_000
 
 
-def from_data(context: Context) -> set[Var]:
-    """The loop variables whose values depend on data."""
-    found: set[Var] = set()
-    for level in context.levels:
-        if level.reads_memory or not level.variables.isdisjoint(found):
-            found.add(level.var)
-    return found
-
-
 def counterexample(
     context: Context, claim: Expr, given: Sequence[Expr] = ()
 ) -> dict[Var, int] | Literal["undecided"] | None:
@@ -31,8 +23,6 @@ def counterexample(
     facts = Facts(context.ranges, (*context.conditions, *given))
     if all(facts.proves(part) for part in conjuncts(claim)):
         return None
-    from edgec.analysis.exact import is_affine, iteration_where
-
     tests = [test for test in (*context.conditions, *given, negate(claim)) if not test.reads_memory]
     for level in context.levels:
         limits = (call("le", level.start, level.var), call("lt", level.var, level.stop))

@@ -6,9 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from edgec.schedule.base import Choose
 from edgec.schedule.handles import LoopHandle
-from edgec.schedule.schedule import Schedule
+from edgec.schedule.schedule import Choose, Schedule
 from edgec.target import Target
 
 _T = TypeVar("_T")

@@ -15,10 +15,9 @@ from edgec.autoschedule.separation import separate_reductions
 from edgec.autoschedule.vectors import schedule_elementwise, schedule_reduction
 from edgec.errors import ScheduleError
 from edgec.ir.stmt import Block, Loop, PrimFunc
-from edgec.schedule.base import Choose
 from edgec.schedule.handles import BlockHandle
 from edgec.schedule.matching import matches, usable_intrinsics
-from edgec.schedule.schedule import Schedule
+from edgec.schedule.schedule import Choose, Schedule
 from edgec.schedule.tensorize import nest_of
 from edgec.schedule.tree import find
 from edgec.target import Target

@@ -1,16 +1,13 @@
-"""The only module that loads LLVM. It runs as a process of its own, since LLVM aborts on what it cannot compile.
-
-Requests and replies are pickles on standard input and output.
-"""
-
-from __future__ import annotations
-
-import pickle
-import sys
+"""Runs LLVM. Only workers import it, since LLVM aborts on what it cannot compile."""
 
 import llvmlite.binding as llvm
 
 TRIPLE = "aarch64-unknown-linux-gnu"
+
+# The emitter has put instructions in order, and LLVM's reordering makes register tiles spill.
+llvm.set_option("edgec", "-enable-misched=false")
+llvm.initialize_all_targets()
+llvm.initialize_all_asmprinters()
 
 
 def compile_modules(sources: list[str], cpu: str, features: str, assembly: bool) -> bytes | str:
@@ -42,25 +39,3 @@ def compile_modules(sources: list[str], cpu: str, features: str, assembly: bool)
     passes.run(module, builder)
     result: bytes | str = machine.emit_assembly(module) if assembly else machine.emit_object(module)
     return result
-
-
-def main() -> None:
-    # The emitter has put instructions in order, and LLVM's reordering makes register tiles spill.
-    llvm.set_option("edgec", "-enable-misched=false")
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    while True:
-        try:
-            request = pickle.load(sys.stdin.buffer)
-        except (EOFError, pickle.UnpicklingError):
-            return
-        try:
-            reply = (True, compile_modules(*request))
-        except RuntimeError as error:
-            reply = (False, str(error))
-        pickle.dump(reply, sys.stdout.buffer)
-        sys.stdout.buffer.flush()
-
-
-if __name__ == "__main__":
-    main()

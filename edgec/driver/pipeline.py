@@ -1,16 +1,16 @@
-"""Schedules, lowers, compiles and links. LLVM works on one kernel, in its own process, while the next is scheduled."""
+"""Schedules, lowers, compiles and links. A model's distinct workloads do all but the last at once, in workers."""
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
 from numpy.typing import ArrayLike
 
 from edgec.analysis.validate import validate
+from edgec.autoschedule.sketch import auto_schedule
 from edgec.codegen.kernel import Kernel, lower
 from edgec.codegen.link import EntryPlan, link, plan_program
 from edgec.codegen.workers import compile_object
@@ -19,6 +19,8 @@ from edgec.driver.options import Options
 from edgec.errors import CompileError, UsageError
 from edgec.graph.model import Graph
 from edgec.graph.optimize import optimize
+from edgec.intrinsics.record import Intrinsic
+from edgec.intrinsics.registry import registered_intrinsics, set_registered_intrinsics
 from edgec.ir.binary import Binary
 from edgec.ir.calls import Address
 from edgec.ir.dtypes import INT32
@@ -29,6 +31,8 @@ from edgec.plan.entry import Allocation, MemoryPlan, plan_entry
 from edgec.plan.workloads import partition
 from edgec.records import Records
 from edgec.schedule.schedule import Schedule
+from edgec.target import Target
+from edgec.workers import SHARED
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,7 @@ class Unit:
     schedule: Schedule
     scheduled: PrimFunc
     kernel: Kernel
+    code: bytes = field(repr=False)
     tuned: bool
 
 
@@ -53,45 +58,86 @@ class Compilation:
 
 
 def compile_graph(graph: Graph, options: Options) -> Compilation:
-    with _Pipeline(options) as pipeline:
-        options.progress("Optimising the graph", 0, 0)
-        part = partition(optimize(graph, options.fp16, options.target.isa.lanes(INT32)), options.target)
-        for index, workload in enumerate(part.workloads):
-            options.progress("Scheduling", index, len(part.workloads))
-            symbol = f"{options.name}_k{index}_{_operator_words(workload.operators)}"
-            try:
-                pipeline.add(symbol, workload.program)
-            except CompileError as error:
-                raise CompileError(f"layer {workload.name!r} ({' + '.join(workload.operators)}): {error}") from error
-        kernels, tuned = [unit.kernel for unit in pipeline.units], [unit.tuned for unit in pipeline.units]
-        binary = pipeline.link([EntryPlan(*plan_entry(part, options.name, kernels, tuned, options.threads))])
-        memory = MemoryPlan(part, kernels)
-        written = [
-            dict(zip(step.results, map(memory.address, step.arguments[-step.written :]), strict=True))
-            for step in part.steps
-        ]
-        return Compilation(binary, pipeline.units, pipeline.records, memory.allocations, part.graph, written)
+    options.progress("Optimising the graph", 0, 0)
+    records = _records(options)
+    part = partition(optimize(graph, options.fp16, options.target.isa.lanes(INT32)), options.target)
+    programs = [replace(workload.program, constants={}) for workload in part.workloads]
+    recorded = [_recorded(program, records, options) for program in programs]
+
+    def build(index: int) -> Unit:
+        workload = part.workloads[index]
+        symbol = f"{options.name}_k{index}_{_operator_words(workload.operators)}"
+        request = symbol, programs[index], recorded[index], options.target, options.threads
+        try:
+            return SHARED.run(_layer, registered_intrinsics(), *request)
+        except CompileError as error:
+            raise CompileError(f"layer {workload.name!r} ({' + '.join(workload.operators)}): {error}") from error
+
+    units: list[Unit] = []
+    threads = ThreadPoolExecutor(SHARED.width)
+    try:
+        for future in [threads.submit(build, index) for index in range(len(programs))]:
+            options.progress("Scheduling", len(units), len(programs))
+            units.append(future.result())
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)
+    kernels, tuned = [unit.kernel for unit in units], [unit.tuned for unit in units]
+    binary = _link(units, [EntryPlan(*plan_entry(part, options.name, kernels, tuned, options.threads))], options)
+    memory = MemoryPlan(part, kernels)
+    written = [
+        dict(zip(step.results, map(memory.address, step.arguments[-step.written :]), strict=True))
+        for step in part.steps
+    ]
+    return Compilation(binary, units, records, memory.allocations, part.graph, written)
+
+
+def _layer(
+    intrinsics: Sequence[Intrinsic],
+    symbol: str,
+    program: PrimFunc,
+    recorded: Schedule | None,
+    target: Target,
+    threads: int,
+) -> Unit:
+    set_registered_intrinsics(intrinsics)
+    schedule = recorded or auto_schedule(program, target, threads)
+    kernel = lower(schedule.program, target, symbol, threads)
+    return Unit(program, schedule, schedule.program, kernel, compile_object(kernel.llvm_ir, target), bool(recorded))
 
 
 def compile_kernels(kernels: Kernels, constants: Mapping[str, ArrayLike], options: Options) -> Compilation:
+    """A user's own schedule stands, unless the records hold a faster one for its program."""
     check_constant_names(kernels, constants)
-    names = _entry_names(options.name, list(kernels))
-    plans = []
-    with _Pipeline(options) as pipeline:
-        for index, (name, kernel) in enumerate(zip(names, kernels.values(), strict=True)):
-            options.progress("Scheduling", index, len(kernels))
-            validate(unscheduled(kernel))
-            program = bind_constants(unscheduled(kernel), constants)
-            if isinstance(kernel, Schedule):
-                unit = pipeline.add(f"{name}_kernel", program, kernel, bind_constants(kernel.program, constants))
-            else:
-                unit = pipeline.add(f"{name}_kernel", program)
-            # The interface is the author's, whatever the schedule reads. A pass may have changed the constants.
-            declared = replace(program, constants=unit.scheduled.constants)
-            plan = plan_program(declared, unit.kernel, name, options.threads, index)
-            layers = tuple(replace(layer, tuned=unit.tuned) for layer in plan.entry.layers)
-            plans.append(replace(plan, entry=replace(plan.entry, layers=layers)))
-        return Compilation(pipeline.link(plans), pipeline.units, pipeline.records)
+    target, threads, records, units, plans = options.target, options.threads, _records(options), [], []
+    for index, (name, given) in enumerate(
+        zip(_entry_names(options.name, list(kernels)), kernels.values(), strict=True)
+    ):
+        options.progress("Scheduling", index, len(kernels))
+        validate(unscheduled(given))
+        program = bind_constants(unscheduled(given), constants)
+        recorded = _recorded(program, records, options)
+        schedule = recorded or (given if isinstance(given, Schedule) else auto_schedule(program, target, threads))
+        scheduled = bind_constants(schedule.program, constants) if schedule is given else schedule.program
+        kernel = lower(scheduled, target, f"{name}_kernel", threads)
+        units.append(Unit(program, schedule, scheduled, kernel, compile_object(kernel.llvm_ir, target), bool(recorded)))
+        # The interface is the author's, whatever the schedule reads. A pass may have changed the constants.
+        plan = plan_program(replace(program, constants=scheduled.constants), kernel, name, threads, index)
+        layers = tuple(replace(layer, tuned=bool(recorded)) for layer in plan.entry.layers)
+        plans.append(replace(plan, entry=replace(plan.entry, layers=layers)))
+    return Compilation(_link(units, plans, options), units, records)
+
+
+def _records(options: Options) -> Records | None:
+    return None if options.records is None else Records.load(options.records)
+
+
+def _recorded(program: PrimFunc, records: Records | None, options: Options) -> Schedule | None:
+    return None if records is None else records.schedule_for(program, options.target, options.threads)
+
+
+def _link(units: Sequence[Unit], plans: Sequence[EntryPlan], options: Options) -> Binary:
+    options.progress("Packing constants", 0, 0)
+    return link(options.name, options.target, [unit.kernel for unit in units], plans, [unit.code for unit in units])
 
 
 def _operator_words(operators: Sequence[str]) -> str:
@@ -108,43 +154,3 @@ def _entry_names(library: str, kernels: list[str]) -> list[str]:
     if len({name.upper() for name in names}) < len(names):
         raise UsageError(f"the kernels {', '.join(kernels)} do not all give distinct macros in C. Rename one.")
     return names
-
-
-class _Pipeline:
-    def __init__(self, options: Options) -> None:
-        self.options = options
-        self.records = Records.load(options.records) if options.records is not None else None
-        self.units: list[Unit] = []
-        self._objects: list[Future[bytes]] = []
-        self._pool = ThreadPoolExecutor(min(4, os.cpu_count() or 1))
-
-    def __enter__(self) -> _Pipeline:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._pool.shutdown(wait=False, cancel_futures=True)
-
-    def add(
-        self, symbol: str, program: PrimFunc, schedule: Schedule | None = None, scheduled: PrimFunc | None = None
-    ) -> Unit:
-        """A user's own schedule stands, unless the records hold a faster one for its program."""
-        target, threads, tuned = self.options.target, self.options.threads, False
-        if schedule is None or scheduled is None:
-            from edgec.plan.schedules import choose_schedule
-
-            schedule, tuned = choose_schedule(program, target, threads, self.records)
-            scheduled = schedule.program
-        elif self.records is not None and (recorded := self.records.schedule_for(program, target, threads)):
-            schedule, scheduled, tuned = recorded, recorded.program, True
-        kernel = lower(scheduled, target, symbol, threads)
-        self._objects.append(self._pool.submit(compile_object, kernel.llvm_ir, target))
-        self.units.append(Unit(program, schedule, scheduled, kernel, tuned))
-        return self.units[-1]
-
-    def link(self, plans: Sequence[EntryPlan]) -> Binary:
-        objects = []
-        for index, future in enumerate(self._objects):
-            self.options.progress("Generating code", index, len(self._objects))
-            objects.append(future.result())
-        self.options.progress("Packing constants", 0, 0)
-        return link(self.options.name, self.options.target, [unit.kernel for unit in self.units], plans, objects)

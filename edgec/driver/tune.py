@@ -34,11 +34,12 @@ from edgec.records import Records
 from edgec.records.file import append
 from edgec.records.index import key_of
 from edgec.schedule.schedule import Schedule
-from edgec.tuning.builders import open_builder
+from edgec.tuning.cluster import DaskPool
 from edgec.tuning.judging import Subject
 from edgec.tuning.result import TuningResult
 from edgec.tuning.session import Budget, Session
 from edgec.tuning.space import Space, UserCode
+from edgec.workers import Pool
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -98,7 +99,7 @@ def tune(
             subjects = _kernels(subject, options, constants or {}, inputs, schedule, rules)
         if trials is None and seconds is None:
             trials = TRIALS_FOR_EACH_WORKLOAD * len(subjects)
-        with closing(open_builder(jobs, cluster)) as builder:
+        with closing(Pool(jobs) if cluster is None else DaskPool(cluster)) as builder:
             append(path, [])
             return Session(subjects, pool, builder, path, known, Budget(trials, seconds), seed, progress).run()
 
@@ -118,7 +119,11 @@ def _layers(graph: Graph, options: Options, rules: Sequence[UserCode]) -> list[S
     workloads = partition(optimize(graph, options.fp16, options.target.isa.lanes(INT32)), options.target).workloads
     return [
         Subject(
-            each.name, each.operators, Space(each.program, options.target, options.threads, rules=rules), each.count
+            each.name,
+            each.operators,
+            Space(each.program, options.target, options.threads, rules=rules),
+            each.program,
+            each.count,
         )
         for each in workloads
     ]
@@ -149,6 +154,6 @@ def _kernels(
         own = kernel.trace if isinstance(kernel, Schedule) else None
         space = Space(program, options.target, options.threads, own=own, function=function, rules=rules)
         key = key_of(program, options.target, options.threads)
-        first = subjects.get(key, Subject(name, ("kernel",), space, 0, arrays))
+        first = subjects.get(key, Subject(name, ("kernel",), space, program, 0, arrays))
         subjects[key] = replace(first, calls=first.calls + 1)
     return list(subjects.values())

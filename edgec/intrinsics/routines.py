@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import numbers
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from edgec.ir.dtypes import DTYPES
 from edgec.ir.stmt import PrimFunc
 from edgec.ir.visit import loads
 from edgec.lang.value import static_shape
+from edgec.workers import SHARED
 
 
 def described_parameters(name: str, semantics: PrimFunc) -> tuple[Parameter, ...]:
@@ -51,17 +51,21 @@ def check_llvm_ir(name: str, text: str, symbol: str, parameters: Sequence[Parame
     if not isinstance(text, str):
         raise UsageError(f"the llvm_ir of intrinsic {name} must be text, not a {type(text).__name__}")
     wanted = ["ptr"] * len(parameters) + ["i64"] * sum(len(parameter.shape[1:]) for parameter in parameters)
-    text = re.sub(r";.*", "", text)
-    found = re.search(rf'\bdefine\b[^@]*\bvoid\s+@"?{symbol}"?\s*\(([^{{]*)\)[^{{]*{{', text)
-    listed = found[1] if found else ""
-    while (plain := re.sub(r"\([^()]*\)", "", listed)) != listed:  # attributes such as captures(address, provenance)
-        listed = plain
-    parts = listed.partition(")")[0].split(",")
-    if ["ptr" if "*" in part else word for part in parts for word in re.findall(r"\w+", part)[:1]] != wanted:
+    if SHARED.run(_signature, name, text, symbol) != f"void ({', '.join(wanted)})":
         raise UsageError(
             f"the llvm_ir of intrinsic {name} must have `define void @{symbol}({', '.join(wanted)})`: a pointer for "
             "each operand, then a stride for each of their axes but the last"
         )
+
+
+def _signature(name: str, text: str, symbol: str) -> str | None:
+    import llvmlite.binding as llvm  # only a worker loads LLVM
+
+    try:
+        module = llvm.parse_assembly(text)
+    except RuntimeError as error:
+        raise UsageError(f"LLVM rejected the llvm_ir of intrinsic {name}: {str(error).strip()[:600]}") from None
+    return next((str(f.global_value_type) for f in module.functions if f.name == symbol and not f.is_declaration), None)
 
 
 def read_object(name: str, path: str | os.PathLike[str], symbol: str) -> bytes:

@@ -8,10 +8,10 @@ cost nothing. Variables and buffers are equal only to themselves. A tree may sha
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+import weakref
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
-from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -92,6 +92,11 @@ class Buffer:
         return tuple(math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
 
 
+def _operators(op: str) -> tuple[Callable[[Expr, Expr | int], Expr], Callable[[Expr, int], Expr]]:
+    """A method and its reflection."""
+    return lambda a, b: Call(op, (a, as_expr(b, a.dtype))), lambda b, a: Call(op, (as_expr(a, b.dtype), b))
+
+
 class Expr:
     """Base of all expressions. The operators here serve compiler passes; users get `edgec.lang.value.Value`."""
 
@@ -104,34 +109,16 @@ class Expr:
     def _fill(self, dtype: DType, args: tuple[Expr, ...]) -> None:
         self.dtype, self.args = dtype, args
         self.variables = _NO_VARIABLES.union(*[arg.variables for arg in args])
-        self.reads_memory = any(arg.reads_memory for arg in args)
+        self.reads_memory = isinstance(self, Load) or any(arg.reads_memory for arg in args)
 
-    def __add__(self, other: Expr | int) -> Expr:
-        return Call("add", (self, as_expr(other, self.dtype)))
-
-    def __radd__(self, other: int) -> Expr:
-        return Call("add", (as_expr(other, self.dtype), self))
-
-    def __sub__(self, other: Expr | int) -> Expr:
-        return Call("sub", (self, as_expr(other, self.dtype)))
-
-    def __rsub__(self, other: int) -> Expr:
-        return Call("sub", (as_expr(other, self.dtype), self))
-
-    def __mul__(self, other: Expr | int) -> Expr:
-        return Call("mul", (self, as_expr(other, self.dtype)))
-
-    def __rmul__(self, other: int) -> Expr:
-        return Call("mul", (as_expr(other, self.dtype), self))
+    __add__, __radd__ = _operators("add")
+    __sub__, __rsub__ = _operators("sub")
+    __mul__, __rmul__ = _operators("mul")
+    __floordiv__, __rfloordiv__ = _operators("floordiv")
+    __mod__, __rmod__ = _operators("floormod")
 
     def __neg__(self) -> Expr:
         return Call("neg", (self,))
-
-    def __floordiv__(self, other: Expr | int) -> Expr:
-        return Call("floordiv", (self, as_expr(other, self.dtype)))
-
-    def __mod__(self, other: Expr | int) -> Expr:
-        return Call("floormod", (self, as_expr(other, self.dtype)))
 
     def __repr__(self) -> str:
         match self:
@@ -146,7 +133,30 @@ class Expr:
 
 
 _NO_VARIABLES: frozenset[Var] = frozenset()
-_INTERNED: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
+
+
+class _Table:
+    """The nodes that are alive, by keys that hold their parts' addresses.
+
+    It sweeps out the dead itself: Python discards a Ctrl-C that lands in a weak reference's callback.
+    """
+
+    def __init__(self) -> None:
+        self._nodes: dict[tuple[Any, ...], weakref.ref[Expr]] = {}
+        self._room = 1 << 16
+
+    def find(self, key: tuple[Any, ...]) -> Any:
+        return (found := self._nodes.get(key)) and found()
+
+    def add(self, key: tuple[Any, ...], node: Expr, dtype: DType, args: tuple[Expr, ...]) -> None:
+        if len(self._nodes) > self._room:
+            self._nodes = {key: ref for key, ref in self._nodes.copy().items() if ref() is not None}
+            self._room = 2 * len(self._nodes) + (1 << 16)
+        node._fill(dtype, args)
+        self._nodes[key] = weakref.ref(node)
+
+
+_INTERNED = _Table()
 
 
 class Var(Expr):
@@ -176,11 +186,11 @@ class Const(Expr):
         else:
             value = bool(value) if dtype == BOOL else dtype.wrap(int(value))
             key = (value, dtype)
-        node: Const | None = _INTERNED.get(key)
+        node: Const | None = _INTERNED.find(key)
         if node is None:
-            node = _INTERNED[key] = object.__new__(cls)
-            node._fill(dtype, ())
+            node = object.__new__(cls)
             node.value = value
+            _INTERNED.add(key, node, dtype, ())
         return node
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -194,11 +204,11 @@ class Load(Expr):
     buffer: Buffer
 
     def __new__(cls, buffer: Buffer, indices: tuple[Expr, ...]) -> Load:
-        node: Load | None = _INTERNED.get((buffer, indices))
+        node: Load | None = _INTERNED.find(key := (Load, id(buffer), *map(id, indices)))
         if node is None:
-            node = _INTERNED[buffer, indices] = object.__new__(cls)
-            node._fill(buffer.dtype, indices)
-            node.buffer, node.reads_memory = buffer, True
+            node = object.__new__(cls)
+            node.buffer = buffer
+            _INTERNED.add(key, node, buffer.dtype, indices)
         return node
 
     @property
@@ -217,13 +227,13 @@ class Call(Expr):
 
     def __new__(cls, op: str, args: tuple[Expr, ...], dtype: DType | None = None) -> Call:
         dtype = dtype or (BOOL if op in COMPARISONS else args[-1].dtype)
-        node: Call | None = _INTERNED.get((op, args, dtype))
+        node: Call | None = _INTERNED.find(key := (op, dtype, *map(id, args)))
         if node is None:
             assert OPERATIONS[op] == len(args), op
             assert len({arg.dtype for arg in args[op == "select" :]}) == 1, (op, args)
-            node = _INTERNED[op, args, dtype] = object.__new__(cls)
-            node._fill(DTYPES[dtype], args)
+            node = object.__new__(cls)
             node.op = op
+            _INTERNED.add(key, node, DTYPES[dtype], args)
         return node
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from edgec.ir.expr import Buffer, Call, Expr, Load, Var
@@ -103,6 +103,10 @@ def blocks(root: Stmt) -> list[Block]:
     return [stmt for stmt in statements(root) if isinstance(stmt, Block)]
 
 
+def loops(root: Stmt) -> list[Loop]:
+    return [stmt for stmt in statements(root) if isinstance(stmt, Loop)]
+
+
 def own_expressions(stmt: Stmt) -> tuple[Expr, ...]:
     """The expressions that a statement evaluates itself, leaving out its children's."""
     match stmt:
@@ -117,31 +121,33 @@ def own_expressions(stmt: Stmt) -> tuple[Expr, ...]:
     return ()
 
 
-def map_expressions(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
-    """Changes every expression in a statement and in those inside it."""
-    stmt = map_children(stmt, lambda child: map_expressions(child, change))
-
-    def regions(declared: Iterable[Region] | None) -> tuple[Region, ...] | None:
-        if declared is None:
-            return None
-        return tuple(Region(r.buffer, tuple((change(a), change(b)) for a, b in r.ranges)) for r in declared)
-
+def map_own_expressions(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
+    """The same object if no expression changes."""
+    old = own_expressions(stmt)
+    if (new := tuple(map(change, old))) == old:
+        return stmt
     match stmt:
         case Store():
-            return Store(stmt.buffer, tuple(map(change, stmt.indices)), change(stmt.value))
+            return Store(stmt.buffer, new[:-1], new[-1])
         case Loop():
-            return replace(stmt, start=change(stmt.start), stop=change(stmt.stop))
+            return replace(stmt, start=new[0], stop=new[1])
         case If():
-            return replace(stmt, condition=change(stmt.condition))
-        case Block():
-            return replace(
-                stmt,
-                iterators=tuple(replace(it, binding=change(it.binding)) for it in stmt.iterators),
-                predicate=change(stmt.predicate),
-                reads=regions(stmt.reads),
-                writes=regions(stmt.writes),
-            )
-    return stmt
+            return replace(stmt, condition=new[0])
+    assert isinstance(stmt, Block)
+    iterators = tuple(replace(it, binding=binding) for it, binding in zip(stmt.iterators, new[1:], strict=True))
+    return replace(stmt, iterators=iterators, predicate=new[0])
+
+
+def map_expressions(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
+    """Changes every expression in a statement and in those inside it."""
+    stmt = map_own_expressions(map_children(stmt, lambda child: map_expressions(child, change)), change)
+
+    def regions(declared: tuple[Region, ...] | None) -> tuple[Region, ...] | None:
+        return declared and tuple(
+            Region(r.buffer, tuple((change(a), change(b)) for a, b in r.ranges)) for r in declared
+        )
+
+    return replace(stmt, reads=regions(stmt.reads), writes=regions(stmt.writes)) if isinstance(stmt, Block) else stmt
 
 
 def substitute_in(stmt: Stmt, values: Mapping[Var, Expr]) -> Stmt:

@@ -11,7 +11,41 @@ import numpy as np
 from edgec.errors import ProgramError
 from edgec.ir.dtypes import BOOL
 from edgec.ir.expr import Call, conjoin
-from edgec.lang.value import Scalar, Value, apply, as_value, condition, element_type, literal, shift, unify
+from edgec.lang.value import Scalar, Value, apply, as_value, condition, element_type, literal, unify
+
+__all__ = [
+    "abs",
+    "all",
+    "any",
+    "bitcast",
+    "cast",
+    "ceil",
+    "clip",
+    "clz",
+    "const",
+    "floor",
+    "floordiv",
+    "floormod",
+    "fma",
+    "if_then_else",
+    "isnan",
+    "max_value",
+    "maximum",
+    "min_value",
+    "minimum",
+    "mul_high",
+    "popcount",
+    "round",
+    "round_away",
+    "rounding_mul_high",
+    "rounding_shr",
+    "rsqrt",
+    "sat_add",
+    "sat_cast",
+    "sat_sub",
+    "sqrt",
+    "trunc",
+]
 
 
 def const(value: Scalar, dtype: Any = None) -> Value:
@@ -65,7 +99,7 @@ def all(*tests: Scalar) -> Value:
 def any(*tests: Scalar) -> Value:
     """Whether some condition holds; false if there are none."""
     values = [Value(condition(test)) for test in tests]
-    return reduce(Value.__or__, values) if values else as_value(False)
+    return reduce(lambda a, b: a | b, values) if values else as_value(False)
 
 
 def floordiv(a: Scalar, b: Scalar) -> Value:
@@ -120,7 +154,7 @@ def rounding_mul_high(a: Scalar, b: Scalar) -> Value:
 
 def rounding_shr(value: Scalar, amount: Scalar) -> Value:
     """`srshl` by -amount: a right shift of 0 to the width that rounds halves upwards."""
-    return shift("rounding_shr", value, amount)
+    return apply("rounding_shr", value, amount)
 
 
 def clz(value: Scalar) -> Value:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from edgec.errors import ProgramError
-from edgec.ir.expr import ZERO, Buffer, Call, Const, Expr, Load, Var
+from edgec.ir.expr import ZERO, Buffer, Const, Expr, Load, Var
 from edgec.ir.stmt import Allocate, Block, Iterator, Loop, PrimFunc, Stmt, Store, allocate, seq
-from edgec.ir.visit import map_children, map_expressions, rewrite, statements
+from edgec.ir.visit import loads, map_children, map_expressions, rewrite, statements, substitute_in
 from edgec.lang.names import UniqueNames
-from edgec.lang.stages import Formula, Procedure, Recurrence, Stage, in_dependency_order
+from edgec.lang.stages import AxisVar, Formula, Procedure, Recurrence, Stage, free_axes, in_dependency_order
 
 
 def program_of(arguments: Sequence[Stage], name: str) -> PrimFunc:
@@ -42,6 +42,41 @@ def program_of(arguments: Sequence[Stage], name: str) -> PrimFunc:
     )
 
 
+def joint_reduction(
+    name: str, firsts: Sequence[Expr], step: Callable[[Sequence[Expr]], Sequence[Expr]], axes: Sequence[AxisVar]
+) -> list[Expr]:
+    """Elements of stages that start as `firsts`, and that `step` advances together at each point of the axes."""
+    free = free_axes([*firsts, *step(firsts)], axes)
+    results = [Buffer(name, tuple(axis.extent for axis in free), first.dtype) for first in firsts]
+    values, held = (
+        step([Load(each, free) for each in results]),
+        [Buffer("next", (), x.dtype, "register") for x in firsts],
+    )
+    stores = [Store(each, (), value) for each, value in zip(held, values, strict=True)]
+    stores += [Store(result, free, Load(each, ())) for result, each in zip(results, held, strict=True)]
+    init = seq(Store(result, free, first) for result, first in zip(results, firsts, strict=True))
+    renamed: dict[Var, Var] = {axis: Var(f"v{axis.name}") for axis in (*free, *axes)}
+    iterators = tuple(_iterator(axis, renamed[axis], axis not in free) for axis in (*free, *axes))
+    body = Block(
+        name, iterators, substitute_in(Allocate(tuple(held), seq(stores)), renamed), substitute_in(init, renamed)
+    )
+    read = {x.buffer: x.buffer for x in loads(*firsts, *values) if isinstance(x.buffer, Stage)}
+    procedure = Procedure(_in_loops(body, iterators), dict(read.items()))
+    procedure.results = {each: Stage(name, each.shape, each.dtype, definition=procedure) for each in results}
+    return [Load(stage, free) for stage in procedure.results.values()]
+
+
+def _iterator(axis: AxisVar, var: Var, reduces: bool) -> Iterator:
+    return Iterator(var, 0, axis.extent, "reduce" if reduces else "spatial", Var(axis.name))
+
+
+def _in_loops(nest: Stmt, iterators: Sequence[Iterator]) -> Stmt:
+    for iterator in reversed(iterators):
+        assert isinstance(iterator.binding, Var)
+        nest = Loop(iterator.binding, ZERO, Const(iterator.stop), nest)
+    return nest
+
+
 class _Builder:
     def __init__(self) -> None:
         self.buffers: dict[Stage, Buffer] = {}
@@ -63,12 +98,7 @@ class _Builder:
         assert isinstance(formula, Formula)
         reduction = formula.reduction
         axes = formula.axes + (reduction.axes if reduction else ())
-        iterators = [
-            Iterator(
-                Var(f"v{axis.name}"), 0, axis.extent, "spatial" if n < len(formula.axes) else "reduce", Var(axis.name)
-            )
-            for n, axis in enumerate(axes)
-        ]
+        iterators = [_iterator(axis, Var(f"v{axis.name}"), n >= len(formula.axes)) for n, axis in enumerate(axes)]
         if step:
             iterators[0] = Iterator(iterators[0].var, step.start, step.stop, "spatial", step.var)
         renamed: dict[Expr, Expr] = {axis: iterator.var for axis, iterator in zip(axes, iterators, strict=True)}
@@ -82,12 +112,9 @@ class _Builder:
         value, init = rewrite(formula.body, adopt), None
         if reduction:
             init = Store(target, element, rewrite(reduction.init, adopt))
-            value = Call(reduction.op, (Load(target, element), value))
-        nest: Stmt = Block(name or target.name, tuple(iterators), Store(target, element, value), init)
-        for iterator in reversed(iterators[bool(step) :]):
-            assert isinstance(iterator.binding, Var)
-            nest = Loop(iterator.binding, ZERO, Const(iterator.stop), nest)
-        return nest
+            value = reduction.combine(Load(target, element), value)
+        block = Block(name or target.name, tuple(iterators), Store(target, element, value), init)
+        return _in_loops(block, iterators[bool(step) :])
 
     def scan(self, scan: Recurrence) -> Stmt:
         results = [self.buffer(result) for result in scan.results]

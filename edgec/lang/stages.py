@@ -31,7 +31,7 @@ class AxisVar(Var):
 
 @dataclass(frozen=True, eq=False)
 class Reduction:
-    op: str
+    combine: Callable[[Expr, Expr], Expr]  # the result so far with one more term
     axes: tuple[AxisVar, ...]
     init: Expr
 

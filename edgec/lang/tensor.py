@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, NoReturn, overload
 
 import numpy as np
@@ -12,22 +13,40 @@ from numpy.typing import ArrayLike, NDArray
 
 from edgec.errors import ProgramError
 from edgec.ir.dtypes import BOOL, FLOAT32, FLOAT64, INDEX, INT64, DType
-from edgec.ir.expr import Call, Const, Load
+from edgec.ir.expr import Const, Expr, Load, call
 from edgec.ir.stmt import PrimFunc
 from edgec.lang.functions import if_then_else, isnan, maximum, minimum
-from edgec.lang.nests import program_of
+from edgec.lang.nests import joint_reduction, program_of
 from edgec.lang.stages import AxisVar, Formula, Reduction, Stage, free_axes
 from edgec.lang.value import (
     Scalar,
     Value,
     as_value,
     check_depth,
+    condition,
     converted,
     element_type,
     indices,
     static_shape,
     stored_type,
 )
+
+__all__ = [
+    "ReduceAxis",
+    "Tensor",
+    "argmax",
+    "argmin",
+    "comm_reducer",
+    "compute",
+    "constant",
+    "create_prim_func",
+    "max",
+    "min",
+    "placeholder",
+    "prod",
+    "reduce_axis",
+    "sum",
+]
 
 Shape = Sequence[int] | int
 
@@ -192,10 +211,21 @@ def _identity(op: str, dtype: DType) -> Value:
 
 
 def _reduce(op: str, expr: Scalar, axis: Axes, init: Scalar | None, where: Scalar | None) -> Value:
+    term, name = as_value(expr), {"add": "sum", "mul": "prod"}.get(op, op)
+    return _fold(name, partial(call, op), _identity(op, term.dtype), term, axis, init, where)
+
+
+def _fold(
+    name: str,
+    combine: Callable[[Expr, Expr], Expr],
+    identity: Value,
+    term: Value,
+    axis: Axes,
+    init: Scalar | None,
+    where: Scalar | None,
+) -> Value:
     """An element of a stage of its own, over the axes that stay free. A `compute` of nothing else takes it over."""
-    term = as_value(expr)
     axes = tuple(each.var for each in _axis_list(axis))
-    identity = _identity(op, term.dtype)
     if where is not None:
         term = if_then_else(where, term, identity)
     first = identity.expr if init is None else converted(init, term.dtype)
@@ -203,12 +233,11 @@ def _reduce(op: str, expr: Scalar, axis: Axes, init: Scalar | None, where: Scala
     if not first.variables.isdisjoint(axes):
         raise ProgramError("a reduction's init comes before its first term, so it cannot use the reduced axes.")
     if not axes:
-        return term if init is None else Value(Call(op, (first, term.expr)))
+        return term if init is None else Value(combine(first, term.expr))
     if not all(each.extent for each in axes):
         return Value(first)
     free = free_axes([term.expr, first], axes)
-    name = {"add": "sum", "mul": "prod"}.get(op, op)
-    formula = Formula(free, term.expr, Reduction(op, axes, first))
+    formula = Formula(free, term.expr, Reduction(combine, axes, first))
     stage = Stage(name, tuple(each.extent for each in free), term.dtype, definition=formula, anonymous=True)
     return Value(Load(stage, free))
 
@@ -235,6 +264,44 @@ def min(expr: Scalar, axis: Axes | Scalar, init: Scalar | None = None, where: Sc
     if isinstance(axis, ReduceAxis | Sequence):
         return _reduce("min", expr, axis, init, where)
     return minimum(expr, axis)
+
+
+def comm_reducer(
+    fcombine: Callable[..., Any], fidentity: Callable[..., Any], name: str = "reduce"
+) -> Callable[..., Any]:
+    """A reduction of your own, to be used like `sum`. Given tuples, it reduces several values together.
+
+        any_bit = te.comm_reducer(lambda x, y: x | y, lambda dtype: te.const(0, dtype))
+
+    Terms are combined in order, unless `fcombine` is a plain sum, min or max.
+    """
+
+    def reducer(expr: Any, axis: Axes, where: Scalar | None = None, init: Any = None) -> Any:
+        if not isinstance(expr, tuple | list):
+            term = as_value(expr)
+            identity = Value(converted(fidentity(term.dtype), term.dtype))
+            return _fold(
+                name, lambda x, y: converted(fcombine(Value(x), Value(y)), x.dtype), identity, term, axis, init, where
+            )
+        terms = list(map(as_value, expr))
+
+        def typed(values: Any) -> list[Expr]:
+            if not isinstance(values, tuple | list) or len(values) != len(terms):
+                raise ProgramError(f"{name} reduces {len(terms)} values, so its functions and its init give as many.")
+            return [converted(value, term.dtype) for value, term in zip(values, terms, strict=True)]
+
+        def step(results: Sequence[Expr]) -> list[Expr]:
+            new = typed(fcombine(tuple(map(Value, results)), tuple(terms)))
+            return (
+                new
+                if where is None
+                else [call("select", condition(where), *pair) for pair in zip(new, results, strict=True)]
+            )
+
+        firsts = typed(fidentity(*(term.dtype for term in terms)) if init is None else init)
+        return tuple(map(Value, joint_reduction(name, firsts, step, [each.var for each in _axis_list(axis)])))
+
+    return reducer
 
 
 def argmax(expr: Scalar, axis: Axes, last: bool = False) -> Value:

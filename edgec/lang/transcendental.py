@@ -14,6 +14,8 @@ from edgec.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, INT32
 from edgec.lang import functions as f
 from edgec.lang.value import Scalar, Value, as_value, number, unify
 
+__all__ = ["cos", "erf", "exp", "expm1", "log", "log1p", "power", "sigmoid", "sin", "tanh"]
+
 _EXPM1 = (0.49999997, 0.16666546, 0.04166744, 0.008366253, 0.0013870283)  # (e^r - 1 - r) / r^2, |r| <= ln(2) / 2
 # (log(1 + r) - r) / r^2, for 1 + r between sqrt(1/2) and sqrt(2)
 _LOG1P = (-0.49999988, 0.33333325, -0.2500161, 0.20002013, -0.1660843, 0.14180596, -0.132475, 0.12914729, -0.0762317)
@@ -173,6 +175,9 @@ def power(base: Scalar, exponent: Scalar) -> Value:
     x, y = map(Value, unify(base, exponent))
     _check_type("a power with this exponent", x)
     return _real_power(x.astype(FLOAT32), y.astype(FLOAT32)).astype(x.dtype)
+
+
+Value.__pow__, Value.__rpow__ = power, lambda exponent, base: power(Value(unify(base, exponent)[0]), exponent)
 
 
 def _whole_power(x: Value, n: int) -> Value:

@@ -7,8 +7,8 @@ takes that float's type.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NoReturn, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -19,6 +19,8 @@ from edgec.ir.packed import PACKED_TYPES, field_limits
 
 Number: TypeAlias = int | float | np.number[Any] | np.bool_
 Scalar: TypeAlias = "Value | Number"
+
+_Operator: TypeAlias = "Callable[[Value, Scalar], Value]"
 
 MAX_DEPTH = 300
 
@@ -32,6 +34,11 @@ _ACCEPTED: dict[str, tuple[frozenset[str], str]] = {
     **dict.fromkeys(("mul_high", "rounding_mul_high"), (frozenset({INT16, INT32}), "int16 or int32")),
     **dict.fromkeys(("div", "fma", "sqrt", "floor", "ceil", "trunc", "round", "round_away"), (_FLOATS, "floats")),
 }
+
+
+def _operators(op: str) -> tuple[_Operator, _Operator]:
+    """A method and its reflection."""
+    return lambda left, right: apply(op, left, right), lambda right, left: apply(op, left, right)
 
 
 class Value:
@@ -72,79 +79,21 @@ class Value:
 
     __float__ = __index__
 
-    def __add__(self, other: Scalar) -> Value:
-        return apply("add", self, other)
-
-    def __radd__(self, other: Scalar) -> Value:
-        return apply("add", other, self)
-
-    def __sub__(self, other: Scalar) -> Value:
-        return apply("sub", self, other)
-
-    def __rsub__(self, other: Scalar) -> Value:
-        return apply("sub", other, self)
-
-    def __mul__(self, other: Scalar) -> Value:
-        return apply("mul", self, other)
-
-    def __rmul__(self, other: Scalar) -> Value:
-        return apply("mul", other, self)
-
-    def __truediv__(self, other: Scalar) -> Value:
-        return apply("div", self, other)
-
-    def __rtruediv__(self, other: Scalar) -> Value:
-        return apply("div", other, self)
-
-    def __floordiv__(self, other: Scalar) -> Value:
-        return apply("floordiv", self, other)
-
-    def __rfloordiv__(self, other: Scalar) -> Value:
-        return apply("floordiv", other, self)
-
-    def __mod__(self, other: Scalar) -> Value:
-        return apply("floormod", self, other)
-
-    def __rmod__(self, other: Scalar) -> Value:
-        return apply("floormod", other, self)
-
-    def __pow__(self, exponent: Scalar) -> Value:
-        from edgec.lang.transcendental import power  # which is built on this module
-
-        return power(self, exponent)
-
-    def __rpow__(self, base: Scalar) -> Value:
-        return Value(unify(base, self)[0]) ** self
-
-    def __lshift__(self, other: Scalar) -> Value:
-        return shift("shl", self, other)
-
-    def __rlshift__(self, other: Scalar) -> Value:
-        return shift("shl", other, self)
-
-    def __rshift__(self, other: Scalar) -> Value:
-        return shift("shr", self, other)
-
-    def __rrshift__(self, other: Scalar) -> Value:
-        return shift("shr", other, self)
-
-    def __and__(self, other: Scalar) -> Value:
-        return apply("and", self, other)
-
-    def __rand__(self, other: Scalar) -> Value:
-        return apply("and", other, self)
-
-    def __or__(self, other: Scalar) -> Value:
-        return apply("or", self, other)
-
-    def __ror__(self, other: Scalar) -> Value:
-        return apply("or", other, self)
-
-    def __xor__(self, other: Scalar) -> Value:
-        return apply("xor", self, other)
-
-    def __rxor__(self, other: Scalar) -> Value:
-        return apply("xor", other, self)
+    __add__, __radd__ = _operators("add")
+    __sub__, __rsub__ = _operators("sub")
+    __mul__, __rmul__ = _operators("mul")
+    __truediv__, __rtruediv__ = _operators("div")
+    __floordiv__, __rfloordiv__ = _operators("floordiv")
+    __mod__, __rmod__ = _operators("floormod")
+    __lshift__, __rlshift__ = _operators("shl")
+    __rshift__, __rrshift__ = _operators("shr")
+    __and__, __rand__ = _operators("and")
+    __or__, __ror__ = _operators("or")
+    __xor__, __rxor__ = _operators("xor")
+    __lt__, __gt__ = _operators("lt")
+    __le__, __ge__ = _operators("le")
+    __pow__: ClassVar[_Operator]  # `transcendental`, which is written with values, supplies these two
+    __rpow__: ClassVar[_Operator]
 
     def __invert__(self) -> Value:
         return apply("not", self)
@@ -163,18 +112,6 @@ class Value:
 
     def __ne__(self, other: Scalar) -> Value:  # type: ignore[override]
         return apply("ne", self, other)
-
-    def __lt__(self, other: Scalar) -> Value:
-        return apply("lt", self, other)
-
-    def __le__(self, other: Scalar) -> Value:
-        return apply("le", self, other)
-
-    def __gt__(self, other: Scalar) -> Value:
-        return apply("lt", other, self)
-
-    def __ge__(self, other: Scalar) -> Value:
-        return apply("le", other, self)
 
 
 def element_type(dtype: Any) -> DType:
@@ -263,9 +200,22 @@ def converted(operand: Scalar, dtype: DType) -> Expr:
     """The operand as `dtype`, where that loses nothing that the author would want to be told of."""
     if not isinstance(operand, Value):
         return literal(operand, dtype)
-    if operand.dtype != dtype and _common_type(operand.dtype, dtype) != dtype:
+    if _common_type(operand.dtype, dtype) != dtype:
+        if choice := _retyped_choice(operand.expr, dtype):
+            return choice
         raise ProgramError(f'expected {dtype} but got {operand.dtype}. Convert it with .astype("{dtype}").')
     return cast(operand.expr, dtype)
+
+
+def _retyped_choice(expr: Expr, dtype: DType) -> Expr | None:
+    """A choice among plain numbers, such as `255 if c else 0`, is a plain number too, if each of them fits."""
+    if not (isinstance(expr, Call) and expr.op == "select" and expr.dtype in (INDEX, FLOAT32)):
+        return None
+    test, *sides = expr.args
+    if not all(isinstance(side, Const) or (isinstance(side, Call) and side.op == "select") for side in sides):
+        return None
+    then, otherwise = (literal(x.value, dtype) if isinstance(x, Const) else _retyped_choice(x, dtype) for x in sides)
+    return then and otherwise and Call("select", (test, then, otherwise))
 
 
 def _common_type(left: DType, right: DType) -> DType:
@@ -298,6 +248,8 @@ def unify(*operands: Scalar) -> tuple[Expr, ...]:
 
 def apply(op: str, *operands: Scalar) -> Value:
     """One of the IR's operations whose operands share a type."""
+    if op in ("shl", "shr", "rounding_shr"):
+        operands = operands[0], _amount(op, *operands)
     args = unify(*operands)
     dtype = args[0].dtype
     if op in _ACCEPTED and dtype not in _ACCEPTED[op][0]:
@@ -306,8 +258,8 @@ def apply(op: str, *operands: Scalar) -> Value:
     return Value(Call(op, args))
 
 
-def shift(op: str, value: Scalar, amount: Scalar) -> Value:
-    """A shift, whose result has the type of what is shifted."""
+def _amount(op: str, value: Scalar, amount: Scalar) -> Scalar:
+    """Of a shift, whose result has the type of what is shifted."""
     if isinstance(value, Value) and value.dtype.is_integer:
         if not isinstance(amount, Value):
             most = value.dtype.bits - (op != "rounding_shr")
@@ -315,7 +267,7 @@ def shift(op: str, value: Scalar, amount: Scalar) -> Value:
                 raise ProgramError(f"{value.dtype} shifts by 0 to {most} bits. Widen it first with astype.")
         elif amount.dtype.is_integer:
             amount = amount.astype(value.dtype)
-    return apply(op, value, amount)
+    return amount
 
 
 def check_depth(root: Expr, depths: dict[Expr, int]) -> None:

@@ -11,11 +11,10 @@ from edgec.analysis.sites import Context
 from edgec.errors import ScheduleError
 from edgec.ir.expr import Expr, Var, conjoin, conjuncts
 from edgec.ir.linear import Linear, is_index, linearize
-from edgec.ir.stmt import Block, Iterator, Loop, Stmt
-from edgec.ir.visit import children, map_children, with_args
-from edgec.schedule.base import ScheduleBase, primitive
-from edgec.schedule.handles import BlockHandle, LoopHandle
-from edgec.schedule.tree import Names, block_at, loop_at, map_own_expressions, path_to_block, rebuild, splice
+from edgec.ir.stmt import Block, Iterator, Loop, PrimFunc, Stmt
+from edgec.ir.visit import children, map_children, map_own_expressions, with_args
+from edgec.schedule.handles import BlockHandle, LoopHandle, child_blocks, loop_path
+from edgec.schedule.tree import Names, block_at, loop_at, path_to_block, rebuild, splice
 
 Kind = Literal["spatial", "reduce"]
 
@@ -72,37 +71,34 @@ class _Boundary:
         return stmt if isinstance(stmt, Block) else map_children(stmt, self.statement)
 
 
-class BlockPrimitives(ScheduleBase):
-    @primitive
-    def blockize(self, loop: LoopHandle) -> BlockHandle:
-        """Wrap a loop in a new block NAME_o, whose iterators count tiles. Returns that block.
+def blockize(program: PrimFunc, loop: LoopHandle) -> tuple[PrimFunc, BlockHandle]:
+    """Wrap a loop in a new block NAME_o, whose iterators count tiles. Returns that block.
 
-        for i_0 in range(4):            ->  for i_0 in range(4):
-            for i_1 in range(8):                with T.block("B_o"):
-                B[i_0 * 8 + i_1] = 0                vi_o = T.axis.spatial(4, i_0)
-                                                    for i_1 in range(8):
-                                                        B[vi_o * 8 + i_1] = 0
+    for i_0 in range(4):            ->  for i_0 in range(4):
+        for i_1 in range(8):                with T.block("B_o"):
+            B[i_0 * 8 + i_1] = 0                vi_o = T.axis.spatial(4, i_0)
+                                                for i_1 in range(8):
+                                                    B[vi_o * 8 + i_1] = 0
 
-        Conditions on the outer loops alone become the new block's predicate. An init stays with its own block.
-        """
-        path = self.loop_path(loop)
-        node, context = loop_at(path), Context.around(path)
-        inner = self.get_child_blocks(loop)
-        if not inner:
-            raise ScheduleError(f"cannot blockize loop {loop.name}: it holds no block.")
-        body: Stmt = node
-        hoisted: list[Expr] = []
-        if len(inner) == 1:
-            below = path_to_block(node, inner[0].name)
-            block = block_at(below)
-            if all(isinstance(stmt, Loop) for stmt in below[:-1]) and not block.predicate.reads_memory:
-                tests = conjuncts(block.predicate)
-                hoisted = [test for test in tests if test.variables <= set(context.variables)]
-                body = rebuild(below, replace(block, predicate=conjoin(test for test in tests if test not in hoisted)))
-        boundary = _Boundary(context, hoisted)
-        boundary.bindings(body)
-        body = boundary.statement(body)
-        name = Names(self.program).block(f"{inner[0].name}_o")
-        new = Block(name, tuple(boundary.iterators.values()), body, predicate=conjoin(hoisted))
-        self.update(splice(self.program, path, new), same_order=True)
-        return BlockHandle(name)
+    Conditions on the outer loops alone become the new block's predicate. An init stays with its own block.
+    """
+    path = loop_path(program, loop)
+    node, context = loop_at(path), Context.around(path)
+    inner = child_blocks(node)
+    if not inner:
+        raise ScheduleError(f"cannot blockize loop {loop.name}: it holds no block.")
+    body: Stmt = node
+    hoisted: list[Expr] = []
+    if len(inner) == 1:
+        below = path_to_block(node, inner[0].name)
+        block = block_at(below)
+        if all(isinstance(stmt, Loop) for stmt in below[:-1]) and not block.predicate.reads_memory:
+            tests = conjuncts(block.predicate)
+            hoisted = [test for test in tests if test.variables <= set(context.variables)]
+            body = rebuild(below, replace(block, predicate=conjoin(test for test in tests if test not in hoisted)))
+    boundary = _Boundary(context, hoisted)
+    boundary.bindings(body)
+    body = boundary.statement(body)
+    name = Names(program).block(f"{inner[0].name}_o")
+    new = Block(name, tuple(boundary.iterators.values()), body, predicate=conjoin(hoisted))
+    return splice(program, path, new), BlockHandle(name)

@@ -14,8 +14,8 @@ from edgec.ir.expr import Buffer, Const, Load, Scope, Var
 from edgec.ir.stmt import Allocate, Block, If, Iterator, Loop, PrimFunc, Stmt, Store, allocate, seq
 from edgec.ir.visit import buffers_written
 from edgec.schedule import hazards
-from edgec.schedule.base import ScheduleBase, primitive
-from edgec.schedule.handles import BlockHandle, BlockLike, BufferLike
+from edgec.schedule.handles import BlockHandle, BlockLike, BufferLike, block_path, find_buffer
+from edgec.schedule.hazards import checked
 from edgec.schedule.instances import cover, mirror
 from edgec.schedule.tree import (
     Names,
@@ -62,89 +62,88 @@ def _outermost(path: Path, buffer: Buffer, avoided: Sequence[Path]) -> Path:
     return path[:length]
 
 
-class CachePrimitives(ScheduleBase):
-    @primitive
-    def cache_read(self, block: BlockLike, read_buffer_index: BufferLike, storage_scope: str = "global") -> BlockHandle:
-        """Copy what a block reads of a buffer, and have it read the copy. Returns the block that copies.
+def cache_read(
+    program: PrimFunc, block: BlockLike, read_buffer_index: BufferLike, storage_scope: str = "global"
+) -> tuple[PrimFunc, BlockHandle]:
+    """Copy what a block reads of a buffer, and have it read the copy. Returns the block that copies.
 
-        for i in range(8):          ->  for i in range(8):
-            B[i] = A[i] * 2                 A_register[i] = A[i]
-                                        for i in range(8):
-                                            B[i] = A_register[i] * 2
+    for i in range(8):          ->  for i in range(8):
+        B[i] = A[i] * 2                 A_register[i] = A[i]
+                                    for i in range(8):
+                                        B[i] = A_register[i] * 2
 
-        The copy is made as far out as writes to the buffer allow. `compute_at` moves it further in.
-        """
-        path, scope = self.block_path(block), storage_scope_named(storage_scope)
-        node, buffer = block_at(path), self.find_buffer(block, read_buffer_index, "read")
-        if buffer in buffers_written(node):
-            raise ScheduleError(
-                f"cannot cache block {node.name}'s reads of {buffer.name}, which it also writes. Use cache_write."
-            )
-        place = _outermost(path, buffer, hazards.users(self.program.body, buffer, writes=True))
-        context = Context.around(place)
-        name = Names(self.program).stage(f"{buffer.name}_{storage_scope}")
-        cache = replace(buffer, name=name, scope=scope)
-        uses = uses_by_buffer(site for site in sites(place[-1], context) if site.is_in(node.name))[buffer]
-        reader = rebuild(path[len(place) - 1 :], replace_buffer(node, buffer, cache))
-        new = allocate([cache], seq([copy_region(name, buffer, cache, box(uses, context), context), reader]))
-        self.update(excuse_copy(splice(self.program, place, new), name, buffer))
-        return BlockHandle(name)
-
-    @primitive
-    def cache_write(
-        self, block: BlockLike, write_buffer_index: BufferLike, storage_scope: str = "global"
-    ) -> BlockHandle:
-        """Have a block write a new buffer, and copy that to the old one. Returns the block that copies.
-
-        for i in range(8):          ->  for i in range(8):
-            B[i] = A[i] * 2                 B_register[i] = A[i] * 2
-                                        for i in range(8):
-                                            B[i] = B_register[i]
-
-        `reverse_compute_at` moves the copy into the block's loops. If the block updates values that were there
-        before, a block named NAME_load first copies them in.
-        """
-        path, scope, root = self.block_path(block), storage_scope_named(storage_scope), self.program.body
-        node, buffer = block_at(path), self.find_buffer(block, write_buffer_index, "write")
-        if buffer not in buffers_written(node):
-            raise ScheduleError(f"block {node.name} does not write {buffer.name}. Use cache_read.")
-        others = [use for writes in (False, True) for use in hazards.users(root, buffer, writes) if node not in use]
-        place = _outermost(path, buffer, others)
-        context, names = Context.around(place), Names(self.program)
-        name = names.stage(f"{buffer.name}_{storage_scope}")
-        cache = replace(buffer, name=name, scope=scope)
-        uses = uses_by_buffer(site for site in sites(place[-1], context) if site.is_in(node.name))[buffer]
-        writer = rebuild(path[len(place) - 1 :], replace_buffer(node, buffer, cache))
-        region = box(uses, context)
-        parts = [
-            writer,
-            copy_region(name, cache, buffer, box([use for use in uses if use[1].writes], context), context),
-        ]
-        load = None
-        if not _fills_box(uses, context) and not is_self_contained(seq(parts), context, cache):
-            parts[1] = _mirrored_copy(copy_block(name, cache, buffer), uses, context) or parts[1]
-            if not is_self_contained(seq(parts), context, cache):
-                load = names.block(f"{name}_load")
-                parts.insert(0, copy_region(load, buffer, cache, region, context))
-        program = splice(self.program, place, allocate([cache], seq(parts)))
-        self.update(excuse_copy(program, load, buffer) if load else program)
-        return BlockHandle(name)
-
-    @primitive
-    def set_scope(self, block: BlockLike, buffer_index: BufferLike, storage_scope: str) -> None:
-        """Keep an intermediate buffer in another kind of memory. A bare index counts the block's results.
-
-        B = T.alloc_buffer((4, 16), "int32")    ->      B = T.alloc_buffer((4, 16), "int32", scope="register")
-        """
-        buffer, scope = self.find_buffer(block, buffer_index, "write"), storage_scope_named(storage_scope)
-        hazards.require_intermediate(self.program, buffer, f"set the scope of {buffer.name}")
-        body = replace_buffer(self.program.body, buffer, replace(buffer, scope=scope))
-        self.update(replace(self.program, body=body), same_order=True)
+    The copy is made as far out as writes to the buffer allow. `compute_at` moves it further in.
+    """
+    path, scope = block_path(program, block), storage_scope_named(storage_scope)
+    node, buffer = block_at(path), find_buffer(program, block, read_buffer_index, "read")
+    if buffer in buffers_written(node):
+        raise ScheduleError(
+            f"cannot cache block {node.name}'s reads of {buffer.name}, which it also writes. Use cache_write."
+        )
+    place = _outermost(path, buffer, hazards.users(program.body, buffer, writes=True))
+    context = Context.around(place)
+    name = Names(program).stage(f"{buffer.name}_{storage_scope}")
+    cache = replace(buffer, name=name, scope=scope)
+    uses = uses_by_buffer(site for site in sites(place[-1], context) if site.is_in(node.name))[buffer]
+    reader = rebuild(path[len(place) - 1 :], replace_buffer(node, buffer, cache))
+    new = allocate([cache], seq([copy_region(name, buffer, cache, box(uses, context), context), reader]))
+    return checked(program, excuse_copy(splice(program, place, new), name, buffer)), BlockHandle(name)
 
 
-def excuse_copy(program: PrimFunc, name: str, source: Buffer) -> PrimFunc:
+def cache_write(
+    program: PrimFunc, block: BlockLike, write_buffer_index: BufferLike, storage_scope: str = "global"
+) -> tuple[PrimFunc, BlockHandle]:
+    """Have a block write a new buffer, and copy that to the old one. Returns the block that copies.
+
+    for i in range(8):          ->  for i in range(8):
+        B[i] = A[i] * 2                 B_register[i] = A[i] * 2
+                                    for i in range(8):
+                                        B[i] = B_register[i]
+
+    `reverse_compute_at` moves the copy into the block's loops. If the block updates values that were there
+    before, a block named NAME_load first copies them in.
+    """
+    path, scope, root = block_path(program, block), storage_scope_named(storage_scope), program.body
+    node, buffer = block_at(path), find_buffer(program, block, write_buffer_index, "write")
+    if buffer not in buffers_written(node):
+        raise ScheduleError(f"block {node.name} does not write {buffer.name}. Use cache_read.")
+    others = [use for writes in (False, True) for use in hazards.users(root, buffer, writes) if node not in use]
+    place = _outermost(path, buffer, others)
+    context, names = Context.around(place), Names(program)
+    name = names.stage(f"{buffer.name}_{storage_scope}")
+    cache = replace(buffer, name=name, scope=scope)
+    uses = uses_by_buffer(site for site in sites(place[-1], context) if site.is_in(node.name))[buffer]
+    writer = rebuild(path[len(place) - 1 :], replace_buffer(node, buffer, cache))
+    region = box(uses, context)
+    parts = [
+        writer,
+        copy_region(name, cache, buffer, box([use for use in uses if use[1].writes], context), context),
+    ]
+    load = None
+    if not _fills_box(uses, context) and not is_self_contained(seq(parts), context, cache):
+        parts[1] = _mirrored_copy(copy_block(name, cache, buffer), uses, context) or parts[1]
+        if not is_self_contained(seq(parts), context, cache):
+            load = names.block(f"{name}_load")
+            parts.insert(0, copy_region(load, buffer, cache, region, context))
+    return checked(
+        program, excuse_copy(splice(program, place, allocate([cache], seq(parts))), load, buffer)
+    ), BlockHandle(name)
+
+
+def set_scope(program: PrimFunc, block: BlockLike, buffer_index: BufferLike, storage_scope: str) -> PrimFunc:
+    """Keep an intermediate buffer in another kind of memory. A bare index counts the block's results.
+
+    B = T.alloc_buffer((4, 16), "int32")    ->      B = T.alloc_buffer((4, 16), "int32", scope="register")
+    """
+    buffer, scope = find_buffer(program, block, buffer_index, "write"), storage_scope_named(storage_scope)
+    hazards.require_intermediate(program, buffer, f"set the scope of {buffer.name}")
+    body = replace_buffer(program.body, buffer, replace(buffer, scope=scope))
+    return replace(program, body=body)
+
+
+def excuse_copy(program: PrimFunc, name: str | None, source: Buffer) -> PrimFunc:
     """A box may hold elements that nothing has written and nothing will use. Their copy is marked as harmless."""
-    if source in program.params:
+    if name is None or source in program.params:
         return program
     found = sites(program.body, Context())
     if not undefined_read(found, source, [site for site in found if site.block.name == name]):

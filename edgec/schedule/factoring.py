@@ -12,10 +12,10 @@ from edgec.analysis.updates import Update, as_update
 from edgec.errors import ScheduleError
 from edgec.ir.expr import Buffer, Call, Const, Expr, Load, Var, call, conjoin, conjuncts
 from edgec.ir.simplify import simplify
-from edgec.ir.stmt import Block, Iterator, Loop, Stmt, Store, allocate, seq
+from edgec.ir.stmt import Block, Iterator, Loop, PrimFunc, Stmt, Store, allocate, seq
 from edgec.ir.visit import loads, substitute, substitute_in
-from edgec.schedule.base import ScheduleBase, integer, primitive
-from edgec.schedule.handles import BlockHandle, LoopHandle
+from edgec.schedule.handles import BlockHandle, LoopHandle, block_path, child_blocks, integer, loop_path
+from edgec.schedule.hazards import checked
 from edgec.schedule.instances import instance_context, own_nest, within_domain
 from edgec.schedule.reductions import init_site, is_pointwise_init
 from edgec.schedule.tree import Indices, Names, block_at, loop_at, splice, with_fresh_variables, wrap
@@ -37,35 +37,32 @@ class _Reduction:
     reducing_guards: list[Expr]
 
 
-class FactorPrimitives(ScheduleBase):
-    @primitive
-    def rfactor(self, loop: LoopHandle, factor_axis: int = 0) -> BlockHandle:
-        """Give each iteration of a reducing loop a partial result of its own. Returns the block that computes those.
+def rfactor(program: PrimFunc, loop: LoopHandle, factor_axis: int = 0) -> tuple[PrimFunc, BlockHandle]:
+    """Give each iteration of a reducing loop a partial result of its own. Returns the block that computes those.
 
-        for k_0 in range(16):       ->  for k_0 in range(16):           # rfactor(k_1)
-            for k_1 in range(4):            for k_1 in range(4):
-                S[0] += A[k]                    S_rf[k_1, 0] += A[k]
-                                        for k_1 in range(4):
-                                            S[0] += S_rf[k_1, 0]
+    for k_0 in range(16):       ->  for k_0 in range(16):           # rfactor(k_1)
+        for k_1 in range(4):            for k_1 in range(4):
+            S[0] += A[k]                    S_rf[k_1, 0] += A[k]
+                                    for k_1 in range(4):
+                                        S[0] += S_rf[k_1, 0]
 
-        The loop is then spatial, so it can be vectorized or run in parallel. `factor_axis` places the new axis.
-        """
-        factored, inside = loop_at(self.loop_path(loop)), self.get_child_blocks(loop)
-        action = f"rfactor loop {loop.name}"
-        path = self.block_path(inside[0]) if inside else ()
-        if not path or factored not in path[len(own_nest(path)) - 1 :]:
-            raise ScheduleError(f"cannot {action}: it must hold one block. Use rfactor before placing others in it.")
-        reduction = _reduction_at(path, action)
-        if factored not in reduction.reducing:
-            raise ScheduleError(f"cannot {action}: it chooses the element, so it is spatial already.")
-        result = reduction.store.buffer
-        rank = len(result.shape) + 1
-        axis = integer(factor_axis, "factor_axis", -rank, rank - 1) % rank
-        name = Names(self.program).stage(f"{result.name}_rf")
-        partials = Buffer(name, (*result.shape[:axis], factored.extent or 0, *result.shape[axis:]), result.dtype)
-        nests = [part(reduction, factored, partials, axis) for part in (_partial_nest, _final_nest)]
-        self.update(splice(self.program, own_nest(path), allocate([partials], seq(nests))))
-        return BlockHandle(name)
+    The loop is then spatial, so it can be vectorized or run in parallel. `factor_axis` places the new axis.
+    """
+    factored = loop_at(loop_path(program, loop))
+    inside, action = child_blocks(factored), f"rfactor loop {loop.name}"
+    path = block_path(program, inside[0]) if inside else ()
+    if not path or factored not in path[len(own_nest(path)) - 1 :]:
+        raise ScheduleError(f"cannot {action}: it must hold one block. Use rfactor before placing others in it.")
+    reduction = _reduction_at(path, action)
+    if factored not in reduction.reducing:
+        raise ScheduleError(f"cannot {action}: it chooses the element, so it is spatial already.")
+    result = reduction.store.buffer
+    rank = len(result.shape) + 1
+    axis = integer(factor_axis, "factor_axis", -rank, rank - 1) % rank
+    name = Names(program).stage(f"{result.name}_rf")
+    partials = Buffer(name, (*result.shape[:axis], factored.extent or 0, *result.shape[axis:]), result.dtype)
+    nests = [part(reduction, factored, partials, axis) for part in (_partial_nest, _final_nest)]
+    return checked(program, splice(program, own_nest(path), allocate([partials], seq(nests)))), BlockHandle(name)
 
 
 def _reduction_at(path: Path, action: str) -> _Reduction:

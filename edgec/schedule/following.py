@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from edgec.analysis.dependences import is_one_to_one
+from edgec.analysis.exact import Move, reversed_dependence, same_values
 from edgec.analysis.facts import Facts
 from edgec.analysis.regions import Extremes, box, windows
 from edgec.analysis.sites import Context, Path, Site, sites
@@ -86,8 +87,6 @@ def follows_safely(root: Stmt, path: Path, target: Path, producers: Sequence[Sit
 
 def refusal_to_move(path: Path, target: Path, moved: Stmt) -> str | None:
     """The exact check: the same instances run, each once, and no dependence turns round."""
-    from edgec.analysis.exact import Move, reversed_dependence, same_values
-
     node, common = block_at(path), shared_prefix(path, target)
     outer, old_root = Context.around(common), common[-1]
     new_root = insert_in_loop(rebuild(path[len(common) - 1 :], NOTHING), loop_at(target).var, moved)

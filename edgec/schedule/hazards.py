@@ -1,17 +1,16 @@
-"""Checks that the primitives which move or remove a block have in common."""
+"""Checks that the primitives which move or remove blocks and loops have in common."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from edgec.analysis.dependences import is_self_contained
-from edgec.analysis.sites import Context, Path
+from edgec.analysis.dependences import carried_conflict, is_self_contained
+from edgec.analysis.sites import Context, Path, walk
 from edgec.errors import ScheduleError
 from edgec.ir.expr import Buffer
 from edgec.ir.stmt import Allocate, Block, Loop, PrimFunc, Seq, Stmt, Store
-from edgec.ir.visit import blocks, buffers_written, children, loads, own_expressions
-from edgec.schedule.base import is_tensorized
-from edgec.schedule.tree import allocation_of, scope_start, shared_prefix
+from edgec.ir.visit import blocks, buffers_written, children, loads, loops, own_expressions
+from edgec.schedule.tree import allocation_of, is_tensorized, scope_start, shared_prefix
 
 
 def users(root: Stmt, buffer: Buffer, writes: bool) -> list[Path]:
@@ -133,4 +132,26 @@ def require_allocated(program: PrimFunc, action: str) -> PrimFunc:
             visit(child, visible.union(stmt.buffers) if isinstance(stmt, Allocate) else visible)
 
     visit(program.body, frozenset(program.params))
+    return program
+
+
+def checked(old: PrimFunc, new: PrimFunc) -> PrimFunc:
+    """A program whose order has changed, if its parallel and vectorized loops are still independent."""
+    changed = {loop for loop in loops(new.body) if loop.kind in ("parallel", "vectorized")}.difference(loops(old.body))
+    for stmt, context, _ in walk(require_threads_outside(new).body, Context()) if changed else ():
+        if stmt in changed and isinstance(stmt, Loop) and (conflict := carried_conflict(stmt, context)):
+            raise ScheduleError(
+                f"the iterations of {stmt.kind} loop {stmt.var.name} would depend on one another: {conflict}. "
+                f"Make this change first, and then choose which loop is {stmt.kind}."
+            )
+    return new
+
+
+def require_threads_outside(program: PrimFunc) -> PrimFunc:
+    for outer in (loop for loop in loops(program.body) if loop.kind == "vectorized"):
+        for inner in (loop for loop in loops(outer) if loop.kind == "parallel"):
+            raise ScheduleError(
+                f"vectorized loop {outer.var.name} would hold parallel loop {inner.var.name}. "
+                "Keep the parallel loop outside."
+            )
     return program

@@ -26,7 +26,9 @@ class IndexMap:
         return tuple(substitute(output, values) for output in self.outputs)
 
     @staticmethod
-    def of(function: Callable[..., Any], rank: int) -> IndexMap:
+    def of(function: MapLike, rank: int) -> IndexMap:
+        if isinstance(function, IndexMap):
+            return function
         inputs = tuple(Var(f"i{axis}") for axis in range(rank))
         try:
             inspect.signature(function).bind(*inputs)
@@ -74,3 +76,6 @@ class IndexMap:
             raise damaged
 
         return IndexMap(inputs, tuple(map(decode, data[1:])))
+
+
+MapLike = Callable[..., Any] | IndexMap

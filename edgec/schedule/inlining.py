@@ -13,16 +13,24 @@ from edgec.ir.expr import Buffer, Call, Const, Expr, Load, Var, call
 from edgec.ir.linear import Ranges, bounds
 from edgec.ir.simplify import simplify
 from edgec.ir.stmt import Block, Iterator, PrimFunc, Stmt, Store
-from edgec.ir.visit import buffers_read, loads, map_children, own_expressions, rewrite, statements, substitute
+from edgec.ir.visit import (
+    buffers_read,
+    loads,
+    map_children,
+    map_own_expressions,
+    own_expressions,
+    rewrite,
+    statements,
+    substitute,
+)
 from edgec.schedule import hazards
-from edgec.schedule.base import ScheduleBase, primitive
-from edgec.schedule.handles import BlockLike
+from edgec.schedule.handles import BlockLike, block_path
+from edgec.schedule.hazards import checked
 from edgec.schedule.instances import instances, within_domain
 from edgec.schedule.tree import (
     NOTHING,
     block_at,
     iterator_ranges,
-    map_own_expressions,
     path_to_block,
     rebuild,
     replace_loads,
@@ -113,75 +121,73 @@ def pass_down(stmt: Stmt, values: Mapping[Var, Expr], context: Context) -> Stmt:
     return map_children(block, lambda child: pass_down(child, inside, Context.around((block, child))))
 
 
-class InlinePrimitives(ScheduleBase):
-    @primitive
-    def compute_inline(self, block: BlockLike) -> None:
-        """Compute a block's value wherever it is read, and drop its buffer.
+def compute_inline(program: PrimFunc, block: BlockLike) -> PrimFunc:
+    """Compute a block's value wherever it is read, and drop its buffer.
 
-        for i in range(8):          ->  for i in range(7):
-            B[i] = A[i] * 2                 C[i] = A[i] * 2 + A[i + 1] * 2
-        for i in range(7):
-            C[i] = B[i] + B[i + 1]
-        """
-        path, root = self.block_path(block), self.program.body
-        node = block_at(path)
-        action = f"inline block {node.name}"
-        store = single_store(node, action)
-        buffer, units = store.buffer, unit_values(node)
-        hazards.require_intermediate(self.program, buffer, action)
-        hazards.require_sole_writer(self.program, node, buffer, action)
-        readers = hazards.users(root, buffer, writes=False)
-        common, between = hazards.stretch(path, *readers)
-        context, axes = Context.around(common), axes_of(node, store.indices, buffer)
-        steady = _following_outer_loops(node, context) if len(common) > scope_start(path) else {}
-        if axes is None or not store.value.variables <= {*axes, *units, *steady}:
-            raise ScheduleError(
-                f"cannot {action}: its indices into {buffer.name} must be its iterators, each once, "
-                "so that an element tells which instance computed it."
-            )
-        strays = {var: Var(var.name) for var in steady if var in store.value.variables - {*axes, *units}}
-        if readers:
-            hazards.require_not_tensorized(root, buffer, action)
-            hazards.require_unchanged(buffers_read(store), between, action)
-            if strays or buffers_read(store):
-                hazards.require_no_carry(root, buffer, common, action)
+    for i in range(8):          ->  for i in range(7):
+        B[i] = A[i] * 2                 C[i] = A[i] * 2 + A[i + 1] * 2
+    for i in range(7):
+        C[i] = B[i] + B[i + 1]
+    """
+    path, root = block_path(program, block), program.body
+    node = block_at(path)
+    action = f"inline block {node.name}"
+    store = single_store(node, action)
+    buffer, units = store.buffer, unit_values(node)
+    hazards.require_intermediate(program, buffer, action)
+    hazards.require_sole_writer(program, node, buffer, action)
+    readers = hazards.users(root, buffer, writes=False)
+    common, between = hazards.stretch(path, *readers)
+    context, axes = Context.around(common), axes_of(node, store.indices, buffer)
+    steady = _following_outer_loops(node, context) if len(common) > scope_start(path) else {}
+    if axes is None or not store.value.variables <= {*axes, *units, *steady}:
+        raise ScheduleError(
+            f"cannot {action}: its indices into {buffer.name} must be its iterators, each once, "
+            "so that an element tells which instance computed it."
+        )
+    strays = {var: Var(var.name) for var in steady if var in store.value.variables - {*axes, *units}}
+    if readers:
+        hazards.require_not_tensorized(root, buffer, action)
+        hazards.require_unchanged(buffers_read(store), between, action)
+        if strays or buffers_read(store):
+            hazards.require_no_carry(root, buffer, common, action)
 
-        def value(indices: tuple[Expr, ...], ranges: Ranges) -> Expr:
-            values = {**units, **strays, **{var: indices[axis] for var, axis in axes.items()}}
-            return simplify(substitute(store.value, values), ranges)
+    def value(indices: tuple[Expr, ...], ranges: Ranges) -> Expr:
+        values = {**units, **strays, **{var: indices[axis] for var, axis in axes.items()}}
+        return simplify(substitute(store.value, values), ranges)
 
-        inlined = replace_loads(rebuild(path[len(common) - 1 :], NOTHING), buffer, value)
-        inlined = pass_down(inlined, {stray: steady[var] for var, stray in strays.items()}, context)
-        body = without_allocation(rebuild(common, inlined), buffer)
-        self.update(hazards.require_allocated(replace(self.program, body=body), action))
+    inlined = replace_loads(rebuild(path[len(common) - 1 :], NOTHING), buffer, value)
+    inlined = pass_down(inlined, {stray: steady[var] for var, stray in strays.items()}, context)
+    body = without_allocation(rebuild(common, inlined), buffer)
+    return checked(program, hazards.require_allocated(replace(program, body=body), action))
 
-    @primitive
-    def reverse_compute_inline(self, block: BlockLike) -> None:
-        """Fold an elementwise block into the block that produces its input, and drop the buffer between them.
 
-        for i in range(8):          ->  for i in range(8):
-            B[i] = A[i] * 2                 C[i] = A[i] * 2 + 1
-        for i in range(8):
-            C[i] = B[i] + 1
-        """
-        path, root = self.block_path(block), self.program.body
-        node = block_at(path)
-        action = f"inline block {node.name} into its producer"
-        store = single_store(node, action)
-        intermediates = [buffer for buffer in buffers_read(store) if buffer not in self.program.params]
-        writers = [stmt for stmt in statements(root) if isinstance(stmt, Store) and stmt.buffer in intermediates]
-        if not writers:
-            raise ScheduleError(f"cannot {action}: it reads no intermediate buffer.")
-        buffer = writers[-1].buffer
-        writer = hazards.users(root, buffer, writes=True)[0]
-        source = writer[: scope_start(writer)]
-        single_store(block_at(source), action)
-        _require_foldable(self.program, source, path, buffer, action)
-        common = shared_prefix(source, path)
-        folded = _fold(source, path, Context.around(common), action)
-        body = rebuild(path, NOTHING)
-        body = without_allocation(rebuild(path_to_block(body, folded.name), folded), buffer)
-        self.update(hazards.require_allocated(replace(self.program, body=body), action))
+def reverse_compute_inline(program: PrimFunc, block: BlockLike) -> PrimFunc:
+    """Fold an elementwise block into the block that produces its input, and drop the buffer between them.
+
+    for i in range(8):          ->  for i in range(8):
+        B[i] = A[i] * 2                 C[i] = A[i] * 2 + 1
+    for i in range(8):
+        C[i] = B[i] + 1
+    """
+    path, root = block_path(program, block), program.body
+    node = block_at(path)
+    action = f"inline block {node.name} into its producer"
+    store = single_store(node, action)
+    intermediates = [buffer for buffer in buffers_read(store) if buffer not in program.params]
+    writers = [stmt for stmt in statements(root) if isinstance(stmt, Store) and stmt.buffer in intermediates]
+    if not writers:
+        raise ScheduleError(f"cannot {action}: it reads no intermediate buffer.")
+    buffer = writers[-1].buffer
+    writer = hazards.users(root, buffer, writes=True)[0]
+    source = writer[: scope_start(writer)]
+    single_store(block_at(source), action)
+    _require_foldable(program, source, path, buffer, action)
+    common = shared_prefix(source, path)
+    folded = _fold(source, path, Context.around(common), action)
+    body = rebuild(path, NOTHING)
+    body = without_allocation(rebuild(path_to_block(body, folded.name), folded), buffer)
+    return checked(program, hazards.require_allocated(replace(program, body=body), action))
 
 
 def _require_foldable(program: PrimFunc, source: Path, consumer: Path, buffer: Buffer, action: str) -> None:

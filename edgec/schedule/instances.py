@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from edgec.analysis.dependences import is_one_to_one
+from edgec.analysis.exact import same_values
 from edgec.analysis.facts import Facts
 from edgec.analysis.regions import Extremes
 from edgec.analysis.sites import Context, Level, Path, Site, sites, uses_by_buffer
@@ -66,8 +67,6 @@ def instances(path: Path, outer: Context, action: str) -> Instances:
         order = [level.var for level in own]
         free.sort(key=lambda it: min(order.index(var) for var in it.binding.variables & inner))
         return Instances(tuple(free), tuple(conjuncts(condition)))
-    from edgec.analysis.exact import same_values
-
     whole = outer
     for it in free:
         whole = whole.enter(nest([(it.var, it.start, it.stop)], block), block)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from edgec.analysis.conflicts import show_iteration
 from edgec.analysis.dependences import is_one_to_one
+from edgec.analysis.exact import repeated_value
 from edgec.analysis.facts import constant_divisor
 from edgec.analysis.sites import Context, Level
 from edgec.analysis.witness import counterexample
@@ -30,8 +31,6 @@ def image_shape(index_map: IndexMap, spans: Sequence[Interval], action: str) -> 
         raise ScheduleError(f"cannot {action}: the index map must take {len(spans)} indices.")
     context = box_context(index_map.inputs, spans)
     if not is_one_to_one(context, index_map.outputs):
-        from edgec.analysis.exact import repeated_value
-
         first, second = repeated_value(context, index_map.outputs) or ({}, {})
         raise ScheduleError(
             f"cannot {action}: the index map may send {show_iteration(first)} and {show_iteration(second)} "

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from edgec.analysis.regions import box
 from edgec.analysis.sites import Context, Path, sites, uses_by_buffer
@@ -14,23 +13,16 @@ from edgec.errors import ScheduleError
 from edgec.ir.expr import TRUE, ZERO, Buffer, Const, Expr, Var, call
 from edgec.ir.linear import Ranges
 from edgec.ir.simplify import simplify
-from edgec.ir.stmt import Allocate, Block, Iterator, Loop, Stmt, Store, seq
+from edgec.ir.stmt import Allocate, Block, Iterator, Loop, PrimFunc, Stmt, Store, seq
 from edgec.ir.visit import buffers_read, buffers_written, map_expressions, substitute
-from edgec.lang.value import Value
 from edgec.schedule import hazards
-from edgec.schedule.base import integer, primitive
-from edgec.schedule.caching import CachePrimitives
-from edgec.schedule.handles import BlockLike, BufferLike
+from edgec.schedule.caching import cache_read, cache_write
+from edgec.schedule.handles import BlockLike, BufferLike, block_of, block_path, find_buffer, integer
+from edgec.schedule.hazards import checked
 from edgec.schedule.index_map import IndexMap
 from edgec.schedule.instances import commutes, cover, instances, own_nest
 from edgec.schedule.inversion import Inverse, image_shape, invert
 from edgec.schedule.tree import Indices, Names, allocation_of, block_at, rebuild, replace_buffer, scope_start, splice
-
-MapLike = Callable[..., Any] | IndexMap
-
-
-def _as_map(index_map: MapLike, rank: int) -> IndexMap:
-    return index_map if isinstance(index_map, IndexMap) else IndexMap.of(index_map, rank)
 
 
 def _pad_constant(value: float, buffer: Buffer) -> Const:
@@ -49,154 +41,126 @@ def _sweep(
     return cover([(it, None) for it in iterators], context).around(Block(name, iterators, store), context, [where])
 
 
-class LayoutPrimitives(CachePrimitives):
-    def transform_layout(
-        self, block: BlockLike, buffer: BufferLike, index_map: MapLike, pad_value: float | Value | None = None
-    ) -> None:
-        """Lay a buffer out by a one-to-one map of its indices. A bare index counts the buffers that the block reads.
+def transform_layout(
+    program: PrimFunc, block: BlockLike, buffer: BufferLike, index_map: IndexMap, pad_value: float | None
+) -> PrimFunc:
+    old = find_buffer(program, block, buffer, "read")
+    action = f"change the layout of {old.name}"
+    spans = [(0, size - 1) for size in old.shape]
+    shape = image_shape(index_map, spans, action)
+    padding = None if pad_value is None else _pad_constant(pad_value, old)
+    if old in program.params:
+        is_written = old in buffers_written(block_of(program, block))
+        program, handle = (cache_write if is_written else cache_read)(program, block, old.name)
+        copy = block_of(program, handle)
+        (old,) = buffers_read(copy) if is_written else buffers_written(copy)
+    hazards.require_not_tensorized(program.body, old, action)
+    new = replace(old, shape=shape)
+    body = program.body
+    if padding is not None and new.size > old.size:
+        body = _fill_padding(program, old, new, invert(index_map, spans, shape), padding)
+    body = replace_buffer(
+        body, old, new, lambda indices, ranges: tuple(simplify(i, ranges) for i in index_map(indices))
+    )
+    return checked(program, replace(program, body=body))
 
-        B = T.alloc_buffer((10,), "int8")   ->  B = T.alloc_buffer((3, 4), "int8")      # lambda i: (i // 4, i % 4)
-        B[i] = A[i]                             B[i // 4, i % 4] = A[i]
 
-        Places that no element maps to hold `pad_value`, if it is given. A parameter keeps its layout, and the block
-        gets a copy in the new one, named NAME_global; the copy of a constant is made at compile time.
-        """
-        rank = len(self.find_buffer(block, buffer, "read").shape)
-        constant = pad_value.expr if isinstance(pad_value, Value) else None
-        padding: Any = constant.value if isinstance(constant, Const) else pad_value
-        self._transform_layout(block, buffer, _as_map(index_map, rank), padding)
+def _fill_padding(program: PrimFunc, old: Buffer, new: Buffer, inverse: Inverse | None, padding: Const) -> Stmt:
+    """A plain producer is rewritten to fill the whole of `new`, and so remains its only writer."""
+    root = program.body
+    writers = hazards.users(root, old, writes=True)
+    if inverse and len(writers) == 1 and (top := _plain_producer(writers[0], old)):
+        producer, store = block_at(writers[0][:-1]), writers[0][-1]
+        assert isinstance(store, Store)
+        values = {it.var: source for it, source in zip(producer.iterators, inverse.sources, strict=True)}
+        value = call("select", inverse.is_image, simplify(substitute(store.value, values)), padding)
+        whole = Store(new, inverse.variables, value)
+        return rebuild(top, _sweep(producer.name, inverse.variables, new.shape, whole, TRUE, Context.around(top)))
+    path = allocation_of(root, old)
+    assert path is not None and isinstance(path[-1], Allocate)
+    variables = inverse.variables if inverse else tuple(Var(f"vax{axis}") for axis in range(len(new.shape)))
+    where = call("not", inverse.is_image) if inverse else TRUE
+    name = Names(program).block(f"{old.name}_padding")
+    fill = _sweep(name, variables, new.shape, Store(new, variables, padding), where, Context.around(path))
+    return rebuild(path, replace(path[-1], body=seq([fill, path[-1].body])))
 
-    @primitive
-    def _transform_layout(
-        self, block: BlockLike, buffer: BufferLike, index_map: IndexMap, pad_value: float | None
-    ) -> None:
-        old = self.find_buffer(block, buffer, "read")
-        action = f"change the layout of {old.name}"
-        if not isinstance(index_map, IndexMap):
-            raise ScheduleError("the index map is damaged.")
-        spans = [(0, size - 1) for size in old.shape]
-        shape = image_shape(index_map, spans, action)
-        padding = None if pad_value is None else _pad_constant(pad_value, old)
-        if old in self.program.params:
-            is_written = old in buffers_written(self.get(block))
-            copy = self.get((self.cache_write if is_written else self.cache_read)(block, old.name))
-            (old,) = buffers_read(copy) if is_written else buffers_written(copy)
-        hazards.require_not_tensorized(self.program.body, old, action)
-        new = replace(old, shape=shape)
-        body = self.program.body
-        if padding is not None and new.size > old.size:
-            body = self._fill_padding(old, new, invert(index_map, spans, shape), padding)
-        body = replace_buffer(
-            body, old, new, lambda indices, ranges: tuple(simplify(i, ranges) for i in index_map(indices))
+
+def transform_block_layout(program: PrimFunc, block: BlockLike, index_map: IndexMap) -> PrimFunc:
+    path = block_path(program, block)
+    node, top = block_at(path), own_nest(path)
+    action, context = f"change the iterators of block {node.name}", Context.around(top)
+    spans = [(it.start, it.stop - 1) for it in node.iterators]
+    shape = image_shape(index_map, spans, action)
+    run, inverse = instances(path, context, action), invert(index_map, spans, shape)
+    if inverse is None:
+        raise ScheduleError(f"cannot {action}: the map must be made of splits, fusions, shifts and permutations.")
+    if len(run.free) < len(node.iterators) or not commutes(node):
+        raise ScheduleError(
+            f"cannot {action}: it must have loops of its own, and instances that can run in any order. "
+            "Use split, fuse and reorder."
         )
-        self.update(replace(self.program, body=body), same_order=padding is None)
-
-    def _fill_padding(self, old: Buffer, new: Buffer, inverse: Inverse | None, padding: Const) -> Stmt:
-        """A plain producer is rewritten to fill the whole of `new`, and so remains its only writer."""
-        root = self.program.body
-        writers = hazards.users(root, old, writes=True)
-        if inverse and len(writers) == 1 and (top := _plain_producer(writers[0], old)):
-            producer, store = block_at(writers[0][:-1]), writers[0][-1]
-            assert isinstance(store, Store)
-            values = {it.var: source for it, source in zip(producer.iterators, inverse.sources, strict=True)}
-            value = call("select", inverse.is_image, simplify(substitute(store.value, values)), padding)
-            whole = Store(new, inverse.variables, value)
-            return rebuild(top, _sweep(producer.name, inverse.variables, new.shape, whole, TRUE, Context.around(top)))
-        path = allocation_of(root, old)
-        assert path is not None and isinstance(path[-1], Allocate)
-        variables = inverse.variables if inverse else tuple(Var(f"vax{axis}") for axis in range(len(new.shape)))
-        where = call("not", inverse.is_image) if inverse else TRUE
-        name = Names(self.program).block(f"{old.name}_padding")
-        fill = _sweep(name, variables, new.shape, Store(new, variables, padding), where, Context.around(path))
-        return rebuild(path, replace(path[-1], body=seq([fill, path[-1].body])))
-
-    def transform_block_layout(self, block: BlockLike, index_map: MapLike) -> None:
-        """Give a block new iterators, and a loop for each, by a one-to-one map of its old ones.
-
-        for i in range(12):             ->  for ax0, ax1 in T.grid(3, 4):       # lambda i: (i // 4, i % 4)
-            B[i // 4, i % 4] = A[i]             B[ax0, ax1] = A[ax0 * 4 + ax1]
-        """
-        self._transform_block_layout(block, _as_map(index_map, len(self.get(block).iterators)))
-
-    @primitive
-    def _transform_block_layout(self, block: BlockLike, index_map: IndexMap) -> None:
-        path = self.block_path(block)
-        node, top = block_at(path), own_nest(path)
-        action, context = f"change the iterators of block {node.name}", Context.around(top)
-        if not isinstance(index_map, IndexMap):
-            raise ScheduleError("the index map is damaged.")
-        spans = [(it.start, it.stop - 1) for it in node.iterators]
-        shape = image_shape(index_map, spans, action)
-        run, inverse = instances(path, context, action), invert(index_map, spans, shape)
-        if inverse is None:
-            raise ScheduleError(f"cannot {action}: the map must be made of splits, fusions, shifts and permutations.")
-        if len(run.free) < len(node.iterators) or not commutes(node):
+    reducing = {var for var, it in zip(index_map.inputs, node.iterators, strict=True) if it.kind == "reduce"}
+    starts: dict[Var, Expr] = {var: Const(low) for var, (low, _) in zip(index_map.inputs, spans, strict=True)}
+    iterators = []
+    for var, output, size in zip(inverse.variables, index_map.outputs, shape, strict=True):
+        reduces = not output.variables.isdisjoint(reducing)
+        if reduces and (not output.variables <= reducing or simplify(substitute(output, starts)) is not ZERO):
             raise ScheduleError(
-                f"cannot {action}: it must have loops of its own, and instances that can run in any order. "
-                "Use split, fuse and reorder."
+                f"cannot {action}: the map must keep reducing iterators apart from spatial ones, "
+                "and send their first values to 0."
             )
-        reducing = {var for var, it in zip(index_map.inputs, node.iterators, strict=True) if it.kind == "reduce"}
-        starts: dict[Var, Expr] = {var: Const(low) for var, (low, _) in zip(index_map.inputs, spans, strict=True)}
-        iterators = []
-        for var, output, size in zip(inverse.variables, index_map.outputs, shape, strict=True):
-            reduces = not output.variables.isdisjoint(reducing)
-            if reduces and (not output.variables <= reducing or simplify(substitute(output, starts)) is not ZERO):
-                raise ScheduleError(
-                    f"cannot {action}: the map must keep reducing iterators apart from spatial ones, "
-                    "and send their first values to 0."
+        iterators.append(Iterator(var, 0, size, "reduce" if reduces else "spatial", ZERO))
+    values = {it.var: source for it, source in zip(node.iterators, inverse.sources, strict=True)}
+    ranges = {it.var: (0, it.stop - 1) for it in iterators if it.stop > 1}
+    new = map_expressions(
+        replace(node, iterators=(), predicate=TRUE), lambda e: simplify(substitute(e, values), ranges)
+    )
+    assert isinstance(new, Block)
+    tests = [inverse.is_image, *(substitute(test, values) for test in run.conditions)]
+    loops = cover([(it, None) for it in iterators], context)
+    return checked(
+        program, splice(program, top, loops.around(replace(new, iterators=tuple(iterators)), context, tests))
+    )
+
+
+def storage_align(
+    program: PrimFunc, block: BlockLike, buffer_index: BufferLike, axis: int, factor: int, offset: int = 0
+) -> PrimFunc:
+    """Pad a buffer so that the stride of an axis is `offset` more than a multiple of `factor`, in elements.
+
+    B = T.alloc_buffer((64, 64), "int8")  ->  B = T.alloc_buffer((64, 80), "int8")  # storage_align(B, 0, 0, 64, 16)
+
+    A bare index counts the block's results. Use it after `compute_at`, which shrinks the buffer.
+    """
+    old, root = find_buffer(program, block, buffer_index, "write"), program.body
+    action, rank = f"align {old.name}", len(old.shape)
+    hazards.require_intermediate(program, old, action)
+    hazards.require_not_tensorized(root, old, action)
+    place = integer(axis, "the axis", -rank, rank - 1) % rank
+    factor = integer(factor, "the factor of storage_align", 1, 1 << 20)
+    offset = integer(offset, "the offset of storage_align", 0, factor - 1)
+    if place == rank - 1:
+        raise ScheduleError(f"cannot {action} along its last axis, whose stride is always 1. Choose an earlier axis.")
+    path = allocation_of(root, old)
+    assert path is not None
+    is_tiled = any(isinstance(stmt, Loop) for stmt in path)
+    sizes = (_tile_shape(old, path) if is_tiled else old.shape)[place + 1 :]
+    stride = math.prod(sizes) + (offset - math.prod(sizes)) % factor
+    if not is_tiled and stride % math.prod(sizes[1:]) == 0:
+        new = replace(old, shape=(*old.shape[: place + 1], stride // math.prod(sizes[1:]), *sizes[1:]))
+        body = replace_buffer(root, old, new)
+    else:
+        # One flat axis, as lowering would shrink the padding out of separate ones.
+        def flat(indices: Indices, ranges: Ranges) -> Indices:
+            index = indices[place] * stride
+            for k, inner in enumerate(indices[place + 1 :]):
+                index += (inner % sizes[k] if sizes[k] < old.shape[place + 1 + k] else inner) * math.prod(
+                    sizes[k + 1 :]
                 )
-            iterators.append(Iterator(var, 0, size, "reduce" if reduces else "spatial", ZERO))
-        values = {it.var: source for it, source in zip(node.iterators, inverse.sources, strict=True)}
-        ranges = {it.var: (0, it.stop - 1) for it in iterators if it.stop > 1}
-        new = map_expressions(
-            replace(node, iterators=(), predicate=TRUE), lambda e: simplify(substitute(e, values), ranges)
-        )
-        assert isinstance(new, Block)
-        tests = [inverse.is_image, *(substitute(test, values) for test in run.conditions)]
-        loops = cover([(it, None) for it in iterators], context)
-        self.update(splice(self.program, top, loops.around(replace(new, iterators=tuple(iterators)), context, tests)))
+            return (*indices[:place], simplify(index, ranges))
 
-    @primitive
-    def storage_align(
-        self, block: BlockLike, buffer_index: BufferLike, axis: int, factor: int, offset: int = 0
-    ) -> None:
-        """Pad a buffer so that the stride of an axis is `offset` more than a multiple of `factor`, in elements.
-
-        B = T.alloc_buffer((64, 64), "int8")  ->  B = T.alloc_buffer((64, 80), "int8")  # storage_align(B, 0, 0, 64, 16)
-
-        A bare index counts the block's results. Use it after `compute_at`, which shrinks the buffer.
-        """
-        old, root = self.find_buffer(block, buffer_index, "write"), self.program.body
-        action, rank = f"align {old.name}", len(old.shape)
-        hazards.require_intermediate(self.program, old, action)
-        hazards.require_not_tensorized(root, old, action)
-        place = integer(axis, "the axis", -rank, rank - 1) % rank
-        factor = integer(factor, "the factor of storage_align", 1, 1 << 20)
-        offset = integer(offset, "the offset of storage_align", 0, factor - 1)
-        if place == rank - 1:
-            raise ScheduleError(
-                f"cannot {action} along its last axis, whose stride is always 1. Choose an earlier axis."
-            )
-        path = allocation_of(root, old)
-        assert path is not None
-        is_tiled = any(isinstance(stmt, Loop) for stmt in path)
-        sizes = (_tile_shape(old, path) if is_tiled else old.shape)[place + 1 :]
-        stride = math.prod(sizes) + (offset - math.prod(sizes)) % factor
-        if not is_tiled and stride % math.prod(sizes[1:]) == 0:
-            new = replace(old, shape=(*old.shape[: place + 1], stride // math.prod(sizes[1:]), *sizes[1:]))
-            body = replace_buffer(root, old, new)
-        else:
-            # One flat axis, as lowering would shrink the padding out of separate ones.
-            def flat(indices: Indices, ranges: Ranges) -> Indices:
-                index = indices[place] * stride
-                for k, inner in enumerate(indices[place + 1 :]):
-                    index += (inner % sizes[k] if sizes[k] < old.shape[place + 1 + k] else inner) * math.prod(
-                        sizes[k + 1 :]
-                    )
-                return (*indices[:place], simplify(index, ranges))
-
-            body = replace_buffer(root, old, replace(old, shape=(*old.shape[:place], old.shape[place] * stride)), flat)
-        self.update(replace(self.program, body=body), same_order=True)
+        body = replace_buffer(root, old, replace(old, shape=(*old.shape[:place], old.shape[place] * stride)), flat)
+    return replace(program, body=body)
 
 
 def _tile_shape(buffer: Buffer, allocation: Path) -> tuple[int, ...]:

@@ -8,14 +8,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from edgec.analysis.conflicts import Conflict
+from edgec.analysis.exact import Move, reversed_dependence
 from edgec.analysis.sites import Context, Site, sites
 from edgec.errors import ScheduleError
 from edgec.ir.expr import Buffer, Expr, Var, call, conjoin
 from edgec.ir.simplify import simplify
-from edgec.ir.stmt import Allocate, Block, Loop, Seq, Stmt, Store, allocate, seq
+from edgec.ir.stmt import Allocate, Block, Loop, PrimFunc, Seq, Stmt, Store, allocate, seq
 from edgec.ir.visit import buffers_written, children, loads, map_children, own_expressions, substitute
-from edgec.schedule.base import ScheduleBase, primitive
-from edgec.schedule.handles import BlockLike, LoopHandle
+from edgec.schedule.handles import BlockLike, LoopHandle, block_of, loop_path
+from edgec.schedule.hazards import checked
 from edgec.schedule.loops import require_serial, require_steady_bounds
 from edgec.schedule.tree import NOTHING, guard, is_empty, loop_at, rebind, sequence, shared_prefix, splice, wrap
 
@@ -24,8 +25,6 @@ _SHIFTS_TRIED = (1, 2, 3, 4)
 
 def _reversal(old: Sequence[Site], new: Sequence[Site], depth: int) -> Conflict | None:
     """The sites correspond in order, and their loops count the same values."""
-    from edgec.analysis.exact import Move, reversed_dependence
-
     moves = [Move(a, b, a.context.variables, b.context.variables) for a, b in zip(old, new, strict=True)]
     return reversed_dependence(moves, depth)
 
@@ -83,70 +82,72 @@ def _own_loops(stmt: Stmt, taken: set[Var], context: Context) -> Stmt:
     return map_children(stmt, lambda child: _own_loops(child, taken, context.enter(parent, child)))
 
 
-class NestPrimitives(ScheduleBase):
-    @primitive
-    def merge(self, *loops: LoopHandle) -> LoopHandle:
-        """Join loops that follow one another, and the loops around each. A later one may read what an earlier wrote.
+def merge(program: PrimFunc, *loops: LoopHandle) -> tuple[PrimFunc, LoopHandle]:
+    """Join loops that follow one another, and the loops around each. A later one may read what an earlier wrote.
 
-        for i in range(8):          ->  for i in range(8):
-            B[i] = A[i] * 2                 B[i] = A[i] * 2
-        for j in range(1, 8):               if 1 <= i:
-            C[j] = B[j - 1]                     C[i] = B[i - 1]
+    for i in range(8):          ->  for i in range(8):
+        B[i] = A[i] * 2                 B[i] = A[i] * 2
+    for j in range(1, 8):               if 1 <= i:
+        C[j] = B[j - 1]                     C[i] = B[i - 1]
 
-        Iterations with equal values run together. `shift` delays a loop that reads ahead.
-        """
-        paths = [self.loop_path(loop) for loop in loops]
-        if len({path[-1] for path in paths}) < max(2, len(paths)):
-            raise ScheduleError("merge takes two or more different loops.")
-        action = f"merge loops {', '.join(loop.name for loop in loops)}"
-        common = shared_prefix(*paths)
-        parent, below = common[-1], [path[len(common) :] for path in paths]
-        nests = [[stmt for stmt in tail if isinstance(stmt, Loop)] for tail in below]
-        is_parallel = len({tail[0] for tail in below if tail}) == len(below) and len(set(map(len, below))) == 1
-        if not isinstance(parent, Seq) or not is_parallel or list(map(len, nests)) != list(map(len, below)):
-            raise ScheduleError(
-                f"cannot {action}: they must lie equally deep in perfect nests that follow one another. "
-                "Merge the loops around them first. To join nested loops, use fuse."
-            )
-        nests.sort(key=lambda own: parent.stmts.index(own[0]))
-        first, last = (parent.stmts.index(own[0]) for own in (nests[0], nests[-1]))
-        stretch = parent.stmts[first : last + 1]
-        for loop in itertools.chain(*nests):
-            require_serial(loop, "merge")
-            require_steady_bounds(loop, "merge", seq(stretch))
-        context = Context.around(common)
-        merged = _arrange(nests, stretch, context)
-        if isinstance(merged, Conflict):
-            raise ScheduleError(f"cannot {action}: {merged.reversal}.{_shift_advice(nests, stretch, context)}")
-        self.update(splice(self.program, common, seq([*parent.stmts[:first], merged, *parent.stmts[last + 1 :]])))
-        return LoopHandle(nests[0][-1].var)
+    Iterations with equal values run together. `shift` delays a loop that reads ahead.
+    """
+    paths = [loop_path(program, loop) for loop in loops]
+    if len({path[-1] for path in paths}) < max(2, len(paths)):
+        raise ScheduleError("merge takes two or more different loops.")
+    action = f"merge loops {', '.join(loop.name for loop in loops)}"
+    common = shared_prefix(*paths)
+    parent, below = common[-1], [path[len(common) :] for path in paths]
+    nests = [[stmt for stmt in tail if isinstance(stmt, Loop)] for tail in below]
+    is_parallel = len({tail[0] for tail in below if tail}) == len(below) and len(set(map(len, below))) == 1
+    if not isinstance(parent, Seq) or not is_parallel or list(map(len, nests)) != list(map(len, below)):
+        raise ScheduleError(
+            f"cannot {action}: they must lie equally deep in perfect nests that follow one another. "
+            "Merge the loops around them first. To join nested loops, use fuse."
+        )
+    nests.sort(key=lambda own: parent.stmts.index(own[0]))
+    first, last = (parent.stmts.index(own[0]) for own in (nests[0], nests[-1]))
+    stretch = parent.stmts[first : last + 1]
+    for loop in itertools.chain(*nests):
+        require_serial(loop, "merge")
+        require_steady_bounds(loop, "merge", seq(stretch))
+    context = Context.around(common)
+    merged = _arrange(nests, stretch, context)
+    if isinstance(merged, Conflict):
+        raise ScheduleError(f"cannot {action}: {merged.reversal}.{_shift_advice(nests, stretch, context)}")
+    return checked(
+        program, splice(program, common, seq([*parent.stmts[:first], merged, *parent.stmts[last + 1 :]]))
+    ), LoopHandle(nests[0][-1].var)
 
-    @primitive
-    def distribute(self, loop: LoopHandle, block: BlockLike | None = None) -> list[LoopHandle]:
-        """Cut a loop in two just before a block, or, without one, give every block a loop. The reverse of `merge`.
 
-        for i in range(8):          ->  for i in range(8):
-            B[i] = A[i] * 2                 B[i] = A[i] * 2
-            C[i] = B[i] + 1             for i in range(8):
-                                            C[i] = B[i] + 1
-        """
-        path = self.loop_path(loop)
-        node, context, action = loop_at(path), Context.around(path), f"distribute loop {loop.name}"
-        leaves = _leaves(node)
-        cuts = list(range(1, len(leaves)))
-        if block is not None:
-            cuts = [place for place in cuts if leaves[place] is self.get(block)]
-        if not cuts:
-            raise ScheduleError(f"cannot {action}: it must hold a block to cut at, with another before it.")
-        groups = [set(leaves[start:stop]) for start, stop in itertools.pairwise([0, *cuts, len(leaves)])]
-        shared: list[Buffer] = []
-        old = _release(node, groups, shared, action)
-        taken: set[Var] = set()
-        parts = [_own_loops(_keep(old, group), taken, context) for group in groups]
-        if conflict := _reversal(sites(old, context), sites(seq(parts), context), len(context.levels)):
-            raise ScheduleError(f"cannot {action}: {conflict.reversal}. Keep those blocks in one loop.")
-        self.update(splice(self.program, path, allocate(shared, seq(parts))))
-        return [LoopHandle(loop_at((part,)).var) for part in parts]
+def distribute(
+    program: PrimFunc, loop: LoopHandle, block: BlockLike | None = None
+) -> tuple[PrimFunc, list[LoopHandle]]:
+    """Cut a loop in two just before a block, or, without one, give every block a loop. The reverse of `merge`.
+
+    for i in range(8):          ->  for i in range(8):
+        B[i] = A[i] * 2                 B[i] = A[i] * 2
+        C[i] = B[i] + 1             for i in range(8):
+                                        C[i] = B[i] + 1
+    """
+    path = loop_path(program, loop)
+    node, context, action = loop_at(path), Context.around(path), f"distribute loop {loop.name}"
+    leaves = _leaves(node)
+    cuts = list(range(1, len(leaves)))
+    if block is not None:
+        cuts = [place for place in cuts if leaves[place] is block_of(program, block)]
+    if not cuts:
+        raise ScheduleError(f"cannot {action}: it must hold a block to cut at, with another before it.")
+    groups = [set(leaves[start:stop]) for start, stop in itertools.pairwise([0, *cuts, len(leaves)])]
+    shared: list[Buffer] = []
+    old = _release(node, groups, shared, action)
+    taken: set[Var] = set()
+    parts = [_own_loops(_keep(old, group), taken, context) for group in groups]
+    if conflict := _reversal(sites(old, context), sites(seq(parts), context), len(context.levels)):
+        raise ScheduleError(f"cannot {action}: {conflict.reversal}. Keep those blocks in one loop.")
+    return checked(program, splice(program, path, allocate(shared, seq(parts)))), [
+        LoopHandle(loop_at((part,)).var) for part in parts
+    ]
 
 
 def _release(root: Loop, groups: Sequence[set[Stmt]], shared: list[Buffer], action: str) -> Stmt:

@@ -9,97 +9,98 @@ from edgec.analysis.conflicts import Conflict
 from edgec.analysis.dependences import carried_conflict, reorder_conflict
 from edgec.analysis.sites import Context
 from edgec.errors import ScheduleError
-from edgec.ir.stmt import Loop, LoopKind
-from edgec.schedule.base import primitive
-from edgec.schedule.handles import LoopHandle
-from edgec.schedule.loops import LoopPrimitives, require_steady_bounds
+from edgec.ir.stmt import Loop, LoopKind, PrimFunc
+from edgec.schedule.handles import LoopHandle, loop_path
+from edgec.schedule.hazards import checked, require_threads_outside
+from edgec.schedule.loops import require_steady_bounds, split
 from edgec.schedule.perfect import perfect_nest, permute
 from edgec.schedule.tree import loop_at, splice
 
 _SKEWS_TRIED = (1, 2, 3, 4)
 
 
-class OrderPrimitives(LoopPrimitives):
-    @primitive
-    def tile(self, loops: Sequence[LoopHandle], sizes: Sequence[int]) -> list[LoopHandle]:
-        """Split each loop by a size, and move the inner halves inside. Returns the outer loops, then the inner ones.
+def tile(program: PrimFunc, loops: Sequence[LoopHandle], sizes: Sequence[int]) -> tuple[PrimFunc, list[LoopHandle]]:
+    """Split each loop by a size, and move the inner halves inside. Returns the outer loops, then the inner ones.
 
-        for i in range(8):          ->  for i_0, j_0 in T.grid(2, 4):   # tile([i, j], [4, 2])
-            for j in range(8):              for i_1, j_1 in T.grid(4, 2):
-                B[i, j] = 0                     B[i_0 * 4 + i_1, j_0 * 2 + j_1] = 0
-        """
-        if not (isinstance(loops, list | tuple) and isinstance(sizes, list | tuple) and 0 < len(loops) == len(sizes)):
-            raise ScheduleError("tile takes a list of loops and a list with one size for each.")
-        halves = [self.split(loop, [None, size]) for loop, size in zip(loops, sizes, strict=True)]
-        order = [pair[side] for side in (0, 1) for pair in halves]
-        self.reorder(*order)
-        return order
+    for i in range(8):          ->  for i_0, j_0 in T.grid(2, 4):   # tile([i, j], [4, 2])
+        for j in range(8):              for i_1, j_1 in T.grid(4, 2):
+            B[i, j] = 0                     B[i_0 * 4 + i_1, j_0 * 2 + j_1] = 0
+    """
+    if not (isinstance(loops, list | tuple) and isinstance(sizes, list | tuple) and 0 < len(loops) == len(sizes)):
+        raise ScheduleError("tile takes a list of loops and a list with one size for each.")
+    halves = []
+    for loop, size in zip(loops, sizes, strict=True):
+        program, pair = split(program, loop, [None, size])
+        halves.append(pair)
+    order = [pair[side] for side in (0, 1) for pair in halves]
+    return reorder(program, *order), order
 
-    @primitive
-    def reorder(self, *loops: LoopHandle) -> None:
-        """Put loops of one nest in the given order. Loops between them stay where they are.
 
-        for i in range(8):          ->  for j in range(8):              # reorder(j, i)
-            for j in range(i + 1):          for i in range(j, 8):
-                B[i, j] = A[j, i]               B[i, j] = A[j, i]
-        """
-        paths = [self.loop_path(loop) for loop in loops]
-        chain, body = perfect_nest(paths, "reorder")
-        given = [loop_at(path) for path in paths]
-        pending = iter(given)
-        order = [next(pending) if loop in given else loop for loop in chain]
-        if order == chain:
-            return
-        path = min(paths, key=len)
-        context = Context.around(path)
-        for loop in chain:
-            require_steady_bounds(loop, "reorder", chain[0])
-        new = permute(chain, order, body, context)
-        if conflict := reorder_conflict(chain[0], context, [loop.var for loop in order]):
-            raise ScheduleError(_reorder_refusal(chain, order, context, conflict))
-        self.update(splice(self.program, path, new))
+def reorder(program: PrimFunc, *loops: LoopHandle) -> PrimFunc:
+    """Put loops of one nest in the given order. Loops between them stay where they are.
 
-    @primitive
-    def parallel(self, loop: LoopHandle) -> None:
-        """Share the iterations of a loop among threads. None may touch an element that another writes.
+    for i in range(8):          ->  for j in range(8):              # reorder(j, i)
+        for j in range(i + 1):          for i in range(j, 8):
+            B[i, j] = A[j, i]               B[i, j] = A[j, i]
+    """
+    paths = [loop_path(program, loop) for loop in loops]
+    chain, body = perfect_nest(paths, "reorder")
+    given = [loop_at(path) for path in paths]
+    pending = iter(given)
+    order = [next(pending) if loop in given else loop for loop in chain]
+    if order == chain:
+        return program
+    path = min(paths, key=len)
+    context = Context.around(path)
+    for loop in chain:
+        require_steady_bounds(loop, "reorder", chain[0])
+    new = permute(chain, order, body, context)
+    if conflict := reorder_conflict(chain[0], context, [loop.var for loop in order]):
+        raise ScheduleError(_reorder_refusal(chain, order, context, conflict))
+    return checked(program, splice(program, path, new))
 
-        for i in range(64): ...     ->      for i in T.parallel(64): ...
-        """
-        self._run_at_once(loop, "parallel")
 
-    @primitive
-    def vectorize(self, loop: LoopHandle) -> None:
-        """Run the iterations of a loop in the lanes of vectors. None may touch an element that another writes.
+def parallel(program: PrimFunc, loop: LoopHandle) -> PrimFunc:
+    """Share the iterations of a loop among threads. None may touch an element that another writes.
 
-        for i in range(16): ...     ->      for i in T.vectorized(16): ...
-        """
-        self._run_at_once(loop, "vectorized")
+    for i in range(64): ...     ->      for i in T.parallel(64): ...
+    """
+    return _run_at_once(program, loop, "parallel")
 
-    @primitive
-    def unroll(self, loop: LoopHandle) -> None:
-        """Have the body of a loop repeated in the code, once for each iteration.
 
-        for i in range(4): ...      ->      for i in T.unroll(4): ...
-        """
-        path = self.loop_path(loop)
-        node = loop_at(path)
-        if node.start.reads_memory or node.stop.reads_memory:
-            raise ScheduleError(
-                f"cannot unroll loop {loop.name}, whose bounds depend on data. Split it, and unroll the inner loop."
-            )
-        self.update(splice(self.program, path, replace(node, kind="unrolled")), same_order=True)
+def vectorize(program: PrimFunc, loop: LoopHandle) -> PrimFunc:
+    """Run the iterations of a loop in the lanes of vectors. None may touch an element that another writes.
 
-    def _run_at_once(self, loop: LoopHandle, kind: LoopKind) -> None:
-        path = self.loop_path(loop)
-        node = loop_at(path)
-        action = f"run loop {loop.name} in parallel" if kind == "parallel" else f"vectorize loop {loop.name}"
-        if conflict := carried_conflict(node, Context.around(path)):
-            if conflict.first.site.block is conflict.second.site.block and conflict.second.access.combiner:
-                cure = "The loop is a reduction: rfactor makes its iterations independent."
-            else:
-                cure = "Choose a loop whose iterations are independent; skew and reorder can make one."
-            raise ScheduleError(f"cannot {action}: {conflict}. {cure}")
-        self.update(splice(self.program, path, replace(node, kind=kind)), same_order=True)
+    for i in range(16): ...     ->      for i in T.vectorized(16): ...
+    """
+    return _run_at_once(program, loop, "vectorized")
+
+
+def unroll(program: PrimFunc, loop: LoopHandle) -> PrimFunc:
+    """Have the body of a loop repeated in the code, once for each iteration.
+
+    for i in range(4): ...      ->      for i in T.unroll(4): ...
+    """
+    path = loop_path(program, loop)
+    node = loop_at(path)
+    if node.start.reads_memory or node.stop.reads_memory:
+        raise ScheduleError(
+            f"cannot unroll loop {loop.name}, whose bounds depend on data. Split it, and unroll the inner loop."
+        )
+    return splice(program, path, replace(node, kind="unrolled"))
+
+
+def _run_at_once(program: PrimFunc, loop: LoopHandle, kind: LoopKind) -> PrimFunc:
+    path = loop_path(program, loop)
+    node = loop_at(path)
+    action = f"run loop {loop.name} in parallel" if kind == "parallel" else f"vectorize loop {loop.name}"
+    if conflict := carried_conflict(node, Context.around(path)):
+        if conflict.first.site.block is conflict.second.site.block and conflict.second.access.combiner:
+            cure = "The loop is a reduction: rfactor makes its iterations independent."
+        else:
+            cure = "Choose a loop whose iterations are independent; skew and reorder can make one."
+        raise ScheduleError(f"cannot {action}: {conflict}. {cure}")
+    return require_threads_outside(splice(program, path, replace(node, kind=kind)))
 
 
 def _reorder_refusal(chain: Sequence[Loop], order: Sequence[Loop], context: Context, conflict: Conflict) -> str:

@@ -10,11 +10,11 @@ from edgec.analysis.sites import Context
 from edgec.analysis.updates import as_update
 from edgec.errors import ScheduleError
 from edgec.ir.expr import TRUE, ZERO, Buffer, Call, Const, Expr, Load, Var, call, conjoin
-from edgec.ir.stmt import Block, Stmt, Store, allocate, seq
+from edgec.ir.stmt import Block, PrimFunc, Stmt, Store, allocate, seq
 from edgec.ir.visit import buffers_read, loads, own_expressions, statements
-from edgec.schedule.base import ScheduleBase, integer, primitive
 from edgec.schedule.caching import copy_block
-from edgec.schedule.handles import BlockLike
+from edgec.schedule.handles import BlockLike, block_path, integer
+from edgec.schedule.hazards import checked
 from edgec.schedule.instances import cover, own_nest
 from edgec.schedule.tree import Names, block_at, loop_at, replace_buffer, splice
 
@@ -47,64 +47,58 @@ def _whole(block: Block, context: Context) -> Stmt:
     return cover([(it, None) for it in block.iterators], context).around(block, context)
 
 
-class PaddingPrimitives(ScheduleBase):
-    @primitive
-    def pad_einsum(self, block: BlockLike, padding: Sequence[int]) -> None:
-        """Round each iterator's extent up to a multiple of its entry in `padding`, so that tiles divide it.
+def pad_einsum(program: PrimFunc, block: BlockLike, padding: Sequence[int]) -> PrimFunc:
+    """Round each iterator's extent up to a multiple of its entry in `padding`, so that tiles divide it.
 
-        for i, k in T.grid(7, 7):       ->  A_pad[i, k] = A[i, k] if i < 7 and k < 7 else 0     # [4, 4]
-            C[i] += A[i, k]                 for i, k in T.grid(8, 8):
-                                                C_pad[i] += A_pad[i, k]
-                                            C[i] = C_pad[i]
+    for i, k in T.grid(7, 7):       ->  A_pad[i, k] = A[i, k] if i < 7 and k < 7 else 0     # [4, 4]
+        C[i] += A[i, k]                 for i, k in T.grid(8, 8):
+                                            C_pad[i] += A_pad[i, k]
+                                        C[i] = C_pad[i]
 
-        Each operand that grows gets a buffer and a copying block named NAME_pad.
-        """
-        path = self.block_path(block)
-        node, top = block_at(path), own_nest(path)
-        action, context = f"pad block {node.name}", Context.around(top)
-        if not isinstance(padding, list | tuple) or len(padding) != len(node.iterators):
-            raise ScheduleError(
-                f"pad_einsum takes one multiple for each of the {len(node.iterators)} iterators of {node.name}."
-            )
-        multiples = [integer(multiple, "a multiple of pad_einsum", 1, 1 << 16) for multiple in padding]
-        grown = {it.var: it.stop + -it.stop % m for it, m in zip(node.iterators, multiples, strict=True) if it.stop % m}
-        if not grown:
-            return
-        loops = {loop.var: loop for loop in (loop_at((stmt,)) for stmt in path[len(top) - 1 : -1])}
-        for it in node.iterators:
-            loop = loops.get(it.binding) if isinstance(it.binding, Var) else None
-            is_plain = loop is not None and (loop.start, loop.stop, it.start) == (ZERO, Const(it.stop), 0)
-            if (
-                not is_plain
-                or not len(loops) == len({each.binding for each in node.iterators}) == len(node.iterators)
-                or node.predicate is not TRUE
-            ):
-                raise ScheduleError(
-                    f"cannot {action}: each iterator must have a loop of its own, from 0. Pad before splitting."
-                )
-        shapes = _padded_shapes(node, grown, action)
-        assert isinstance(node.body, Store)
-        result, names = node.body.buffer, Names(self.program)
-        new: Stmt = replace(
-            node, iterators=tuple(replace(it, stop=grown.get(it.var, it.stop)) for it in node.iterators)
+    Each operand that grows gets a buffer and a copying block named NAME_pad.
+    """
+    path = block_path(program, block)
+    node, top = block_at(path), own_nest(path)
+    action, context = f"pad block {node.name}", Context.around(top)
+    if not isinstance(padding, list | tuple) or len(padding) != len(node.iterators):
+        raise ScheduleError(
+            f"pad_einsum takes one multiple for each of the {len(node.iterators)} iterators of {node.name}."
         )
-        before, after, buffers = [], [], []
-        for buffer, shape in shapes.items():
-            name = names.stage(f"{buffer.name}_pad")
-            promise = buffer.bounds and (min(0, buffer.bounds[0]), max(0, buffer.bounds[1]))
-            padded = Buffer(name, shape, buffer.dtype, bounds=None if buffer is result else promise, bits=buffer.bits)
-            if buffer is result:
-                after.append(_whole(copy_block(name, padded, buffer), context))
-            if buffer is not result or result in buffers_read(node.init or node.body):
-                before.append(
-                    _filled(names.block(f"{name}_load") if buffer is result else name, buffer, padded, context)
-                )
-            new = replace_buffer(new, buffer, padded)
-            buffers.append(padded)
-        stops = {it.binding: Const(grown.get(it.var, it.stop)) for it in node.iterators}
-        for loop in reversed(loops.values()):
-            new = replace(loop, stop=stops[loop.var], body=new)
-        self.update(splice(self.program, top, allocate(buffers, seq([*before, new, *after]))))
+    multiples = [integer(multiple, "a multiple of pad_einsum", 1, 1 << 16) for multiple in padding]
+    grown = {it.var: it.stop + -it.stop % m for it, m in zip(node.iterators, multiples, strict=True) if it.stop % m}
+    if not grown:
+        return program
+    loops = {loop.var: loop for loop in (loop_at((stmt,)) for stmt in path[len(top) - 1 : -1])}
+    for it in node.iterators:
+        loop = loops.get(it.binding) if isinstance(it.binding, Var) else None
+        is_plain = loop is not None and (loop.start, loop.stop, it.start) == (ZERO, Const(it.stop), 0)
+        if (
+            not is_plain
+            or not len(loops) == len({each.binding for each in node.iterators}) == len(node.iterators)
+            or node.predicate is not TRUE
+        ):
+            raise ScheduleError(
+                f"cannot {action}: each iterator must have a loop of its own, from 0. Pad before splitting."
+            )
+    shapes = _padded_shapes(node, grown, action)
+    assert isinstance(node.body, Store)
+    result, names = node.body.buffer, Names(program)
+    new: Stmt = replace(node, iterators=tuple(replace(it, stop=grown.get(it.var, it.stop)) for it in node.iterators))
+    before, after, buffers = [], [], []
+    for buffer, shape in shapes.items():
+        name = names.stage(f"{buffer.name}_pad")
+        promise = buffer.bounds and (min(0, buffer.bounds[0]), max(0, buffer.bounds[1]))
+        padded = Buffer(name, shape, buffer.dtype, bounds=None if buffer is result else promise, bits=buffer.bits)
+        if buffer is result:
+            after.append(_whole(copy_block(name, padded, buffer), context))
+        if buffer is not result or result in buffers_read(node.init or node.body):
+            before.append(_filled(names.block(f"{name}_load") if buffer is result else name, buffer, padded, context))
+        new = replace_buffer(new, buffer, padded)
+        buffers.append(padded)
+    stops = {it.binding: Const(grown.get(it.var, it.stop)) for it in node.iterators}
+    for loop in reversed(loops.values()):
+        new = replace(loop, stop=stops[loop.var], body=new)
+    return checked(program, splice(program, top, allocate(buffers, seq([*before, new, *after]))))
 
 
 def _padded_shapes(block: Block, grown: dict[Var, int], action: str) -> dict[Buffer, tuple[int, ...]]:

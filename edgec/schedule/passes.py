@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import astuple, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,56 +15,34 @@ from edgec.ir.dtypes import DTYPES, FLOAT16, FLOAT32, FLOAT64
 from edgec.ir.expr import Buffer
 from edgec.ir.interpreter import interpret
 from edgec.ir.stmt import PrimFunc
-from edgec.schedule.base import Pass, ScheduleBase, primitive
+from edgec.schedule.hazards import require_threads_outside
 from edgec.schedule.tree import replace_buffer
 
+Pass: TypeAlias = Callable[[PrimFunc], PrimFunc]
 _TOLERANCE = {FLOAT16: 3e-2, FLOAT32: 1e-4, FLOAT64: 1e-9}  # of a result's largest magnitude
 
 
-class PassPrimitives(ScheduleBase):
-    def apply_pass(self, function: Pass, name: str | None = None, check: bool = True) -> None:
-        """Replace the program by `function(program)`.
-
-        B[i] = A[i] * 2         ->      B[i] = A[i] + A[i]
-
-        The result must be valid and keep the parameters. That it computes the same cannot be proved, so with `check`
-        both programs are interpreted on one random input and compared. The trace holds only the pass's name.
-        """
-        if not callable(function):
-            raise ScheduleError(f"apply_pass takes a function from a program to a program, not {function!r}.")
-        label = stem = str(name or getattr(function, "__name__", "pass"))
-        while self._passes.setdefault(label, function) is not function:
-            label = f"{stem}_{len(self._passes)}"
-        self._apply_pass(label, bool(check))
-
-    @primitive
-    def _apply_pass(self, name: str, check: bool) -> None:
-        if name not in self._passes:
-            raise ScheduleError(
-                f"the pass {name!r} is not at hand. Give it to replay, as passes={{{name!r}: function}}."
-            )
-        result = self._passes[name](self.program)
-        if not isinstance(result, PrimFunc):
-            raise ScheduleError(f"the pass {name} returned {type(result).__name__}, and must return a program.")
-        if list(map(astuple, result.params)) != list(map(astuple, self.program.params)):
-            raise ScheduleError(f"the pass {name} changed the parameters. Keep their names, shapes and types.")
-        body = result.body
-        for theirs, ours in zip(result.params, self.program.params, strict=True):
-            # A program that was parsed from text has buffers of its own, and no contents for its constants.
-            body = body if theirs is ours else replace_buffer(body, theirs, ours)
-        result = replace(
-            result, params=self.program.params, body=body, constants={**self.program.constants, **result.constants}
+def run_pass(program: PrimFunc, function: Pass, name: str, check: bool) -> PrimFunc:
+    result = function(program)
+    if not isinstance(result, PrimFunc):
+        raise ScheduleError(f"the pass {name} returned {type(result).__name__}, and must return a program.")
+    if list(map(astuple, result.params)) != list(map(astuple, program.params)):
+        raise ScheduleError(f"the pass {name} changed the parameters. Keep their names, shapes and types.")
+    body = result.body
+    for theirs, ours in zip(result.params, program.params, strict=True):
+        # A program that was parsed from text has buffers of its own, and no contents for its constants.
+        body = body if theirs is ours else replace_buffer(body, theirs, ours)
+    result = replace(result, params=program.params, body=body, constants={**program.constants, **result.constants})
+    try:
+        validate(result)
+        changed = _first_difference(program, result) if check else None
+    except ProgramError as error:
+        raise ScheduleError(f"the pass {name} made an invalid program: {error}") from None
+    if changed:
+        raise ScheduleError(
+            f"the pass {name} changed {changed} on a random input. If it is meant to, pass check=False."
         )
-        try:
-            validate(result)
-            changed = _first_difference(self.program, result) if check else None
-        except ProgramError as error:
-            raise ScheduleError(f"the pass {name} made an invalid program: {error}") from None
-        if changed:
-            raise ScheduleError(
-                f"the pass {name} changed {changed} on a random input. If it is meant to, pass check=False."
-            )
-        self.update(result, same_order=True)
+    return require_threads_outside(result)
 
 
 def _random_array(buffer: Buffer, rng: np.random.Generator, small: bool) -> NDArray[Any]:

@@ -12,13 +12,13 @@ from edgec.analysis.sites import Context, Path, sites, uses_by_buffer
 from edgec.errors import ScheduleError
 from edgec.ir.expr import Buffer, Var
 from edgec.ir.simplify import simplify
-from edgec.ir.stmt import Block, Loop, Stmt, allocate
+from edgec.ir.stmt import Block, Loop, PrimFunc, Stmt, allocate
 from edgec.ir.visit import blocks, buffers_read, buffers_written, substitute_in
 from edgec.schedule import hazards
-from edgec.schedule.base import operands, primitive
 from edgec.schedule.following import follow
-from edgec.schedule.handles import BlockLike, LoopHandle
-from edgec.schedule.inlining import InlinePrimitives
+from edgec.schedule.handles import BlockLike, LoopHandle, block_path, loop_path
+from edgec.schedule.hazards import checked
+from edgec.schedule.inlining import compute_inline
 from edgec.schedule.instances import cover, instances
 from edgec.schedule.tree import (
     NOTHING,
@@ -27,6 +27,7 @@ from edgec.schedule.tree import (
     body_context,
     insert_in_loop,
     loop_at,
+    operands,
     path_to_loop,
     rebind,
     rebuild,
@@ -73,96 +74,98 @@ def _needed(block: Block, outputs: Sequence[Buffer], target: Path, action: str) 
     return {var: hull(wanted[var], context.ranges) for var in wanted if all(var in led for led in leaders)}
 
 
-class PlacementPrimitives(InlinePrimitives):
-    @primitive
-    def compute_at(self, block: BlockLike, loop: LoopHandle | str, preserve_unit_loops: bool = True) -> None:
-        """Move a producer under a loop of its consumers, where each iteration computes just what they read.
+def compute_at(
+    program: PrimFunc, block: BlockLike, loop: LoopHandle | str, preserve_unit_loops: bool = True
+) -> PrimFunc:
+    """Move a producer under a loop of its consumers, where each iteration computes just what they read.
 
-        for i in range(10):         ->  for i_0 in range(2):
-            B[i] = A[i] * 2                 for i in range(6):
-        for i_0 in range(2):                    B[i_0 * 4 + i] = A[i_0 * 4 + i] * 2
-            for i_1 in range(4):            for i_1 in range(4):
-                C[i] = B[i] + B[i + 2]          C[i] = B[i] + B[i + 2]
+    for i in range(10):         ->  for i_0 in range(2):
+        B[i] = A[i] * 2                 for i in range(6):
+    for i_0 in range(2):                    B[i_0 * 4 + i] = A[i_0 * 4 + i] * 2
+        for i_1 in range(4):            for i_1 in range(4):
+            C[i] = B[i] + B[i + 2]          C[i] = B[i] + B[i + 2]
 
-        The buffer is then allocated in the loop, and takes only the room that one iteration needs. `loop` may
-        also be "root", which leaves the block alone, or "inline": `sample_compute_location` returns these too.
-        """
-        if isinstance(loop, str) and loop in ("root", "inline"):
-            self.block_path(block)
-            return self.compute_inline(block) if loop == "inline" else None
-        loop = cast(LoopHandle, loop)
-        path, target, root = self.block_path(block), self.loop_path(loop), self.program.body
-        node = block_at(path)
-        action = f"compute block {node.name} at loop {loop.name}"
-        hazards.require_same_scope(path, target, action)
-        outputs = operands(node, "write")
-        readers = []
-        for buffer in outputs:
-            hazards.require_intermediate(self.program, buffer, action)
-            hazards.require_sole_writer(self.program, node, buffer, action)
-            readers += [reader for reader in hazards.users(root, buffer, writes=False) if node not in reader]
-        for reader in readers:
-            if target[-1] not in reader[:-1]:
-                raise ScheduleError(
-                    f"cannot {action}: {hazards.describe(reader)} reads its result outside that loop. "
-                    "Choose a loop around all of its consumers."
-                )
-        if not readers or not all(hazards.precedes(path, reader) for reader in readers):
+    The buffer is then allocated in the loop, and takes only the room that one iteration needs. `loop` may
+    also be "root", which leaves the block alone, or "inline": `sample_compute_location` returns these too.
+    """
+    if isinstance(loop, str) and loop in ("root", "inline"):
+        block_path(program, block)
+        return compute_inline(program, block) if loop == "inline" else program
+    loop = cast(LoopHandle, loop)
+    path, target, root = block_path(program, block), loop_path(program, loop), program.body
+    node = block_at(path)
+    action = f"compute block {node.name} at loop {loop.name}"
+    hazards.require_same_scope(path, target, action)
+    outputs = operands(node, "write")
+    readers = []
+    for buffer in outputs:
+        hazards.require_intermediate(program, buffer, action)
+        hazards.require_sole_writer(program, node, buffer, action)
+        readers += [reader for reader in hazards.users(root, buffer, writes=False) if node not in reader]
+    for reader in readers:
+        if target[-1] not in reader[:-1]:
             raise ScheduleError(
-                f"cannot {action}: the loop must hold blocks that follow it and read its result. "
-                "To move a consumer under its producer, use reverse_compute_at."
+                f"cannot {action}: {hazards.describe(reader)} reads its result outside that loop. "
+                "Choose a loop around all of its consumers."
             )
-        common, between = hazards.stretch(path, *readers) if target[-1] in path else hazards.stretch(path, target)
-        outer = shared_prefix(path, (*target, loop_at(target).body))
-        if target[-1] in path:
-            between = [loop_at(target).body] if len(common) > len(outer) + 1 else between
-        hazards.require_unchanged(set(buffers_read(node)) - set(outputs), between, action)
-        run = instances(path, Context.around(outer), action)
-        for buffer in outputs:
-            hazards.require_no_carry(root, buffer, outer, action)
-        needed = _needed(node, outputs, target, action)
-        loops = cover([(it, needed.get(it.var)) for it in run.free], body_context(target))
-        moved = loops.around(node, body_context(target), run.conditions)
-        body = insert_in_loop(
-            rebuild(path, NOTHING), loop.var, moved if preserve_unit_loops else _drop_units(moved, target), outputs
+    if not readers or not all(hazards.precedes(path, reader) for reader in readers):
+        raise ScheduleError(
+            f"cannot {action}: the loop must hold blocks that follow it and read its result. "
+            "To move a consumer under its producer, use reverse_compute_at."
         )
-        for buffer in outputs:
-            body = sink_allocation(body, buffer, loop.var, is_proved=True)
-        self.update(hazards.require_allocated(replace(self.program, body=body), action))
+    common, between = hazards.stretch(path, *readers) if target[-1] in path else hazards.stretch(path, target)
+    outer = shared_prefix(path, (*target, loop_at(target).body))
+    if target[-1] in path:
+        between = [loop_at(target).body] if len(common) > len(outer) + 1 else between
+    hazards.require_unchanged(set(buffers_read(node)) - set(outputs), between, action)
+    run = instances(path, Context.around(outer), action)
+    for buffer in outputs:
+        hazards.require_no_carry(root, buffer, outer, action)
+    needed = _needed(node, outputs, target, action)
+    loops = cover([(it, needed.get(it.var)) for it in run.free], body_context(target))
+    moved = loops.around(node, body_context(target), run.conditions)
+    body = insert_in_loop(
+        rebuild(path, NOTHING), loop.var, moved if preserve_unit_loops else _drop_units(moved, target), outputs
+    )
+    for buffer in outputs:
+        body = sink_allocation(body, buffer, loop.var, is_proved=True)
+    return checked(program, hazards.require_allocated(replace(program, body=body), action))
 
-    @primitive
-    def reverse_compute_at(self, block: BlockLike, loop: LoopHandle, preserve_unit_loops: bool = True) -> None:
-        """Move a consumer under a loop of its producer, where it takes up what each iteration has produced.
 
-        for i_0 in range(2):        ->  for i_0 in range(2):
-            for i_1 in range(4):            for i_1 in range(4):
-                B[i] = A[i] * 2                 B[i] = A[i] * 2
-        for i in range(8):                  for i_1 in range(4):
-            C[i] = B[i] + 1                     C[i] = B[i] + 1
+def reverse_compute_at(
+    program: PrimFunc, block: BlockLike, loop: LoopHandle, preserve_unit_loops: bool = True
+) -> PrimFunc:
+    """Move a consumer under a loop of its producer, where it takes up what each iteration has produced.
 
-        An elementwise consumer gets copies of the producer's spatial loops, in their order; any other gets a loop for
-        each iterator. The buffer between them is allocated in the loop if no iteration reads what another wrote.
-        """
-        path, target = self.block_path(block), self.loop_path(loop)
-        node = block_at(path)
-        action = f"compute block {node.name} at loop {loop.name}"
-        hazards.require_same_scope(path, target, action)
-        inputs = [buffer for buffer in operands(node, "read") if buffer in buffers_written(target[-1])]
-        if not inputs or not hazards.precedes(target, path):
-            raise ScheduleError(
-                f"cannot {action}: the loop must come before the block and write something that it reads. "
-                "To move a producer under its consumer, use compute_at."
-            )
-        moved, is_quick = follow(self.program.body, path, target, inputs, action)
-        body = insert_in_loop(
-            rebuild(path, NOTHING), loop.var, moved if preserve_unit_loops else _drop_units(moved, target)
+    for i_0 in range(2):        ->  for i_0 in range(2):
+        for i_1 in range(4):            for i_1 in range(4):
+            B[i] = A[i] * 2                 B[i] = A[i] * 2
+    for i in range(8):                  for i_1 in range(4):
+        C[i] = B[i] + 1                     C[i] = B[i] + 1
+
+    An elementwise consumer gets copies of the producer's spatial loops, in their order; any other gets a loop for
+    each iterator. The buffer between them is allocated in the loop if no iteration reads what another wrote.
+    """
+    path, target = block_path(program, block), loop_path(program, loop)
+    node = block_at(path)
+    action = f"compute block {node.name} at loop {loop.name}"
+    hazards.require_same_scope(path, target, action)
+    inputs = [buffer for buffer in operands(node, "read") if buffer in buffers_written(target[-1])]
+    if not inputs or not hazards.precedes(target, path):
+        raise ScheduleError(
+            f"cannot {action}: the loop must come before the block and write something that it reads. "
+            "To move a producer under its consumer, use compute_at."
         )
-        for buffer in inputs:
-            writers = {writer[scope_start(writer) - 1] for writer in hazards.users(body, buffer, writes=True)}
-            readers = hazards.users(body, buffer, writes=False)
-            is_pair = all(any(stmt in writers or stmt in blocks(moved) for stmt in reader) for reader in readers)
-            body = sink_allocation(body, buffer, loop.var, is_proved=is_quick and is_pair)
-        self.update(hazards.require_allocated(replace(self.program, body=body), action))
+    moved, is_quick = follow(program.body, path, target, inputs, action)
+    body = insert_in_loop(
+        rebuild(path, NOTHING), loop.var, moved if preserve_unit_loops else _drop_units(moved, target)
+    )
+    for buffer in inputs:
+        writers = {writer[scope_start(writer) - 1] for writer in hazards.users(body, buffer, writes=True)}
+        readers = hazards.users(body, buffer, writes=False)
+        is_pair = all(any(stmt in writers or stmt in blocks(moved) for stmt in reader) for reader in readers)
+        body = sink_allocation(body, buffer, loop.var, is_proved=is_quick and is_pair)
+    return checked(program, hazards.require_allocated(replace(program, body=body), action))
 
 
 def _drop_units(stmt: Stmt, target: Path) -> Stmt:

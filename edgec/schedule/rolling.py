@@ -5,17 +5,18 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from edgec.analysis.dependences import is_self_contained
+from edgec.analysis.exact import same_values
 from edgec.analysis.regions import box, windows
 from edgec.analysis.sites import Context, Path, sites, uses_by_buffer
 from edgec.errors import ScheduleError
 from edgec.ir.expr import ZERO, Buffer, Const, Expr, Var, call, conjoin
 from edgec.ir.linear import Linear, Ranges, linearize
 from edgec.ir.simplify import simplify
-from edgec.ir.stmt import Block, Iterator, Loop, Stmt, allocate, seq
+from edgec.ir.stmt import Block, Iterator, Loop, PrimFunc, Stmt, allocate, seq
 from edgec.ir.visit import blocks, buffers_read, buffers_written, substitute, substitute_in
 from edgec.schedule import hazards
-from edgec.schedule.base import ScheduleBase, operands, primitive
-from edgec.schedule.handles import BlockLike, BufferLike
+from edgec.schedule.handles import BlockLike, BufferLike, block_path, find_buffer
+from edgec.schedule.hazards import checked
 from edgec.schedule.instances import instance_context, within_domain
 from edgec.schedule.tree import (
     Indices,
@@ -23,6 +24,7 @@ from edgec.schedule.tree import (
     block_at,
     guard,
     loop_at,
+    operands,
     parts_of,
     path_to_block,
     path_to_loop,
@@ -46,52 +48,49 @@ class _Slide:
     step: int
 
 
-class RollingPrimitives(ScheduleBase):
-    @primitive
-    def rolling_buffer(self, block: BlockLike, write_buffer_index: BufferLike = 0) -> None:
-        """After `compute_at`, keep what successive iterations share in a ring, and compute only what is new.
+def rolling_buffer(program: PrimFunc, block: BlockLike, write_buffer_index: BufferLike = 0) -> PrimFunc:
+    """After `compute_at`, keep what successive iterations share in a ring, and compute only what is new.
 
-        for y in range(8):                  ->  B = T.alloc_buffer((3,), "int32")
-            for r in range(3):                  for y in range(-2, 8):
-                B[y + r] = A[y + r] * 2             B[(y + 2) % 3] = A[y + 2] * 2
-            C[y] = B[y] + B[y + 2]                  if 0 <= y:
-                                                        C[y] = B[y % 3] + B[(y + 2) % 3]
+    for y in range(8):                  ->  B = T.alloc_buffer((3,), "int32")
+        for r in range(3):                  for y in range(-2, 8):
+            B[y + r] = A[y + r] * 2             B[(y + 2) % 3] = A[y + 2] * 2
+        C[y] = B[y] + B[y + 2]                  if 0 <= y:
+                                                    C[y] = B[y % 3] + B[(y + 2) % 3]
 
-        The loop starts early to fill the ring. Where other blocks in the loop feed this one, or its loops are already
-        tiled, the loop stays as it is and the block gets a predicate.
-        """
-        path, buffer = self.block_path(block), self.find_buffer(block, write_buffer_index, "write")
-        node, root, action = block_at(path), self.program.body, f"roll {buffer.name}"
-        allocation = allocation_of(root, buffer) or ()
-        depths = [k for k in range(scope_start(path), len(allocation)) if isinstance(allocation[k], Loop)]
-        if not depths or operands(node, "write") != [buffer]:
-            raise ScheduleError(
-                f"cannot {action}: it must be the one result of block {node.name}, and be allocated inside a loop. "
-                "Use compute_at first."
-            )
-        target = allocation[: depths[-1] + 1]
-        context = Context.around(target)
-        loop = loop_at((without_allocation(target[-1], buffer),))
-        hazards.require_sole_writer(self.program, node, buffer, action)
-        hazards.require_not_tensorized(root, buffer, action)
-        _require_steady(node, loop, context, action)
-        slide = _find_slide(node, buffer, loop, context, action)
-        for rewrite in (_start_early, _skip_overlap):
-            rolled = rewrite(node, (*target[:-1], loop), slide)
-            if rolled is not None and is_self_contained(rolled, context, buffer):
-                break
-        else:
-            raise ScheduleError(
-                f"cannot {action}: an iteration of loop {loop.var.name} would need elements "
-                "that the last did not compute."
-            )
-        axis = slide.axis
-        ring = replace(buffer, shape=(*buffer.shape[:axis], slide.extent, *buffer.shape[axis + 1 :]))
+    The loop starts early to fill the ring. Where other blocks in the loop feed this one, or its loops are already
+    tiled, the loop stays as it is and the block gets a predicate.
+    """
+    path, buffer = block_path(program, block), find_buffer(program, block, write_buffer_index, "write")
+    node, root, action = block_at(path), program.body, f"roll {buffer.name}"
+    allocation = allocation_of(root, buffer) or ()
+    depths = [k for k in range(scope_start(path), len(allocation)) if isinstance(allocation[k], Loop)]
+    if not depths or operands(node, "write") != [buffer]:
+        raise ScheduleError(
+            f"cannot {action}: it must be the one result of block {node.name}, and be allocated inside a loop. "
+            "Use compute_at first."
+        )
+    target = allocation[: depths[-1] + 1]
+    context = Context.around(target)
+    loop = loop_at((without_allocation(target[-1], buffer),))
+    hazards.require_sole_writer(program, node, buffer, action)
+    hazards.require_not_tensorized(root, buffer, action)
+    _require_steady(node, loop, context, action)
+    slide = _find_slide(node, buffer, loop, context, action)
+    for rewrite in (_start_early, _skip_overlap):
+        rolled = rewrite(node, (*target[:-1], loop), slide)
+        if rolled is not None and is_self_contained(rolled, context, buffer):
+            break
+    else:
+        raise ScheduleError(
+            f"cannot {action}: an iteration of loop {loop.var.name} would need elements that the last did not compute."
+        )
+    axis = slide.axis
+    ring = replace(buffer, shape=(*buffer.shape[:axis], slide.extent, *buffer.shape[axis + 1 :]))
 
-        def wrapped(indices: Indices, ranges: Ranges) -> Indices:
-            return (*indices[:axis], simplify(indices[axis] % slide.extent, ranges), *indices[axis + 1 :])
+    def wrapped(indices: Indices, ranges: Ranges) -> Indices:
+        return (*indices[:axis], simplify(indices[axis] % slide.extent, ranges), *indices[axis + 1 :])
 
-        self.update(splice(self.program, target, allocate([ring], replace_buffer(rolled, buffer, ring, wrapped))))
+    return checked(program, splice(program, target, allocate([ring], replace_buffer(rolled, buffer, ring, wrapped))))
 
 
 def _require_steady(block: Block, loop: Loop, context: Context, action: str) -> None:
@@ -160,8 +159,6 @@ def _skip_overlap(block: Block, target: Path, slide: _Slide) -> Stmt:
 
 def _start_early(block: Block, target: Path, slide: _Slide) -> Stmt | None:
     """Each iteration computes only the last `step` elements of its window, so all loops stay rectangular."""
-    from edgec.analysis.exact import same_values
-
     loop, context = loop_at(target), Context.around(target)
     buffers, parts = parts_of(loop.body)
     own = next(part for part in parts if block in blocks(part))

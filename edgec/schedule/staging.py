@@ -15,7 +15,7 @@ from edgec.ir.dtypes import BOOL
 from edgec.ir.expr import TRUE, Buffer, Call, Const, Expr, Load, Var, call, conjoin, conjuncts
 from edgec.ir.linear import Linear, Ranges, bounds
 from edgec.ir.simplify import simplify
-from edgec.ir.stmt import Block, Iterator, Loop, Stmt, Store, allocate, seq
+from edgec.ir.stmt import Block, Iterator, Loop, PrimFunc, Stmt, Store, allocate, seq
 from edgec.ir.visit import (
     buffers_read,
     buffers_written,
@@ -29,9 +29,18 @@ from edgec.ir.visit import (
     substitute_in,
     with_args,
 )
-from edgec.schedule.base import ScheduleBase, integer, primitive
 from edgec.schedule.caching import excuse_copy, storage_scope_named
-from edgec.schedule.handles import BlockHandle, BlockLike, BufferLike, LoopHandle
+from edgec.schedule.handles import (
+    BlockHandle,
+    BlockLike,
+    BufferLike,
+    LoopHandle,
+    block_path,
+    find_buffer,
+    integer,
+    loop_path,
+)
+from edgec.schedule.hazards import checked
 from edgec.schedule.tree import NOTHING, Names, block_at, loop_at, nest, rebuild, replace_buffer, scope_start, splice
 
 
@@ -135,176 +144,171 @@ def _annihilating_factors(term: Expr) -> list[Expr]:
     return [term] if term.reads_memory else []
 
 
-class StagingPrimitives(ScheduleBase):
-    @primitive
-    def bind_to_loops(self, block: BlockLike) -> None:
-        """Give a block an iterator for each of its loops, and simplify its indices for their ranges.
+def bind_to_loops(program: PrimFunc, block: BlockLike) -> PrimFunc:
+    """Give a block an iterator for each of its loops, and simplify its indices for their ranges.
 
-        for g, f in T.grid(3, 5):           ->  for g, f in T.grid(3, 5):
-            v = T.axis.spatial(15, g * 5 + f)       vg, vf = T.axis.remap("SS", [g, f])
-            B[v] = A[v // 5]                        B[vg * 5 + vf] = A[vg]
+    for g, f in T.grid(3, 5):           ->  for g, f in T.grid(3, 5):
+        v = T.axis.spatial(15, g * 5 + f)       vg, vf = T.axis.remap("SS", [g, f])
+        B[v] = A[v // 5]                        B[vg * 5 + vf] = A[vg]
 
-        What is simplified now stays so when a later split runs `f` past its end under a guard.
-        """
-        path = self.block_path(block)
-        node, _, _ = _on_loops(path, f"bind block {block_at(path).name} to its loops")
-        self.update(splice(self.program, path, node), same_order=True)
+    What is simplified now stays so when a later split runs `f` past its end under a guard.
+    """
+    path = block_path(program, block)
+    node, _, _ = _on_loops(path, f"bind block {block_at(path).name} to its loops")
+    return splice(program, path, node)
 
-    @primitive
-    def reindex(
-        self,
-        block: BlockLike,
-        buffer: BufferLike,
-        loop: LoopHandle | None = None,
-        storage_scope: str = "global",
-        occurrence: int = 0,
-    ) -> BlockHandle:
-        """Copy an operand to a new buffer with an axis for each loop that it follows. Returns the block that copies.
 
-        for j_0 in range(2):                ->  for j_0, k, j_1 in T.grid(2, 8, 4):         # reindex(C, "B")
-            for k in range(8):                      B_reindex[j_0, k, j_1] = B[k, j_0 * 4 + j_1]
-                for j_1 in range(4):            for j_0, k, j_1 in T.grid(2, 8, 4):
-                    C[..] += B[k, j_0 * 4 + j_1]    C[..] += B_reindex[j_0, k, j_1]
+def reindex(
+    program: PrimFunc,
+    block: BlockLike,
+    buffer: BufferLike,
+    loop: LoopHandle | None = None,
+    storage_scope: str = "global",
+    occurrence: int = 0,
+) -> tuple[PrimFunc, BlockHandle]:
+    """Copy an operand to a new buffer with an axis for each loop that it follows. Returns the block that copies.
 
-        The block then reads it front to back. Elements are repeated where windows overlap, and a padding select
-        around the load goes with it. With `loop`, the copy is made in each of its iterations and covers the loops
-        inside. The copy of a constant is made by the compiler. `occurrence` picks among several reads of the buffer.
-        The block's own result is copied back by the block that is returned, and in by NAME_load if it is updated.
-        """
-        path, source = self.block_path(block), self.find_buffer(block, buffer, "read")
-        action = f"reindex {source.name} in block {block_at(path).name}"
-        node, store, loop_of = _on_loops(path, action)
-        if source is store.buffer:
-            return self._stage_result(path, self._place(path, loop, action), storage_scope, action)
-        found = operands_of(store.value, source)
-        if not 0 <= integer(occurrence, "the occurrence") < len(found):
-            raise ScheduleError(f"cannot {action}: its value has {len(found)} reads of it, counted from 0.")
-        operand, place = found[occurrence], self._place(path, loop, action)
-        bits = source.bits if storage_scope_named(storage_scope) != "register" else 0
-        operand = _stored_part(operand) if bits else operand
-        if not set(buffers_written(path[place])).isdisjoint(load.buffer for load in loads(operand)):
-            raise ScheduleError(f"cannot {action}: those loops also write it. Stage it at a loop further in.")
-        context, value = Context.around(path), substitute(operand, loop_of)
-        axes, kept, is_all = _axes_and_guards(path, place, value, action)
-        if not is_all or _is_under_select(store.value, operand):
-            value = _within_bounds(value, context.ranges, [*Context.around(path[: place + 1]).conditions, *kept])
+    for j_0 in range(2):                ->  for j_0, k, j_1 in T.grid(2, 8, 4):         # reindex(C, "B")
+        for k in range(8):                      B_reindex[j_0, k, j_1] = B[k, j_0 * 4 + j_1]
+            for j_1 in range(4):            for j_0, k, j_1 in T.grid(2, 8, 4):
+                C[..] += B[k, j_0 * 4 + j_1]    C[..] += B_reindex[j_0, k, j_1]
 
-        name = Names(self.program).stage(f"{source.name}_reindex")
-        shape = tuple(each.extent or 0 for each in axes)
-        limits = bounds(operand, {}) if source.bounds and operand.dtype.is_integer else None
-        staged = Buffer(name, shape, operand.dtype, storage_scope_named(storage_scope), limits, bits)
-        copy = _copy(name, Store(staged, tuple(each.var for each in axes), value), axes, kept, context)
-        iterator_of = {var: iterator for iterator, var in loop_of.items()}
-        read = Load(staged, tuple(iterator_of[each.var] for each in axes))
-        body = replace(store, value=rewrite(store.value, lambda part: read if part is operand else part))
-        reader = rebuild(path[place:], replace(node, body=body))
-        if loop is None and place > 0 and scope_start(path) == 0:
-            program = splice(self.program, path[: place + 1], seq([copy, reader]))
-            self.update(replace(program, body=allocate([staged], program.body)), same_order=True)
-        else:
-            self.update(
-                splice(self.program, path[: place + 1], allocate([staged], seq([copy, reader]))), same_order=True
-            )
-        return BlockHandle(name)
+    The block then reads it front to back. Elements are repeated where windows overlap, and a padding select
+    around the load goes with it. With `loop`, the copy is made in each of its iterations and covers the loops
+    inside. The copy of a constant is made by the compiler. `occurrence` picks among several reads of the buffer.
+    The block's own result is copied back by the block that is returned, and in by NAME_load if it is updated.
+    """
+    path, source = block_path(program, block), find_buffer(program, block, buffer, "read")
+    action = f"reindex {source.name} in block {block_at(path).name}"
+    node, store, loop_of = _on_loops(path, action)
+    if source is store.buffer:
+        return _stage_result(program, path, _place(program, path, loop, action), storage_scope, action)
+    found = operands_of(store.value, source)
+    if not 0 <= integer(occurrence, "the occurrence") < len(found):
+        raise ScheduleError(f"cannot {action}: its value has {len(found)} reads of it, counted from 0.")
+    operand, place = found[occurrence], _place(program, path, loop, action)
+    bits = source.bits if storage_scope_named(storage_scope) != "register" else 0
+    operand = _stored_part(operand) if bits else operand
+    if not set(buffers_written(path[place])).isdisjoint(load.buffer for load in loads(operand)):
+        raise ScheduleError(f"cannot {action}: those loops also write it. Stage it at a loop further in.")
+    context, value = Context.around(path), substitute(operand, loop_of)
+    axes, kept, is_all = _axes_and_guards(path, place, value, action)
+    if not is_all or _is_under_select(store.value, operand):
+        value = _within_bounds(value, context.ranges, [*Context.around(path[: place + 1]).conditions, *kept])
 
-    def _stage_result(self, path: Path, place: int, storage_scope: str, action: str) -> BlockHandle:
-        node, store, loop_of = _on_loops(path, action)
-        context, own = Context.around(path), Load(store.buffer, store.indices)
-        element = _element(store, loop_of)
-        axes, kept, _ = _axes_and_guards(path, place, element, action)
-        outer = Context.around(path[: place + 1])
-        facts = Facts(context.ranges, [*outer.conditions, *kept])
-        rest = rebuild(path[place:], NOTHING)
-        control = loads(*(expr for stmt in path[place:] for expr in own_expressions(stmt)))
-        touched = [Load(each.buffer, each.indices) for each in statements(node) if isinstance(each, Store)]
-        touched += loads(*(expr for stmt in statements(node) for expr in own_expressions(stmt)))
-        if (
-            store.buffer in (*buffers_read(rest), *buffers_written(rest), *(load.buffer for load in control))
-            or any(access.buffer is store.buffer and access is not own for access in touched)
-            or any(index.reads_memory for index in element.indices)
-            or not all(map(facts.proves, _needs_of(element, context.ranges, [])))
-            or not facts.determined([*outer.variables, *element.indices]).issuperset(each.var for each in axes)
-        ):
-            raise ScheduleError(
-                f"cannot {action}: in those loops, only this block may use the buffer, with an element of its own for "
-                "each iteration. Use cache_write."
-            )
-        names = Names(self.program)
-        name = names.stage(f"{store.buffer.name}_reindex")
-        staged = Buffer(name, tuple(each.extent or 0 for each in axes), own.dtype, storage_scope_named(storage_scope))
-        slot = tuple(each.var for each in axes)
-        iterator_of = {var: iterator for iterator, var in loop_of.items()}
-        inside = tuple(iterator_of[var] for var in slot)
-        parts = [
-            rebuild(path[place:], replace_buffer(node, store.buffer, staged, lambda _, __: inside)),
-            _copy(name, Store(store.buffer, element.indices, Load(staged, slot)), axes, kept, context),
-        ]
-        load = None
-        if (node.init is None and own in loads(store.value)) or not is_self_contained(seq(parts), outer, staged):
-            load = names.block(f"{name}_load")
-            parts.insert(0, _copy(load, Store(staged, slot, element), axes, kept, context))
-        program = splice(self.program, path[: place + 1], allocate([staged], seq(parts)))
-        self.update(excuse_copy(program, load, store.buffer) if load else program)
-        return BlockHandle(name)
+    name = Names(program).stage(f"{source.name}_reindex")
+    shape = tuple(each.extent or 0 for each in axes)
+    limits = bounds(operand, {}) if source.bounds and operand.dtype.is_integer else None
+    staged = Buffer(name, shape, operand.dtype, storage_scope_named(storage_scope), limits, bits)
+    copy = _copy(name, Store(staged, tuple(each.var for each in axes), value), axes, kept, context)
+    iterator_of = {var: iterator for iterator, var in loop_of.items()}
+    read = Load(staged, tuple(iterator_of[each.var] for each in axes))
+    body = replace(store, value=rewrite(store.value, lambda part: read if part is operand else part))
+    reader = rebuild(path[place:], replace(node, body=body))
+    if loop is None and place > 0 and scope_start(path) == 0:
+        program = splice(program, path[: place + 1], seq([copy, reader]))
+        return replace(program, body=allocate([staged], program.body)), BlockHandle(name)
+    return splice(program, path[: place + 1], allocate([staged], seq([copy, reader]))), BlockHandle(name)
 
-    def _place(self, path: Path, loop: LoopHandle | None, action: str) -> int:
-        """Where in the path the statement is before which the copy goes."""
-        own = [place for place in range(scope_start(path), len(path)) if isinstance(path[place], Loop)]
-        if loop is None:
-            return own[0] if own else len(path) - 1
-        target = self.loop_path(loop)[-1]
-        if target not in [path[place] for place in own]:
-            raise ScheduleError(f"cannot {action}: {loop.name} is not one of the block's loops.")
-        return next((place for place in own if place > path.index(target)), len(path) - 1)
 
-    @primitive
-    def pad_reduction(self, block: BlockLike, loop: LoopHandle) -> None:
-        """Replace the guards on an integer sum's reducing loops, from `loop` inwards, by a factor of 0.
-
-        for k_1 in range(4):            ->  for k_1 in range(4):                # pad_reduction(C, k_1)
-            if k_0 * 4 + k_1 < 7:               if k_0 * 4 < 7:
-                C[i] += A[k] * B[i, k]              C[i] += (A[k] if k < 7 else 0) * (B[i, k] if k < 7 else 0)
-
-        Whole instructions then cover the sum. The zeros go into a constant factor where there is one, which
-        `reindex` then packs. The other factors read on, as far as their buffers go.
-        """
-        path = self.block_path(block)
-        action = f"pad the sum in block {block_at(path).name}"
-        node, store, loop_of = _on_loops(path, action)
-        first = loop_at(self.loop_path(loop))
-        if first not in path:
-            raise ScheduleError(f"cannot {action}: {loop.name} is not one of the block's loops.")
-        inner = {stmt.var for stmt in path[path.index(first) :] if isinstance(stmt, Loop)}
-        context, written = Context.around(path), _element(store, loop_of)
-        summed = inner - written.variables
-        padded = [test for test in conjuncts(node.predicate) if not summed.isdisjoint(test.variables)]
-        if not padded:
-            return
-        update = as_update(store, node)
-        if node.init is not None:
-            raise ScheduleError(f"cannot {action}: the block has an init. Use decompose_reduction first.")
-        if not (update and update.combiner == "add" and store.buffer.dtype.is_integer):
-            raise ScheduleError(f"cannot {action}: it is not a sum of integers. Use pad_einsum.")
-        kept = [test for test in conjuncts(node.predicate) if test not in padded]
-        facts = Facts(context.ranges, [*context.conditions, *kept])
-        ranges = {var: context.ranges[var] for var in inner}
-        remaining = [_somewhere(test, ranges, context.ranges) for test in padded]
-        if any(test.reads_memory for test in padded) or not all(
-            map(facts.proves, _needs_of(written, context.ranges, []))
-        ):
-            raise ScheduleError(f"cannot {action}: its guards also protect the element that it writes.")
-        term = substitute(update.term, loop_of)
-        factors = _annihilating_factors(term)
-        zeroed: dict[Expr, list[Expr]] = {}
-        for test in padded:
-            zeroed.setdefault(min(factors, key=partial(_preference, test), default=term), []).append(test)
-        term = rewrite(term, lambda part: call("select", conjoin(zeroed[part]), part, 0) if part in zeroed else part)
-        term = _within_bounds(term, context.ranges, [*context.conditions, *kept])
-        element = Load(store.buffer, store.indices)
-        body = replace(
-            store, value=element + substitute(term, {var: it for it, var in loop_of.items() if isinstance(var, Var)})
+def _stage_result(
+    program: PrimFunc, path: Path, place: int, storage_scope: str, action: str
+) -> tuple[PrimFunc, BlockHandle]:
+    node, store, loop_of = _on_loops(path, action)
+    context, own = Context.around(path), Load(store.buffer, store.indices)
+    element = _element(store, loop_of)
+    axes, kept, _ = _axes_and_guards(path, place, element, action)
+    outer = Context.around(path[: place + 1])
+    facts = Facts(context.ranges, [*outer.conditions, *kept])
+    rest = rebuild(path[place:], NOTHING)
+    control = loads(*(expr for stmt in path[place:] for expr in own_expressions(stmt)))
+    touched = [Load(each.buffer, each.indices) for each in statements(node) if isinstance(each, Store)]
+    touched += loads(*(expr for stmt in statements(node) for expr in own_expressions(stmt)))
+    if (
+        store.buffer in (*buffers_read(rest), *buffers_written(rest), *(load.buffer for load in control))
+        or any(access.buffer is store.buffer and access is not own for access in touched)
+        or any(index.reads_memory for index in element.indices)
+        or not all(map(facts.proves, _needs_of(element, context.ranges, [])))
+        or not facts.determined([*outer.variables, *element.indices]).issuperset(each.var for each in axes)
+    ):
+        raise ScheduleError(
+            f"cannot {action}: in those loops, only this block may use the buffer, with an element of its own for "
+            "each iteration. Use cache_write."
         )
-        self.update(splice(self.program, path, replace(node, body=body, predicate=conjoin([*kept, *remaining]))))
+    names = Names(program)
+    name = names.stage(f"{store.buffer.name}_reindex")
+    staged = Buffer(name, tuple(each.extent or 0 for each in axes), own.dtype, storage_scope_named(storage_scope))
+    slot = tuple(each.var for each in axes)
+    iterator_of = {var: iterator for iterator, var in loop_of.items()}
+    inside = tuple(iterator_of[var] for var in slot)
+    parts = [
+        rebuild(path[place:], replace_buffer(node, store.buffer, staged, lambda _, __: inside)),
+        _copy(name, Store(store.buffer, element.indices, Load(staged, slot)), axes, kept, context),
+    ]
+    load = None
+    if (node.init is None and own in loads(store.value)) or not is_self_contained(seq(parts), outer, staged):
+        load = names.block(f"{name}_load")
+        parts.insert(0, _copy(load, Store(staged, slot, element), axes, kept, context))
+    new = splice(program, path[: place + 1], allocate([staged], seq(parts)))
+    return checked(program, excuse_copy(new, load, store.buffer)), BlockHandle(name)
+
+
+def _place(program: PrimFunc, path: Path, loop: LoopHandle | None, action: str) -> int:
+    """Where in the path the statement is before which the copy goes."""
+    own = [place for place in range(scope_start(path), len(path)) if isinstance(path[place], Loop)]
+    if loop is None:
+        return own[0] if own else len(path) - 1
+    target = loop_path(program, loop)[-1]
+    if target not in [path[place] for place in own]:
+        raise ScheduleError(f"cannot {action}: {loop.name} is not one of the block's loops.")
+    return next((place for place in own if place > path.index(target)), len(path) - 1)
+
+
+def pad_reduction(program: PrimFunc, block: BlockLike, loop: LoopHandle) -> PrimFunc:
+    """Replace the guards on an integer sum's reducing loops, from `loop` inwards, by a factor of 0.
+
+    for k_1 in range(4):            ->  for k_1 in range(4):                # pad_reduction(C, k_1)
+        if k_0 * 4 + k_1 < 7:               if k_0 * 4 < 7:
+            C[i] += A[k] * B[i, k]              C[i] += (A[k] if k < 7 else 0) * (B[i, k] if k < 7 else 0)
+
+    Whole instructions then cover the sum. The zeros go into a constant factor where there is one, which
+    `reindex` then packs. The other factors read on, as far as their buffers go.
+    """
+    path = block_path(program, block)
+    action = f"pad the sum in block {block_at(path).name}"
+    node, store, loop_of = _on_loops(path, action)
+    first = loop_at(loop_path(program, loop))
+    if first not in path:
+        raise ScheduleError(f"cannot {action}: {loop.name} is not one of the block's loops.")
+    inner = {stmt.var for stmt in path[path.index(first) :] if isinstance(stmt, Loop)}
+    context, written = Context.around(path), _element(store, loop_of)
+    summed = inner - written.variables
+    padded = [test for test in conjuncts(node.predicate) if not summed.isdisjoint(test.variables)]
+    if not padded:
+        return program
+    update = as_update(store, node)
+    if node.init is not None:
+        raise ScheduleError(f"cannot {action}: the block has an init. Use decompose_reduction first.")
+    if not (update and update.combiner == "add" and store.buffer.dtype.is_integer):
+        raise ScheduleError(f"cannot {action}: it is not a sum of integers. Use pad_einsum.")
+    kept = [test for test in conjuncts(node.predicate) if test not in padded]
+    facts = Facts(context.ranges, [*context.conditions, *kept])
+    ranges = {var: context.ranges[var] for var in inner}
+    remaining = [_somewhere(test, ranges, context.ranges) for test in padded]
+    if any(test.reads_memory for test in padded) or not all(map(facts.proves, _needs_of(written, context.ranges, []))):
+        raise ScheduleError(f"cannot {action}: its guards also protect the element that it writes.")
+    term = substitute(update.term, loop_of)
+    factors = _annihilating_factors(term)
+    zeroed: dict[Expr, list[Expr]] = {}
+    for test in padded:
+        zeroed.setdefault(min(factors, key=partial(_preference, test), default=term), []).append(test)
+    term = rewrite(term, lambda part: call("select", conjoin(zeroed[part]), part, 0) if part in zeroed else part)
+    term = _within_bounds(term, context.ranges, [*context.conditions, *kept])
+    element = Load(store.buffer, store.indices)
+    body = replace(
+        store, value=element + substitute(term, {var: it for it, var in loop_of.items() if isinstance(var, Var)})
+    )
+    return checked(program, splice(program, path, replace(node, body=body, predicate=conjoin([*kept, *remaining]))))
 
 
 def _somewhere(test: Expr, inner: Ranges, ranges: Ranges) -> Expr:

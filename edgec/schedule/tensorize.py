@@ -6,88 +6,93 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from edgec.errors import ScheduleError
 from edgec.intrinsics.fitting import check_strides, fit, routine_tiles
 from edgec.intrinsics.registry import all_intrinsics, find_intrinsic
 from edgec.ir.expr import Expr, Load, Var
 from edgec.ir.flatten import flatten
+from edgec.ir.stmt import PrimFunc
 from edgec.ir.visit import loads
-from edgec.schedule.base import primitive
-from edgec.schedule.handles import BlockHandle, BlockLike, LoopHandle
+from edgec.schedule.blockizing import blockize
+from edgec.schedule.handles import BlockHandle, BlockLike, LoopHandle, block_path
 from edgec.schedule.matching import Match, Nest, Signature, matches, obstacle, stride, usable_intrinsics
-from edgec.schedule.ordering import OrderPrimitives
-from edgec.schedule.reductions import ReductionPrimitives
-from edgec.schedule.staging import StagingPrimitives, operands_of
+from edgec.schedule.staging import operands_of
 from edgec.schedule.tree import block_at, splice
 from edgec.target import load_target
 
-
-class TensorizePrimitives(OrderPrimitives, ReductionPrimitives, StagingPrimitives):
-    @primitive
-    def tensorize(self, block_or_loop: BlockLike | LoopHandle, tensor_intrin: str) -> BlockHandle:
-        """Run a loop nest, or the inside of a block, on an intrinsic. Returns the block that names it.
-
-        for i in range(4):          ->  with T.block("C_o"):                    # tensorize(i, "sdot_lane")
-            for k in range(4):              T.block_attr({"intrinsic": "sdot_lane"})
-                C[i] += A[k] * B[i, k]      for i, k in T.grid(4, 4): ...
-
-        The loops must have the intrinsic's extents and order, and operands in memory must be contiguous along the
-        intrinsic's last axis. Guards may stay: they mask an instruction's lanes, and a tile that they cut runs the
-        scalar body in place of a user's function. An opaque intrinsic is trusted to compute what the nest does.
-        """
-        intrinsic = find_intrinsic(tensor_intrin)
-        handle = self.blockize(block_or_loop) if isinstance(block_or_loop, LoopHandle) else block_or_loop
-        path = self.block_path(handle)
-        block = block_at(path)
-        body = flatten(block.body, {it.var: (it.start, it.stop - 1) for it in block.iterators})
-        if intrinsic.routine:
-            routine_tiles(intrinsic, body)
-        else:
-            check_strides(intrinsic, fit(intrinsic, body))
-        marked = replace(block, annotations={**block.annotations, "intrinsic": intrinsic.name})
-        self.update(splice(self.program, path, marked), same_order=True)
-        return BlockHandle(block.name)
-
-    def why_not_tensorized(self, block: BlockLike, target: str) -> str | None:
-        """Why no intrinsic of a core fits the block; None if one does."""
-        nest = nest_of(self, block)
-        reason = obstacle(nest, usable_intrinsics(load_target(target)))
-        if reason is None:
-            return None
-        described = [intrinsic for intrinsic in all_intrinsics() if intrinsic.semantics is not None]
-        if fitting := next((each for each in described if obstacle(nest, [each]) is None), None):
-            lacking = ", ".join(sorted(fitting.features - load_target(target).features))
-            reason = f"{fitting.name} fits, but needs {lacking}, which {target} lacks"
-        return f"block {self.get(block).name} cannot be tensorized: {reason}."
-
-    def auto_tensorize(self, block: BlockLike, tensor_intrin: str) -> BlockHandle:
-        """Tile a block to an intrinsic's shape, stage the operands that are not laid out for it, and tensorize.
-
-        for i, j, k in T.grid(8, 6, 7):     ->  B_reindex[j_0, k_0, j_1, k_1] = ...      # "sdot_lane"
-            C[i, j] += A[i, k] * B[k, j]        C[i, j] = 0
-                                                for i, j_0, k_0 in T.grid(8, 2, 2):
-                                                    sdot_lane(j_1, k_1)
-
-        It applies ordinary primitives, and returns the tensorized block.
-        """
-        intrinsic, nest = find_intrinsic(tensor_intrin), nest_of(self, block)
-        if intrinsic.semantics is None:
-            raise ScheduleError(f"intrinsic {intrinsic.name} is opaque, so it cannot be matched. Tile, then tensorize.")
-        if (reason := obstacle(nest, [intrinsic])) or nest is None:
-            raise ScheduleError(f"block {self.get(block).name} cannot be tensorized: {reason}.")
-        match = max(matches(nest, intrinsic), key=lambda each: (each.is_complete, each.fills_a_tile(nest)))
-        trial = self.copy()
-        result = _tile_and_tensorize(trial, block, nest, match)
-        vars(self).update(vars(trial))
-        return result
+if TYPE_CHECKING:
+    from edgec.schedule.schedule import Schedule
 
 
-def nest_of(sch: TensorizePrimitives, block: BlockLike) -> Nest | None:
-    return Nest.at(sch.block_path(block))
+def tensorize(
+    program: PrimFunc, block_or_loop: BlockLike | LoopHandle, tensor_intrin: str
+) -> tuple[PrimFunc, BlockHandle]:
+    """Run a loop nest, or the inside of a block, on an intrinsic. Returns the block that names it.
+
+    for i in range(4):          ->  with T.block("C_o"):                    # tensorize(i, "sdot_lane")
+        for k in range(4):              T.block_attr({"intrinsic": "sdot_lane"})
+            C[i] += A[k] * B[i, k]      for i, k in T.grid(4, 4): ...
+
+    The loops must have the intrinsic's extents and order, and operands in memory must be contiguous along the
+    intrinsic's last axis. Guards may stay: they mask an instruction's lanes, and a tile that they cut runs the
+    scalar body in place of a user's function. An opaque intrinsic is trusted to compute what the nest does.
+    """
+    intrinsic = find_intrinsic(tensor_intrin)
+    if isinstance(block_or_loop, LoopHandle):
+        program, block_or_loop = blockize(program, block_or_loop)
+    path = block_path(program, block_or_loop)
+    block = block_at(path)
+    body = flatten(block.body, {it.var: (it.start, it.stop - 1) for it in block.iterators})
+    if intrinsic.routine:
+        routine_tiles(intrinsic, body)
+    else:
+        check_strides(intrinsic, fit(intrinsic, body))
+    marked = replace(block, annotations={**block.annotations, "intrinsic": intrinsic.name})
+    return splice(program, path, marked), BlockHandle(block.name)
 
 
-def _tile_and_tensorize(sch: TensorizePrimitives, block: BlockLike, nest: Nest, match: Match) -> BlockHandle:
+def why_not_tensorized(sch: Schedule, block: BlockLike, target: str) -> str | None:
+    """Why no intrinsic of a core fits the block; None if one does."""
+    nest = nest_of(sch, block)
+    reason = obstacle(nest, usable_intrinsics(load_target(target)))
+    if reason is None:
+        return None
+    described = [intrinsic for intrinsic in all_intrinsics() if intrinsic.semantics is not None]
+    if fitting := next((each for each in described if obstacle(nest, [each]) is None), None):
+        lacking = ", ".join(sorted(fitting.features - load_target(target).features))
+        reason = f"{fitting.name} fits, but needs {lacking}, which {target} lacks"
+    return f"block {sch.get(block).name} cannot be tensorized: {reason}."
+
+
+def auto_tensorize(sch: Schedule, block: BlockLike, tensor_intrin: str) -> BlockHandle:
+    """Tile a block to an intrinsic's shape, stage the operands that are not laid out for it, and tensorize.
+
+    for i, j, k in T.grid(8, 6, 7):     ->  B_reindex[j_0, k_0, j_1, k_1] = ...      # "sdot_lane"
+        C[i, j] += A[i, k] * B[k, j]        C[i, j] = 0
+                                            for i, j_0, k_0 in T.grid(8, 2, 2):
+                                                sdot_lane(j_1, k_1)
+
+    It applies ordinary primitives, and returns the tensorized block.
+    """
+    intrinsic, nest = find_intrinsic(tensor_intrin), nest_of(sch, block)
+    if intrinsic.semantics is None:
+        raise ScheduleError(f"intrinsic {intrinsic.name} is opaque, so it cannot be matched. Tile, then tensorize.")
+    if (reason := obstacle(nest, [intrinsic])) or nest is None:
+        raise ScheduleError(f"block {sch.get(block).name} cannot be tensorized: {reason}.")
+    match = max(matches(nest, intrinsic), key=lambda each: (each.is_complete, each.fills_a_tile(nest)))
+    trial = sch.copy()
+    result = _tile_and_tensorize(trial, block, nest, match)
+    vars(sch).update(vars(trial))
+    return result
+
+
+def nest_of(sch: Schedule, block: BlockLike) -> Nest | None:
+    return Nest.at(block_path(sch.program, block))
+
+
+def _tile_and_tensorize(sch: Schedule, block: BlockLike, nest: Nest, match: Match) -> BlockHandle:
     outer, chosen = list(nest.extents), dict[Signature, LoopHandle]()
     if nest.block.init is not None:
         sch.decompose_reduction(block, outer[0])
@@ -126,7 +131,7 @@ def _is_laid_out(operand: Expr, inner: Sequence[LoopHandle], along: Sequence[Loo
     return isinstance(operand, Load) and None not in steps.values() and all(steps[loop] == 1 for loop in along)
 
 
-def intrinsic_loops(sch: TensorizePrimitives, match: Match, tiles: Mapping[Signature, LoopHandle]) -> list[LoopHandle]:
+def intrinsic_loops(sch: Schedule, match: Match, tiles: Mapping[Signature, LoopHandle]) -> list[LoopHandle]:
     """Splits one tile loop for each group into the intrinsic's own loops, and lists those in its order."""
     extents, loops = match.intrinsic.pattern.extents, dict[int, LoopHandle]()
     for group, positions in match.wanted().items():
@@ -135,7 +140,7 @@ def intrinsic_loops(sch: TensorizePrimitives, match: Match, tiles: Mapping[Signa
     return [loops[position] for position in sorted(loops)]
 
 
-def current_inputs(sch: TensorizePrimitives, block: BlockLike, match: Match) -> tuple[Expr, ...]:
+def current_inputs(sch: Schedule, block: BlockLike, match: Match) -> tuple[Expr, ...]:
     """The inputs of an earlier match, in terms of the loops as they are now."""
     nest = nest_of(sch, block)
     assert nest is not None
@@ -146,7 +151,7 @@ def current_inputs(sch: TensorizePrimitives, block: BlockLike, match: Match) -> 
 
 
 def stage(
-    sch: TensorizePrimitives, block: BlockLike, operand: Expr, loop: LoopHandle | None = None, scope: str = "global"
+    sch: Schedule, block: BlockLike, operand: Expr, loop: LoopHandle | None = None, scope: str = "global"
 ) -> BlockHandle:
     """`reindex`, for an operand given as an expression of the loops."""
     nest, source = nest_of(sch, block), loads(operand)[-1]

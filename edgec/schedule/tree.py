@@ -7,16 +7,18 @@ from dataclasses import replace
 
 from edgec.analysis.sites import Context, Path
 from edgec.errors import ScheduleError
-from edgec.ir.expr import TRUE, Buffer, Const, Expr, Load, Var, conjoin, conjuncts
+from edgec.ir.expr import TRUE, Buffer, Expr, Load, Var, as_expr, conjoin, conjuncts
 from edgec.ir.linear import Ranges, linearize
 from edgec.ir.simplify import simplify
 from edgec.ir.stmt import Allocate, Block, If, Loop, PrimFunc, Region, Seq, Stmt, Store, allocate, seq
 from edgec.ir.visit import (
     blocks,
     buffers_read,
+    buffers_written,
     children,
     loads,
     map_children,
+    map_own_expressions,
     own_expressions,
     rewrite,
     statements,
@@ -63,6 +65,21 @@ def block_at(path: Path) -> Block:
 def loop_at(path: Path) -> Loop:
     assert isinstance(path[-1], Loop)
     return path[-1]
+
+
+def is_tensorized(stmt: Stmt) -> bool:
+    return isinstance(stmt, Block) and "intrinsic" in stmt.annotations
+
+
+def operands(block: Block, role: str) -> list[Buffer]:
+    """The buffers that a block reads or writes, in order of first use. A reduction does not read its own result."""
+    inner = {buffer for stmt in statements(block) for buffer in getattr(stmt, "buffers", ())}
+    if role == "write":
+        return [buffer for buffer in buffers_written(block) if buffer not in inner]
+    if block.init is not None:
+        inner.update(buffers_written(block.init))
+    found = [*buffers_read(block.body), *buffers_read(block)]
+    return [buffer for buffer in dict.fromkeys(found) if buffer not in inner]
 
 
 def scope_start(path: Path) -> int:
@@ -192,25 +209,13 @@ def tidy_condition(conditions: Iterable[Expr], ranges: Ranges) -> Expr:
 def rebind(stmt: Stmt, values: Mapping[Var, Expr], context: Context) -> Stmt:
     """Replaces loop variables in bounds, conditions and bindings, and simplifies those for their new context."""
 
-    def change(expr: Expr) -> Expr:
-        return simplify(substitute(expr, values), context.ranges)
-
-    match stmt:
-        case Block():
-            iterators = tuple(
-                replace(it, binding=tidy_binding(substitute(it.binding, values), context.ranges))
-                for it in stmt.iterators
-            )
-            predicate = tidy_condition([substitute(stmt.predicate, values)], context.ranges)
-            return replace(stmt, iterators=iterators, predicate=predicate)
-        case Store():
-            return Store(stmt.buffer, tuple(map(change, stmt.indices)), change(stmt.value))
-        case Loop():
-            stmt = replace(stmt, start=change(stmt.start), stop=change(stmt.stop))
-        case If():
-            stmt = replace(stmt, condition=change(stmt.condition))
-    parent = stmt
-    return map_children(stmt, lambda child: rebind(child, values, context.enter(parent, child)))
+    if isinstance(stmt, Block):
+        bindings = (tidy_binding(substitute(it.binding, values), context.ranges) for it in stmt.iterators)
+        iterators = tuple(replace(it, binding=binding) for it, binding in zip(stmt.iterators, bindings, strict=True))
+        predicate = tidy_condition([substitute(stmt.predicate, values)], context.ranges)
+        return replace(stmt, iterators=iterators, predicate=predicate)
+    parent = map_own_expressions(stmt, lambda expr: simplify(substitute(expr, values), context.ranges))
+    return map_children(parent, lambda child: rebind(child, values, context.enter(parent, child)))
 
 
 def guard(stmt: Stmt, condition: Expr) -> Stmt:
@@ -227,9 +232,7 @@ def guard(stmt: Stmt, condition: Expr) -> Stmt:
 def nest(loops: Sequence[tuple[Var, Expr | int, Expr | int]], body: Stmt) -> Stmt:
     """Serial loops, each given as (variable, start, stop), outermost first."""
     for var, start, stop in reversed(loops):
-        body = Loop(
-            var, Const(start) if isinstance(start, int) else start, Const(stop) if isinstance(stop, int) else stop, body
-        )
+        body = Loop(var, as_expr(start), as_expr(stop), body)
     return body
 
 
@@ -238,22 +241,6 @@ def wrap(loops: Sequence[Loop], body: Stmt) -> Stmt:
     for loop in reversed(loops):
         body = replace(loop, body=body)
     return body
-
-
-def map_own_expressions(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
-    """The same object if no expression changes."""
-    if all(change(expr) is expr for expr in own_expressions(stmt)):
-        return stmt
-    match stmt:
-        case Store():
-            return Store(stmt.buffer, tuple(map(change, stmt.indices)), change(stmt.value))
-        case Loop():
-            return replace(stmt, start=change(stmt.start), stop=change(stmt.stop))
-        case If():
-            return replace(stmt, condition=change(stmt.condition))
-    assert isinstance(stmt, Block)
-    iterators = tuple(replace(it, binding=change(it.binding)) for it in stmt.iterators)
-    return replace(stmt, iterators=iterators, predicate=change(stmt.predicate))
 
 
 def replace_loads(root: Stmt, buffer: Buffer, value: Callable[[Indices, Ranges], Expr]) -> Stmt:

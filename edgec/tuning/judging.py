@@ -10,12 +10,13 @@ from edgec.devices.comparison import program_reference
 from edgec.devices.device import Arrays
 from edgec.devices.faults import CodeFault
 from edgec.errors import CompileError, ScheduleError
+from edgec.ir.stmt import PrimFunc
 from edgec.records.index import key_of
 from edgec.records.record import Kind, Record
-from edgec.tuning.builders import Builder
 from edgec.tuning.features import FEATURE_VERSION
 from edgec.tuning.measuring import Meter, Reading, WrongResult, Yardstick, answers, build
 from edgec.tuning.space import Candidate, Space
+from edgec.workers import Pool
 
 MARGINS = {"board": 0.01, "estimate": 0.003}  # the least gain, as a share of the cost, that displaces a schedule
 
@@ -27,6 +28,7 @@ class Subject:
     name: str
     operators: tuple[str, ...]
     space: Space
+    program: PrimFunc  # with its constants
     calls: int = 1
     inputs: Arrays | None = None  # to check and time it on; by default, random ones
 
@@ -38,23 +40,23 @@ class Judge:
     peak_cycles: float
     _yardstick: Yardstick
 
-    def __init__(self, subject: Subject, builder: Builder, meter: Meter) -> None:
+    def __init__(self, subject: Subject, builder: Pool, meter: Meter) -> None:
         self.subject, self._builder, self._meter = subject, builder, meter
         self.key = key_of(subject.space.program, subject.space.target, subject.space.threads)
 
     def prepare(self) -> None:
-        space = self.subject.space
+        space, program = self.subject.space, self.subject.program
         self.default = self._builder.run(space.default)
-        binary = self._builder.run(build, space, self.default.kernel)
+        binary = self._builder.run(build, space, program, self.default.kernel)
         (entry,) = binary.entries
-        known = self._builder.run(answers, space, entry, self.subject.inputs)
-        self._yardstick = Yardstick(binary, known, program_reference(space.program, entry))
+        known = self._builder.run(answers, program, entry, self.subject.inputs)
+        self._yardstick = Yardstick(binary, known, program_reference(program, entry))
         layer = entry.layers[0]
         self.peak_cycles = space.target.model.peak_cycles(layer.macs, layer.operand_dtype) / space.threads
 
     def trial(self, candidate: Candidate) -> list[Record]:
         try:
-            binary = self._builder.run(build, self.subject.space, candidate.kernel)
+            binary = self._builder.run(build, self.subject.space, self.subject.program, candidate.kernel)
             return [self._record("trial", candidate, self._meter.trial(binary, self._yardstick))]
         except (CompileError, CodeFault) as error:
             return [self._fault(candidate, error)]
@@ -69,7 +71,7 @@ class Judge:
             try:
                 candidate = self._builder.run(space.replay, record.trace, record.decisions)
                 if all(candidate.digest != other.digest for other in entrants):
-                    binaries.append(self._builder.run(build, space, candidate.kernel))
+                    binaries.append(self._builder.run(build, space, self.subject.program, candidate.kernel))
                     entrants.append(candidate)
             except (ScheduleError, CompileError):
                 continue  # a compile could not use it either

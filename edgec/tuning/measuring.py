@@ -20,10 +20,11 @@ from edgec.devices.measurement import Estimate, Measurement
 from edgec.devices.pool import BoardPool
 from edgec.errors import CompileError, ProgramError, UsageError
 from edgec.ir.binary import Binary, Entry
+from edgec.ir.stmt import PrimFunc
 from edgec.records.record import Method
 from edgec.target import Target
-from edgec.tuning.builders import Builder
 from edgec.tuning.space import Space
+from edgec.workers import Pool
 
 Result = TypeVar("Result")
 _TURNS = 5  # of each contestant on a board
@@ -49,13 +50,13 @@ class Reading:
     default_cost: float  # on the same device
 
 
-def build(space: Space, kernel: Kernel) -> Binary:
-    return link("trial", space.target, [kernel], [plan_program(space.program, kernel, "trial", space.threads)])
+def build(space: Space, program: PrimFunc, kernel: Kernel) -> Binary:
+    return link("trial", space.target, [kernel], [plan_program(program, kernel, "trial", space.threads)])
 
 
-def answers(space: Space, entry: Entry, given: Arrays | None) -> list[Answer]:
+def answers(program: PrimFunc, entry: Entry, given: Arrays | None) -> list[Answer]:
     """Two, of which the first is for timing."""
-    reference = program_reference(space.program, entry)
+    reference = program_reference(program, entry)
     if given is not None:
         return [Answer(given, reference.run(given))] * 2
     ports = [port for port in entry.ports if port.access != "write"]
@@ -69,7 +70,7 @@ def answers(space: Space, entry: Entry, given: Arrays | None) -> list[Answer]:
             except ProgramError:
                 continue
         raise UsageError(
-            f"{space.program.name} takes an index outside its buffer on every made-up input. Give inputs of your own."
+            f"{program.name} takes an index outside its buffer on every made-up input. Give inputs of your own."
         )
 
     return [answer(0), answer(1)]
@@ -108,7 +109,7 @@ class Yardstick:
 class Meter:
     """Only a real board's clock is believed. An emulated board checks the output, and the estimate gives the cost."""
 
-    def __init__(self, pool: BoardPool, builder: Builder) -> None:
+    def __init__(self, pool: BoardPool, builder: Pool) -> None:
         self.method: Method = "estimate" if pool.emulated or pool.estimates else "board"
         self._pool, self._builder = pool, builder
         self._is_built_in = self.method == "estimate" and all(type(device) is Emulator for device in pool.devices)

@@ -22,7 +22,6 @@ from edgec.records import Records
 from edgec.records.file import append
 from edgec.records.record import Record
 from edgec.tuning.allocation import priorities
-from edgec.tuning.builders import Builder
 from edgec.tuning.cost_model import CostModel
 from edgec.tuning.judging import Judge, Subject
 from edgec.tuning.measuring import Meter
@@ -30,6 +29,7 @@ from edgec.tuning.priors import example_of
 from edgec.tuning.result import TuningResult
 from edgec.tuning.space import Candidate, Chooser, Proposal
 from edgec.tuning.task import Task
+from edgec.workers import Pool
 
 Result = TypeVar("Result")
 _BATCH = 8
@@ -55,7 +55,7 @@ class Session:
         self,
         subjects: Sequence[Subject],
         pool: BoardPool,
-        builder: Builder,
+        builder: Pool,
         path: Path,
         records: Records,
         budget: Budget,

@@ -11,7 +11,7 @@ import sysconfig
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -25,8 +25,7 @@ from edgec.intrinsics.record import Intrinsic
 from edgec.intrinsics.registry import registered_intrinsics, set_registered_intrinsics
 from edgec.ir.stmt import PrimFunc
 from edgec.records.index import replay
-from edgec.schedule.base import Choose
-from edgec.schedule.schedule import Schedule
+from edgec.schedule.schedule import Choose, Schedule
 from edgec.schedule.trace import Trace
 from edgec.target import Target
 from edgec.tuning.features import named_features
@@ -94,7 +93,8 @@ class Space:
         function: UserCode | None = None,
         rules: Sequence[UserCode] = (),
     ) -> None:
-        self.program, self.target, self.threads, self._own = program, target, threads, own
+        self.program = replace(program, constants={})  # a space is sent with each sketch
+        self.target, self.threads, self._own = target, threads, own
         self._user_code = _pickle_whole(function, rules)
         self._intrinsics: tuple[Intrinsic, ...] = registered_intrinsics()
         self.starts_from_default = function is None and not rules and (own is None or bool(own.decisions))

@@ -1,7 +1,6 @@
 """What validation accepts, and what it says about the rest."""
 
 import re
-import sys
 from dataclasses import replace
 
 import pytest
@@ -110,7 +109,7 @@ def test_a_tree_built_by_a_pass_must_keep_the_rules(body, message):
 
 
 def test_tensor_expressions_need_no_isl(monkeypatch):
-    monkeypatch.setitem(sys.modules, "edgec.analysis.exact", None)
+    monkeypatch.setattr("edgec.analysis.exact.Nest", None)
     for schedule in (matmul(5, 6, 7), stencil(9, reach=3, stride=2, padding=1)):
         assert validate(schedule.program) is None
 

@@ -1,11 +1,17 @@
 """Nothing that LLVM does ends the process that asked."""
 
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import psutil
 import pytest
 
-from edgec.codegen import workers
 from edgec.codegen.workers import compile_assembly, compile_object
 from edgec.errors import CompileError
 from edgec.target import load_target
+from edgec.workers import SHARED
 
 DOT = """
 declare <4 x i32> @llvm.aarch64.neon.sdot.v4i32.v16i8(<4 x i32>, <16 x i8>, <16 x i8>)
@@ -18,7 +24,7 @@ A53, A76 = load_target("cortex-a53"), load_target("cortex-a76")
 
 
 def test_an_abort_becomes_an_error_and_the_next_compile_works():
-    with pytest.raises(CompileError, match=r"LLVM stopped.*Cannot select"):
+    with pytest.raises(CompileError, match=r"status -6.*Cannot select"):
         compile_object(DOT, A53)
     assert "sdot" in compile_assembly(DOT, A76)
 
@@ -31,7 +37,18 @@ def test_malformed_ir_is_an_error(text):
 
 def test_a_worker_that_died_while_idle_is_replaced():
     expected = compile_object(DOT, A76)
-    for worker in workers._idle:
-        worker._process.kill()
-        worker._process.wait()
+    for worker in SHARED._idle:
+        worker.process.kill()
+        worker.process.wait()
     assert compile_object(DOT, A76) == expected
+
+
+def test_a_busy_worker_ends_with_its_killed_parent():
+    script = "import os, time; from edgec.workers import SHARED as s; print(s.run(os.getpid)); s.run(time.sleep, 600)"
+    with subprocess.Popen([sys.executable, "-uc", script], stdout=subprocess.PIPE) as parent:
+        worker = psutil.Process(int(parent.stdout.readline()))
+        parent.kill()
+    with suppress(psutil.NoSuchProcess):
+        while worker.status() != psutil.STATUS_ZOMBIE:
+            assert time.time() < worker.create_time() + 120
+            time.sleep(0.02)

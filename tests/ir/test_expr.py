@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 
@@ -67,3 +69,11 @@ def test_reads_include_bounds_conditions_and_indices():
 
     assert [buffer.name for buffer in buffers_read(f.body)] == ["N", "C", "P"]
     assert [buffer.name for buffer in buffers_written(f.body)] == [block.name for block in blocks(f.body)] == ["Y", "X"]
+
+
+def test_no_python_runs_when_expressions_die_so_no_interrupt_is_lost_there():
+    doomed, calls = [Var("i") * n + 1 for n in range(100)], []
+    sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame))
+    del doomed
+    sys.setprofile(None)
+    assert not calls

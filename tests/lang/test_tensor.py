@@ -148,3 +148,28 @@ def scan_of(update, first=1):
 def test_mistakes_name_their_cure(mistake, message):
     with pytest.raises(ProgramError, match=message):
         mistake()
+
+
+def test_a_reducer_of_ones_own_takes_one_value_or_several():
+    bits = te.comm_reducer(lambda x, y: x | y, lambda dtype: 0)
+    found = run(te.compute(5, lambda i: bits((X[i, k] + 4).astype("uint8"), axis=k, where=k != 2)))
+    assert_array_equal(found, np.bitwise_or.reduce(np.delete(DATA + 4, 2, 1).astype("uint8"), 1))
+
+    def better(x, y):
+        return te.if_then_else(x[1] >= y[1], x[0], y[0]), te.if_then_else(x[1] >= y[1], x[1], y[1])
+
+    best = te.comm_reducer(better, lambda a, b: (te.const(-1, a), te.min_value(b)), name="best")
+    places, values = run(*te.compute(5, lambda i: best((k, X[i, k]), axis=k)))
+    assert_array_equal(places, DATA.argmax(1))
+    assert_array_equal(values, DATA.max(1))
+
+
+def test_a_choice_among_plain_numbers_takes_the_type_that_it_is_stored_as():
+    @T.prim_func
+    def levels(A: T.Buffer(3, "int32"), B: T.Buffer(3, "uint8")):
+        for i in range(3):
+            B[i] = 255 if A[i] > 1 else 128 if A[i] > 0 else 0
+
+    assert interpret(levels, {"A": np.arange(3, dtype="int32")})["B"].tolist() == [0, 128, 255]
+    with pytest.raises(ProgramError, match="256 does not fit uint8"):
+        te.compute(5, lambda i: te.if_then_else(X[i, 0] > 0, 256, 0), dtype="uint8")

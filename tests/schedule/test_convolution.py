@@ -1,7 +1,6 @@
 """The sequences that the automatic scheduler applies, on shapes that leave tails everywhere."""
 
 import itertools
-import sys
 
 import pytest
 
@@ -83,7 +82,7 @@ def tile_depthwise(schedule, name):
 
 @pytest.fixture
 def without_isl(monkeypatch):
-    monkeypatch.setitem(sys.modules, "edgec.analysis.exact", None)
+    monkeypatch.setattr("edgec.analysis.exact.Nest", None)
 
 
 @pytest.mark.parametrize(

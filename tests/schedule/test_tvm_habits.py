@@ -102,3 +102,18 @@ def test_a_prefetch_that_is_written_out_needs_a_distance():
     schedule = kernel("for i in T.serial(8, annotations={'prefetch.0': 'far'}):\n B[i] = A[i]")
     with pytest.raises(edgec.ProgramError, match="must be a number of iterations"):
         edgec.build(schedule, "cortex-a53")
+
+
+def test_an_init_keeps_the_kinds_of_its_loops_and_the_module_and_trace_show(capsys):
+    schedule = matmul(4, 8, 5, "float32")
+    i, j, k = schedule.get_loops("C")
+    schedule.reorder(k, j)
+    schedule.parallel(i)
+    schedule.vectorize(j)
+    init = schedule.decompose_reduction("C", i)
+    assert [schedule.get(loop).kind for loop in schedule.get_loops(init)] == ["parallel", "vectorized"]
+    assert T.structurally_equal(schedule.mod["main"], schedule.program)
+    schedule.mod.show()
+    schedule.trace.show()
+    assert capsys.readouterr().out == f"{schedule.mod.script()}\n{schedule.trace}\n"
+    assert_compiles_to_same_results(schedule)

@@ -6,10 +6,10 @@ import edgec
 from edgec.devices.pool import BoardPool
 from edgec.records import Records
 from edgec.target import load_target
-from edgec.tuning.builders import LocalBuilder
 from edgec.tuning.judging import Subject
 from edgec.tuning.session import Budget, Session
 from edgec.tuning.space import Space
+from edgec.workers import Pool
 from tests.support.ssh_server import SshServer
 from tests.support.tuning import PretendBoard, recorded, sampled_schedule
 
@@ -18,13 +18,13 @@ A76 = load_target("cortex-a76")
 
 @pytest.fixture(scope="module")
 def builder():
-    with closing(LocalBuilder(1)) as opened:
+    with closing(Pool(1)) as opened:
         yield opened
 
 
 def tune_on(boards, builder, path, trials):
     sch = sampled_schedule()
-    subject = Subject("scale", ("kernel",), Space(sch.original, A76, own=sch.trace))
+    subject = Subject("scale", ("kernel",), Space(sch.original, A76, own=sch.trace), sch.original)
     with BoardPool(boards) as pool:
         records = Records.load(path) if path.exists() else Records()
         return Session([subject], pool, builder, path, records, Budget(trials, None)).run()

@@ -5,14 +5,13 @@ from contextlib import closing
 import pytest
 
 import edgec
-from edgec.tuning import builders
-from edgec.tuning.builders import LocalBuilder
+from edgec.workers import Pool
 from tests.support.needs import need_module
 from tests.support.tuning import sampled_schedule
 
 
 def test_a_process_that_dies_or_raises_costs_one_job():
-    with closing(LocalBuilder(1)) as builder:
+    with closing(Pool(1)) as builder:
         first = builder.run(os.getpid)
         with pytest.raises(edgec.CompileError, match="ValueError"):
             builder.run(int, "x")
@@ -36,7 +35,7 @@ def test_a_dask_cluster_with_two_workers_gives_the_records_of_local_processes(tm
 
 def test_an_absent_scheduler_is_explained(tmp_path, monkeypatch):
     need_module("distributed")
-    monkeypatch.setattr(builders, "_CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr("edgec.tuning.cluster._CONNECT_SECONDS", 0.2)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"

@@ -12,17 +12,28 @@ from edgec.errors import ProgramError
 from edgec.ir import expr as ir
 from edgec.ir.dtypes import FLOAT32, INDEX, DType
 from edgec.ir.stmt import Annotations, LoopKind, Region
-from edgec.lang.value import (
-    Scalar,
-    Value,
-    condition,
-    index,
-    indices,
-    known_integer,
-    number,
-    static_shape,
-    stored_type,
-)
+from edgec.lang.value import Scalar, Value, condition, index, indices, known_integer, number, static_shape, stored_type
+
+__all__ = [
+    "Buffer",
+    "alloc_buffer",
+    "axis",
+    "block",
+    "block_attr",
+    "func_attr",
+    "grid",
+    "handle",
+    "init",
+    "match_buffer",
+    "parallel",
+    "reads",
+    "scope",
+    "serial",
+    "unroll",
+    "vectorized",
+    "where",
+    "writes",
+]
 
 Domain = int | tuple[int, int]
 
