@@ -5,6 +5,7 @@ Each model is compiled in a process of its own. The time includes LLVM's workers
 """
 
 import argparse
+import os
 import resource
 import subprocess
 import sys
@@ -61,8 +62,8 @@ CASES = {
 
 def peak_megabytes(model: Path, core: str) -> float:
     """Of the largest process of `edgec compile`."""
-    command = [sys.executable, "-m", "edgec", "compile", model, "--target", core, "-o", model.parent, "--no-cache"]
-    subprocess.run(command, check=True, capture_output=True)
+    command = [sys.executable, "-m", "edgec", "compile", model, "--target", core, "-o", model.parent]
+    subprocess.run(command, check=True, capture_output=True, env={**os.environ, "XDG_CACHE_HOME": str(model.parent)})
     return resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e6
 
 

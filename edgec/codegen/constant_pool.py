@@ -16,7 +16,8 @@ class ConstantPool:
 
     def __init__(self, symbol: str) -> None:
         self.symbol = symbol
-        self._content = bytearray()
+        self._pieces: list[bytes] = []  # joined only once, since they may be most of the compiler's memory
+        self._size = 0
         self._offsets: dict[bytes, int] = {}
 
     def __bool__(self) -> bool:
@@ -26,9 +27,10 @@ class ConstantPool:
         """The offset at which the content lies."""
         key = hashlib.sha256(content).digest()
         if key not in self._offsets:
-            self._content += bytes(-len(self._content) % (_LINE if len(content) >= 16 * _LINE else _ALIGNMENT))
-            self._offsets[key] = len(self._content)
-            self._content += content
+            gap = bytes(-self._size % (_LINE if len(content) >= 16 * _LINE else _ALIGNMENT))
+            self._pieces += [gap, content]
+            self._offsets[key] = self._size + len(gap)
+            self._size += len(gap) + len(content)
         return self._offsets[key]
 
     def object_file(self) -> bytes:
@@ -37,21 +39,20 @@ class ConstantPool:
         strings = "".join(f"{name}\0" for name in names).encode()
         at = [sum(len(name) + 1 for name in names[:index]) for index in range(len(names))]
         global_object, hidden = 0x11, 2
-        symbols = bytes(24) + struct.pack("<IBBHQQ", at[-1], global_object, hidden, 1, 0, len(self._content))
-        # type, flags, content, link, info, alignment, entry size
-        sections: list[tuple[int, int, bytes | bytearray, int, int, int, int]] = [
-            (1, 2, self._content, 0, 0, _LINE, 0),
-            (1, 0, b"", 0, 0, 1, 0),
-            (7, 2, _BRANCH_PROTECTION, 0, 0, 8, 0),
-            (2, 0, symbols, 5, 1, 8, 24),
-            (3, 0, strings, 0, 0, 1, 0),
+        symbols = bytes(24) + struct.pack("<IBBHQQ", at[-1], global_object, hidden, 1, 0, self._size)
+        sections = [  # type, flags, content, link, info, alignment, entry size
+            (1, 2, self._pieces, 0, 0, _LINE, 0),
+            (1, 0, [], 0, 0, 1, 0),
+            (7, 2, [_BRANCH_PROTECTION], 0, 0, 8, 0),
+            (2, 0, [symbols], 5, 1, 8, 24),
+            (3, 0, [strings], 0, 0, 1, 0),
         ]
-        image, headers = bytearray(64), bytes(64)
+        image, end, headers = list[bytes](), 64, bytes(64)
         for name, (kind, flags, content, *rest) in zip(at[1:], sections, strict=False):
-            headers += struct.pack("<IIQQQQIIQQ", name, kind, flags, 0, len(image), len(content), *rest)
-            image += content
-            image += bytes(-len(image) % 8)
+            size = sum(map(len, content))
+            headers += struct.pack("<IIQQQQIIQQ", name, kind, flags, 0, end, size, *rest)
+            image += [*content, bytes(-size % 8)]
+            end += size + -size % 8
         relocatable, aarch64 = 1, 183
-        fields = (relocatable, aarch64, 1, 0, 0, len(image), 0, 64, 0, 0, 64, len(sections) + 1, len(sections))
-        image[:64] = struct.pack("<16sHHIQQQIHHHHHH", b"\x7fELF\x02\x01\x01", *fields)
-        return bytes(image + headers)
+        fields = (relocatable, aarch64, 1, 0, 0, end, 0, 64, 0, 0, 64, len(sections) + 1, len(sections))
+        return b"".join([struct.pack("<16sHHIQQQIHHHHHH", b"\x7fELF\x02\x01\x01", *fields), *image, headers])

@@ -70,8 +70,11 @@ class BuildCache:
         return files
 
 
-def _seal(path: Path, payload: bytes) -> bytes:
-    return hashlib.sha256(path.name.encode() + payload).digest()
+def _seal(path: Path, content: bytes | memoryview) -> bytes:
+    """The first bytes of an entry, which vouch for the others."""
+    digest = hashlib.sha256(path.name.encode())
+    digest.update(memoryview(content)[32:])
+    return digest.digest()
 
 
 def _read(path: Path) -> Files | None:
@@ -79,23 +82,23 @@ def _read(path: Path) -> Files | None:
         content = path.read_bytes()
     except OSError:
         return None
-    seal, payload = content[:32], content[32:]
-    if seal != _seal(path, payload):
+    if content[:32] != _seal(path, content):
         return None
     with suppress(OSError):
         os.utime(path)
-    with zipfile.ZipFile(io.BytesIO(payload)) as archive:
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
         return {name: archive.read(name) for name in archive.namelist()}
 
 
 def _write(path: Path, files: Mapping[str, bytes]) -> None:
     buffer = io.BytesIO()
+    buffer.seek(32)
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, content in files.items():
             archive.writestr(zipfile.ZipInfo(name), content)
-    payload = buffer.getvalue()
+    buffer.getbuffer()[:32] = _seal(path, buffer.getbuffer())
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    replace_file(path, _seal(path, payload) + payload)
+    replace_file(path, buffer.getvalue())
 
 
 def _trim(folder: Path) -> None:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from edgec.driver.kernels import Kernels
 
 # How protobuf spells the key "location" of an ONNX tensor's external data, up to the length of its value.
-_EXTERNAL_DATA = re.compile(rb"\x0a\x08location\x12")
+_EXTERNAL_DATA = re.compile(rb"\x0a\x08location\x12(?=.)", re.DOTALL)
 _LARGEST_MODEL_BYTES = 1 << 29
 
 
@@ -52,7 +52,7 @@ def model_facts(path: Path) -> list[object] | None:
     if not path.is_file() or path.stat().st_size > _LARGEST_MODEL_BYTES:
         return None
     content = path.read_bytes()
-    spellings = (content[m.end() : m.end() + 1 + content[m.end()]] for m in _EXTERNAL_DATA.finditer(content + b"\0"))
+    spellings = (content[m.end() : m.end() + 1 + content[m.end()]] for m in _EXTERNAL_DATA.finditer(content))
     facts: list[object] = [path.suffix.lower(), hashlib.sha256(content).hexdigest()]
     for spelling in dict.fromkeys(spellings):
         name = spelling[1:].decode(errors="replace")

@@ -21,7 +21,7 @@ _HEADER_BYTES = 60
 
 def write_archive(members: Sequence[Member]) -> bytes:
     names = [f"{name}/\n".encode() for name in _distinct_names(members)]
-    name_table = _part("//", b"".join(names))
+    name_table = b"".join(_part("//", b"".join(names)))
     name_offsets = itertools.accumulate(map(len, names), initial=0)
     parts = [_part(f"/{offset}", member.file.content) for offset, member in zip(name_offsets, members, strict=False)]
 
@@ -29,12 +29,12 @@ def write_archive(members: Sequence[Member]) -> bytes:
     symbols += b"\0" * (len(symbols) % 2)
     count = sum(len(member.defined) for member in members)
     first = len(_MAGIC) + _HEADER_BYTES + 4 + 4 * count + len(symbols) + len(name_table)
-    *starts, end = itertools.accumulate(map(len, parts), initial=first)
+    *starts, end = itertools.accumulate((sum(map(len, part)) for part in parts), initial=first)
     if end >= 1 << 32:
         raise CompileError("the archive would exceed 4 GiB. Quantise the model, or split it.")
     places = [start for start, member in zip(starts, members, strict=True) for _ in member.defined]
     index = _part("/", struct.pack(f">{1 + count}I", count, *places) + symbols)
-    return b"".join([_MAGIC, index, name_table, *parts])
+    return b"".join([_MAGIC, *index, name_table, *itertools.chain(*parts)])
 
 
 def _distinct_names(members: Sequence[Member]) -> list[str]:
@@ -48,6 +48,6 @@ def _distinct_names(members: Sequence[Member]) -> list[str]:
     return list(names)
 
 
-def _part(name: str, content: bytes) -> bytes:
+def _part(name: str, content: bytes) -> list[bytes]:
     header = f"{name:<16}{0:<12}{0:<6}{0:<6}{644:<8}{len(content):<10}`\n"
-    return b"".join([header.encode(), content, b"\n" * (len(content) % 2)])
+    return [header.encode(), content, b"\n" * (len(content) % 2)]
