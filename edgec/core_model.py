@@ -25,6 +25,10 @@ class Cache(NamedTuple):
         """The bytes that can count on staying in it while other data streams through."""
         return self.nbytes // 2
 
+    def missed(self, distance: float) -> float:
+        """The share of lines that are gone after so many other bytes. Sets fill unevenly, by about a way."""
+        return min(max((distance / self.nbytes - 1) * self.ways / 2 + 0.5, 0), 1)
+
 
 class Price(NamedTuple):
     """A row of a core's `[costs]`."""
@@ -93,4 +97,4 @@ class CoreModel:
 
     def traffic_cycles(self, nbytes: float, distance: float) -> float:
         """What touching so many bytes adds, if `distance` bytes have been touched since they last were."""
-        return nbytes / LINE_BYTES * sum(cache.miss_cycles for cache in (self.l1, self.l2) if distance > cache.nbytes)
+        return nbytes / LINE_BYTES * sum(cache.miss_cycles * cache.missed(distance) for cache in (self.l1, self.l2))

@@ -176,8 +176,9 @@ def tiles(target: Target, match: Match, rows: int, lanes: int, depth: int, repea
     return sorted(found, key=lambda tile: tile.cycles)
 
 
-def tiles_for(target: Target, nest: Nest, match: Match, lane: LoopHandle) -> list[Tile]:
-    rows = math.prod(nest.extents[loop] for loop in row_loops(nest, match))
+def tiles_for(target: Target, nest: Nest, match: Match, lane: LoopHandle, parts: int = 1) -> list[Tile]:
+    """With the rows taken in so many parts."""
+    rows = -(-math.prod(nest.extents[loop] for loop in row_loops(nest, match)) // parts)
     depth = math.prod(nest.extents[loop] for loop in depth_loops(target, nest, match))
     terms = math.prod(nest.extents[loop] for loop in nest.reducing)
     runs = math.prod(nest.extents[loop] for loop in nest.spatial) // (rows * nest.extents[lane]) * nest.runs

@@ -7,6 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TypeAlias
 
+from edgec.autoschedule.bands import band_rows
+from edgec.autoschedule.cases import schedule_cases
 from edgec.autoschedule.contraction import schedule_contraction
 from edgec.autoschedule.decisions import Decider
 from edgec.autoschedule.inlining import constant_blocks, inline_stages, is_reduction
@@ -35,7 +37,9 @@ def auto_schedule(
     """
     sch, decider = separate_reductions(Schedule(program)), Decider(target, threads, choose)
     inline_stages(sch, decider)
+    sch, banded = band_rows(sch, decider)
     sch, rolled = roll_rows(sch, decider)
+    rolled |= banded
     done: set[str] = set()
     while block := _next_block(sch, done):
         own = replace(decider, prefix=f"{len(done)}." if done else "")
@@ -81,7 +85,7 @@ def _use_registered(sch: Schedule, block: BlockHandle, decider: Decider) -> bool
     return False
 
 
-_BUILT_IN = (_use_registered, schedule_contraction, schedule_reduction, schedule_elementwise)
+_BUILT_IN = (_use_registered, schedule_contraction, schedule_reduction, schedule_cases, schedule_elementwise)
 
 
 def _is_untouched(sch: Schedule, block: BlockHandle) -> bool:

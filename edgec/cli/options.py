@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from edgec.driver.options import MAX_THREADS, user_path
+from edgec.driver.options import GOALS, MAX_THREADS, user_path
 from edgec.driver.user_code import run_file
 from edgec.errors import UsageError
 
@@ -90,6 +90,12 @@ threads = click.option(
     help="Above 1, add NAME_run_parallel, which uses up to N threads.",
 )
 fp16 = click.option("--fp16", is_flag=True, help="Compute a float model in half precision, on a core that can.")
+optimize = click.option(
+    "--optimize",
+    type=click.Choice(GOALS),
+    default="speed",
+    help="With size, a model's constants are not enlarged to make it faster.",
+)
 _cache = click.option(
     "--cache/--no-cache", default=True, show_default=False, help="Reuse an unchanged build (the default)."
 )
@@ -101,7 +107,7 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON o
 
 def build(command: Callable[..., None]) -> Callable[..., None]:
     """The options that go to `edgec.compile`, besides the source, the core and the name."""
-    return shapes(operators(_records(threads(fp16(_cache(command))))))
+    return shapes(operators(_records(threads(fp16(optimize(_cache(command)))))))
 
 
 def require_one(target: str | None, board: object) -> None:

@@ -65,6 +65,7 @@ def _load_rules(_ctx: click.Context, _param: click.Parameter, words: tuple[str, 
 @options.operators
 @options.threads
 @options.fp16
+@options.optimize
 @click.option(
     "--rule", "rules", metavar="FILE.py:function", multiple=True, callback=_load_rules, help="Add a sketch rule."
 )

@@ -59,17 +59,20 @@ def compile(
     threads: int = 1,
     records: PathLike | None = None,
     fp16: bool = False,
+    optimize: str = "speed",
     cache: bool = False,
     progress: Progress | None = None,
 ) -> Library:
     """Compiles `model.tflite`, `model.onnx` or `kernel.py[:function]`. See `build` for the arguments that they share.
 
-    `shapes` fixes the shapes of a model's inputs, by name. `fp16` computes a float model in half precision. `cache`
-    keeps results on disk, as the command does. `progress(activity, done, total)` is called as the work goes on.
+    `shapes` fixes the shapes of a model's inputs, by name. `fp16` computes a float model in half precision.
+    `optimize="size"` forgoes the speed that would take larger constants. `cache` keeps results on disk, as the command
+    does. `progress(activity, done, total)` is called as the work goes on.
     """
     parsed, sizes = Source.parse(source), checked_shapes(shapes)
     name = parsed.default_name if name is None else name
-    options = Options(name, resolve_target(target, board), threads, _path(records), fp16, progress or no_progress)
+    core = resolve_target(target, board)
+    options = Options(name, core, threads, _path(records), fp16, progress or no_progress, optimize)
     if fp16 and parsed.is_kernel_file:
         raise UsageError(f"{parsed.path}: a kernel declares its own types. Leave fp16 out, and use float16 buffers.")
     load = once(lambda: load_source(source, sizes))

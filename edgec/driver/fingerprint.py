@@ -24,7 +24,15 @@ def options_facts(options: Options) -> list[object] | None:
     if options.records and not options.records.is_file():
         return None
     records = options.records and file_digest(options.records)
-    return [options.name, options.target.name, options.threads, options.fp16, records, _intrinsic_facts()]
+    return [
+        options.name,
+        options.target.name,
+        options.threads,
+        options.fp16,
+        options.optimize,
+        records,
+        _intrinsic_facts(),
+    ]
 
 
 def _intrinsic_facts() -> list[object]:

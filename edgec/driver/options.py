@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from edgec.target import Target
 
 MAX_THREADS = 64
+GOALS = ("speed", "size")
 PathLike: TypeAlias = str | os.PathLike[str]
 Progress: TypeAlias = Callable[[str, int, int], None]  # the activity, steps done, and steps in all or 0
 
@@ -38,11 +39,14 @@ class Options:
     records: Path | None = None
     fp16: bool = False
     progress: Progress = field(default=no_progress, compare=False)
+    optimize: str = "speed"
 
     def __post_init__(self) -> None:
         check_library_name(self.name)
         if type(self.threads) is not int or not 1 <= self.threads <= MAX_THREADS:
             raise UsageError(f"threads must be a whole number from 1 to {MAX_THREADS}, not {self.threads!r}.")
+        if self.optimize not in GOALS:
+            raise UsageError(f'optimize must be "speed" or "size", not {self.optimize!r}.')
         if self.fp16 and "fullfp16" not in self.target.features:
             raise UsageError(f"{self.target.name} has no fp16 arithmetic. Leave fp16 out, or choose another core.")
 

@@ -27,6 +27,7 @@ from edgec.ir.dtypes import INT32
 from edgec.ir.stmt import PrimFunc
 from edgec.ops.operator import Value
 from edgec.package.names import default_library_name
+from edgec.plan.definitions import choose_definitions
 from edgec.plan.entry import Allocation, MemoryPlan, plan_entry
 from edgec.plan.workloads import partition
 from edgec.records import Records
@@ -60,7 +61,10 @@ class Compilation:
 def compile_graph(graph: Graph, options: Options) -> Compilation:
     options.progress("Optimising the graph", 0, 0)
     records = _records(options)
-    part = partition(optimize(graph, options.fp16, options.target.isa.lanes(INT32)), options.target)
+    graph = optimize(graph, options.fp16, options.target.isa.lanes(INT32))
+    if options.optimize == "speed":
+        graph = choose_definitions(graph, options.target, options.threads, records)
+    part = partition(graph, options.target)
     programs = [replace(workload.program, constants={}) for workload in part.workloads]
     recorded = [_recorded(program, records, options) for program in programs]
 

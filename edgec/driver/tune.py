@@ -29,7 +29,8 @@ from edgec.errors import UsageError
 from edgec.graph.model import Graph
 from edgec.graph.optimize import optimize
 from edgec.ir.dtypes import INT32
-from edgec.plan.workloads import partition
+from edgec.plan.definitions import rival_definitions
+from edgec.plan.workloads import Workload, partition
 from edgec.records import Records
 from edgec.records.file import append
 from edgec.records.index import key_of
@@ -60,6 +61,7 @@ def tune(
     threads: int = 1,
     shapes: Shapes | None = None,
     fp16: bool = False,
+    optimize: str = "speed",
     constants: Mapping[str, ArrayLike] | None = None,
     inputs: Sequence[ArrayLike | GivenArray] | None = None,
     rules: Sequence[Callable[..., bool]] = (),
@@ -72,7 +74,7 @@ def tune(
 
     `board` is one board or several of a kind; with only a `target`, costs are estimates. The run ends when the file
     holds `trials` trials of this source, or after `seconds`; by default, at 64 for each distinct layer. `threads`,
-    `shapes`, `fp16` and `constants` must be those of the later build. `inputs` are arrays to time one kernel on.
+    `shapes`, `fp16`, `optimize` and `constants` must be the later build's. `inputs` are arrays to time one kernel on.
 
     Each of `rules`, `rule(sch, block, target, choose) -> bool`, is tried before the built-in ones. `schedule(sch)`
     replaces them all with a function that uses sampling primitives; so does a `Schedule` that has some.
@@ -90,7 +92,7 @@ def tune(
     subject = load_source(source, shapes) if isinstance(source, str | os.PathLike) else named_kernels(source)
     boards = [] if board is None else [board] if isinstance(board, str | os.PathLike) else list(board)
     with open_pool(boards, target) as pool:
-        options = Options("tune", pool.target, threads, fp16=fp16)
+        options = Options("tune", pool.target, threads, fp16=fp16, optimize=optimize)
         if isinstance(subject, Graph):
             if constants or schedule or inputs is not None:
                 raise UsageError("constants, inputs and schedule are for kernels. For a model's layers, give rules.")
@@ -116,7 +118,13 @@ def _check_numbers(trials: Any, seconds: Any, seed: Any, jobs: Any) -> None:
 
 
 def _layers(graph: Graph, options: Options, rules: Sequence[UserCode]) -> list[Subject]:
-    workloads = partition(optimize(graph, options.fp16, options.target.isa.lanes(INT32)), options.target).workloads
+    graph = optimize(graph, options.fp16, options.target.isa.lanes(INT32))
+    rivals = rival_definitions(graph, options.target) if options.optimize == "speed" else [graph]
+    workloads: dict[str, Workload] = {}
+    for rival in rivals:
+        workloads |= {
+            each.key: each for each in partition(rival, options.target).workloads if each.key not in workloads
+        }
     return [
         Subject(
             each.name,
@@ -125,7 +133,7 @@ def _layers(graph: Graph, options: Options, rules: Sequence[UserCode]) -> list[S
             each.program,
             each.count,
         )
-        for each in workloads
+        for each in workloads.values()
     ]
 
 

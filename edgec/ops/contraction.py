@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,10 +52,19 @@ class Geometry(Protocol):
     def weight_at(self, at: Index, taps: Place) -> Place: ...
 
 
+@runtime_checkable
+class Transforming(Protocol):
+    """A geometry that reaches the same sums by a way of its own, from constant weights."""
+
+    def sums(self, x: te.Tensor, w: te.Tensor, dtype: DType, init: Term | None) -> te.Tensor: ...
+
+
 def weighted_sums(
     geometry: Geometry, x: te.Tensor, w: te.Tensor, dtype: DType, init: Term | None = None, name: str = "sums"
 ) -> te.Tensor:
     """The bare contraction of a padded input."""
+    if isinstance(geometry, Transforming):
+        return geometry.sums(x, w, dtype, init)
     channels = w.shape[geometry.channel_axis]
 
     def element(*at: te.Value) -> te.Value:
@@ -166,7 +175,8 @@ class _IntegerProduct:
             centred = np.moveaxis(wide, axis, 0).reshape(shape[axis], -1)
             if wide.min() >= -128 and wide.max() <= 127:
                 w_tensor, w_zero = _weights(wide), np.zeros(1, np.int64)
-            elif geometry.groups == shape[axis]:  # sums of the input would double the work
+            # Sums of the input would double a depthwise layer's work, and transformed weights are wide anyway.
+            elif geometry.groups == shape[axis] or isinstance(geometry, Transforming):
                 w_tensor, w_zero = te.constant(wide, "weights", bounds=(-255, 255)), np.zeros(1, np.int64)
             else:
                 w_tensor, w_zero = _weights(data.astype(np.int16) - 128 * (data.dtype == np.uint8)), signed_zero

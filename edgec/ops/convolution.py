@@ -72,9 +72,11 @@ class Convolution(_Filter):
     pattern = "anchor"
 
     def define(self, y: Value, x: Operand, w: Operand, bias: Operand | None = None) -> te.Tensor:
-        window = Window(w.shape[1:-1], self.strides, self.dilations, self.padding)
-        geometry = SlidingGeometry(y.shape, self.groups, w.shape[-1], window)
-        return contract(geometry, x, w, bias, y, self.clamp, self.rounding)
+        return contract(self.geometry(w.shape, y.shape), x, w, bias, y, self.clamp, self.rounding)
+
+    def geometry(self, weights: Shape, output: Shape) -> SlidingGeometry:
+        window = Window(weights[1:-1], self.strides, self.dilations, self.padding)
+        return SlidingGeometry(output, self.groups, weights[-1], window)
 
     def macs(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> int:
         return outputs[0].size * math.prod(inputs[1].shape[1:])

@@ -1,5 +1,5 @@
 """The file of tuning records."""
 
-from edgec.records.index import Curve, Records
+from edgec.records.index import Curve, Records, key_of
 
-__all__ = ["Curve", "Records"]
+__all__ = ["Curve", "Records", "key_of"]
