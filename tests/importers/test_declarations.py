@@ -59,3 +59,11 @@ def test_a_signature_that_is_left_out_is_named():
         net.model.signatureDefs.append(net.schema.SignatureDefT(signatureKey=key, subgraphIndex=index))
     with pytest.warns(UserWarning, match="only the first is compiled, without 'decode'"):
         load_tflite(net.content())
+
+
+@pytest.mark.parametrize("field", ["builtinCode", "deprecatedBuiltinCode"])
+def test_either_field_may_hold_an_operators_code(field):
+    net = TfliteNet()
+    net.add("RELU", [net.input((3,), "float32")], [net.output("float32")])
+    setattr(net.model.operatorCodes[0], field, 0)
+    assert [node.label for node in load_tflite(net.content()).nodes] == ["RELU"]

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import tflite
-from flatbuffers import flexbuffers
+from flatbuffers import flexbuffers, number_types
 from numpy.typing import NDArray
 
 from edgec.errors import ModelError
@@ -129,7 +129,8 @@ class _Reader:
         return tuple(array.tolist())
 
     def _code(self, code: Any) -> tuple[str, bool]:
-        number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
+        # BuiltinCode() would trust the deprecated field, which LiteRT's quantiser leaves at 0.
+        number = max(code._tab.GetSlot(10, 0, number_types.Int32Flags), code.DeprecatedBuiltinCode())
         if number == tflite.BuiltinOperator.CUSTOM:
             return _text(code.CustomCode()) or "CUSTOM", False
         return _names(tflite.BuiltinOperator).get(number, f"BUILTIN_{number}"), True
