@@ -23,6 +23,8 @@ COMMANDS = {
     "run": "Run a model or a kernel on inputs from .npy files.",
     "bench": "Time each layer on a board, or estimate its cycles.",
     "tune": "Search for faster schedules and record the best.",
+    "quantize": "Make an int8 model from a float one, within a limit on its error.",
+    "compare": "Compare two models on the same data, layer by layer.",
     "records": "Look into files of tuning records, and merge them.",
     "inspect": "Show the inputs, outputs and operators of a source.",
     "targets": "List the cores.",

@@ -12,6 +12,7 @@ import click
 from edgec.driver.options import GOALS, MAX_THREADS, user_path
 from edgec.driver.user_code import run_file
 from edgec.errors import UsageError
+from edgec.images.preprocessing import FITS, ORDERS
 
 
 class _UserPath(click.Path):
@@ -103,6 +104,26 @@ inputs = click.option(
     "-i", "--input", "inputs", metavar="FILE...", multiple=True, help="Inputs, as for `edgec run`. Random by default."
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object on standard output.")
+
+
+def _parse_numbers(_ctx: click.Context, _param: click.Parameter, text: str | None) -> list[float] | None:
+    try:
+        return None if text is None else [float(word) for word in re.split(r"[\s,]+", text.strip(" ()[],"))]
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not one number or three. Write 127.5 or 123.7,116.3,103.5.") from None
+
+
+def pictures(command: Callable[..., None]) -> Callable[..., None]:
+    """How a picture becomes a model's input."""
+    numbers: dict[str, Any] = {"metavar": "R,G,B", "callback": _parse_numbers}
+    for option in (
+        click.option("--fit", type=click.Choice(FITS), default="stretch", help="For a picture of another shape."),
+        click.option("--order", type=click.Choice(ORDERS), default="rgb", help="The model's order of colours."),
+        click.option("--std", **numbers, help="See --mean."),
+        click.option("--mean", **numbers, help="The model gets (pixel - mean) / std, for pixels of 0 to 255."),
+    ):
+        command = option(command)
+    return command
 
 
 def build(command: Callable[..., None]) -> Callable[..., None]:

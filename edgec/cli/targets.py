@@ -7,13 +7,14 @@ import click
 from edgec.cli import options
 from edgec.cli.console import print_json, print_table
 from edgec.ir.dtypes import FLOAT32, INT8
-from edgec.target import load_target, target_names
 
 
 @click.command("targets")
 @options.as_json
 def command(as_json: bool) -> None:
     """List the cores that --target takes. Peaks are multiply-accumulates for each cycle."""
+    from edgec.target import load_target, target_names
+
     targets = [load_target(name) for name in target_names()]
     if as_json:
         fields = ("name", "in_order", "l1d_bytes", "l2_bytes", "peak_macs")

@@ -44,12 +44,12 @@ def read_inputs(words: Sequence[str]) -> list[GivenArray]:
     given = []
     for word in words:
         name, _, file = ("", "", word) if os.path.exists(word) else word.rpartition("=")
-        for key, array in _read(file).items():
+        for key, array in read_arrays(file).items():
             given.append(GivenArray(file, array, key or name or None, loosely_named=bool(key)))
     return given
 
 
-def _read(file: str) -> dict[str, NDArray[Any]]:
+def read_arrays(file: str) -> dict[str, NDArray[Any]]:
     """The one array of an .npy file has the name ""."""
     try:
         loaded = np.load(os.path.expanduser(file), mmap_mode="r", allow_pickle=False)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,24 @@ from edgec.runtimes.extras import import_extra
 Arrays = Sequence[NDArray[Any]]
 
 
+@dataclass(frozen=True)
+class Socket:
+    """An input or an output as the file declares it. An open size is None."""
+
+    name: str
+    shape: tuple[int | None, ...]
+    dtype: str
+    scale: float | None = None
+    zero_point: int = 0
+
+    def real(self, stored: NDArray[Any]) -> NDArray[Any]:
+        return (stored.astype(np.float32) - self.zero_point) * self.scale if self.scale else stored
+
+
 class Runtime(ABC):
     name: str
+    inputs: list[Socket]
+    outputs: list[Socket]
 
     @abstractmethod
     def run(self, inputs: Arrays) -> list[NDArray[Any]]:
@@ -57,7 +74,7 @@ class _OnnxRuntime(Runtime):
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         if exact or exposed:
             options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        self._inner: list[str] = []
+        self._inner: dict[str, str] = {}  # each activation, with the tensor that holds it once it is quantised
         self._own_count: int | None = None  # of the outputs, where more are added
         with self._blamed():
             if exposed:
@@ -65,19 +82,33 @@ class _OnnxRuntime(Runtime):
             self._session = runtime.InferenceSession(model, options, ["CPUExecutionProvider"])
         self._outputs = [each.name for each in self._session.get_outputs()]
         self._last: dict[str, Any] = {}
+        self.inputs = list(map(self._socket, self._session.get_inputs()))
+        self.outputs = list(map(self._socket, self._session.get_outputs()[: self._own_count]))
+
+    @staticmethod
+    def _socket(port: Any) -> Socket:
+        dtype = port.type.removeprefix("tensor(").removesuffix(")")
+        shape = tuple(size if isinstance(size, int) and size > 0 else None for size in port.shape)
+        return Socket(port.name, shape, {"float": "float32", "double": "float64"}.get(dtype, dtype))
 
     def _exposing(self, model: Path | bytes) -> bytes:
         import onnx
 
         proto = onnx.load(model) if isinstance(model, Path) else onnx.ModelProto.FromString(model)
         own, constant = {each.name for each in proto.graph.output}, {each.name for each in proto.graph.initializer}
-        self._own_count = len(proto.graph.output)
+        self._own_count, rounded = len(proto.graph.output), dict[str | None, str]()
         for node in proto.graph.node:
             if constant.issuperset(filter(None, node.input)):
                 constant.update(node.output)
+            elif node.op_type == "QuantizeLinear":
+                rounded[node.output[0]] = node.input[0]
+            elif node.op_type == "DequantizeLinear" and rounded.get(node.input[0]) in self._inner:
+                self._inner[rounded[node.input[0]]] = node.output[0]
+                self._inner.update({name: name for name in own.intersection(node.output)})
             else:
-                self._inner += filter(None, node.output)
-        proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in self._inner if name not in own)
+                self._inner.update({name: name for name in node.output if name})
+        added = [name for name in dict.fromkeys(self._inner.values()) if name not in own]
+        proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in added)
         return bytes(proto.SerializeToString())
 
     def run(self, inputs: Arrays) -> list[NDArray[Any]]:
@@ -88,7 +119,7 @@ class _OnnxRuntime(Runtime):
         return list(results[: self._own_count])
 
     def tensors(self) -> dict[str, NDArray[Any]]:
-        found = ((name, self._last[name]) for name in self._inner)
+        found = ((name, self._last[holder]) for name, holder in self._inner.items())
         return {name: array for name, array in found if isinstance(array, np.ndarray) and array.dtype.kind == "f"}
 
 
@@ -108,6 +139,16 @@ class _LiteRt(Runtime):
         self._inputs = [port["index"] for port in self._interpreter.get_input_details()]
         self._outputs = [port["index"] for port in self._interpreter.get_output_details()]
         self._shapes: list[tuple[int, ...]] | None = None
+        self.inputs = list(map(self._socket, self._interpreter.get_input_details()))
+        self.outputs = list(map(self._socket, self._interpreter.get_output_details()))
+
+    @staticmethod
+    def _socket(port: Any) -> Socket:
+        # An exporter stores 1 for a size that it leaves open.
+        sizes = zip(port["shape"].tolist(), port["shape_signature"].tolist(), strict=True)
+        shape = tuple(None if said < 0 and size <= 1 else size for size, said in sizes)
+        scale, zero_point = port["quantization"]
+        return Socket(port["name"], shape, np.dtype(port["dtype"]).name, scale or None, zero_point)
 
     def run(self, inputs: Arrays) -> list[NDArray[Any]]:
         interpreter = self._interpreter
@@ -131,8 +172,6 @@ class _LiteRt(Runtime):
                 continue
             varying.update(operator["outputs"])
             for detail in (details[index] for index in operator["outputs"] if index in details):
-                scale, zero_point = detail["quantization"]
-                if scale or np.issubdtype(detail["dtype"], np.floating):
-                    array = self._interpreter.get_tensor(detail["index"])
-                    found[detail["name"]] = (array.astype(np.float32) - zero_point) * scale if scale else array
+                if (socket := self._socket(detail)).scale or socket.dtype.startswith("float"):
+                    found[socket.name] = socket.real(self._interpreter.get_tensor(detail["index"]))
         return found

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from edgec.driver.report.markup import Markup, tag
 from edgec.plan.entry import Allocation
@@ -59,6 +59,17 @@ def memory_plan(allocations: Sequence[Allocation], layers: int, workspace_bytes:
         if height > 14 and width > 8 * len(label := f"{part.nbytes:,}"):
             boxes.append(tag("text", label, x=left + width / 2, y=top + height / 2 + 4, class_="inside"))
     return frame.draw(boxes, "layer", "offset in bytes", lambda value: f"{value:,.0f}")
+
+
+def layer_errors(errors: Mapping[str, float]) -> Markup:
+    """Errors above 1 are drawn at the top edge."""
+    frame = _Frame(len(errors), min(1, 1.1 * max(errors.values())), 260)
+    bars = []
+    for index, (name, error) in enumerate(errors.items()):
+        left, top = frame.x(index), frame.y(min(error, frame.y_limit))
+        size = {"width": frame.x(index + 1) - left, "height": frame.y(0) - top}
+        bars.append(tag("rect", tag("title", f"{name}\n{error:.4f}"), x=left, y=top, **size, class_="color0"))
+    return frame.draw(bars, "tensor", "error", lambda value: f"{value:.3g}")
 
 
 def tuning_curve(curve: Curve) -> Markup:

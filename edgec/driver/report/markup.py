@@ -4,6 +4,17 @@ from __future__ import annotations
 
 import html
 from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from edgec.package.signature import NOTICE
+
+_HEAD = f"""\
+<!doctype html>
+<!-- {NOTICE} -->
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
 
 
 class Markup(str):
@@ -37,3 +48,8 @@ def table(heading: Sequence[str], rows: Iterable[Sequence[object]], numbers: Seq
 def meter(share: float) -> Markup:
     bar = tag("span", tag("span", style=f"width:{min(share, 1):.1%}"), class_="meter")
     return tag("span", f"{share:.1%}" if share < 0.1 else f"{share:.0%}", bar)
+
+
+def page(title: str, parts: Iterable[Markup]) -> str:
+    style = tag("style", Markup(Path(__file__).with_name("style.css").read_text(encoding="utf-8")))
+    return "\n".join([_HEAD, tag("title", title), style, tag("h1", title), *parts, "</html>\n"])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from edgec.devices.emulator import Emulator
 from edgec.devices.faults import CodeFault
@@ -13,7 +12,7 @@ from edgec.driver.options import Options
 from edgec.driver.pipeline import Compilation, Unit
 from edgec.driver.report.charts import memory_plan, tuning_curve
 from edgec.driver.report.loops import inner_loop
-from edgec.driver.report.markup import Markup, meter, table, tag
+from edgec.driver.report.markup import Markup, meter, page, table, tag
 from edgec.driver.stages import assemblies
 from edgec.ir.binary import Binary, Entry
 from edgec.ir.printer import to_script
@@ -21,24 +20,12 @@ from edgec.package.contract import checked_members
 from edgec.package.signature import NOTICE, parameters_of, shape_text
 from edgec.target import Target
 
-_HEAD = f"""\
-<!doctype html>
-<!-- {NOTICE} -->
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
-
 
 def write_report(compilation: Compilation, options: Options) -> str:
     binary, target = compilation.binary, options.target
     costs = [_layer_costs(binary, entry, options) for entry in binary.entries]
     title = f"lib{binary.name}.a for {binary.target}"
     parts = [
-        _HEAD,
-        tag("title", title),
-        tag("style", Markup(Path(__file__).with_name("style.css").read_text(encoding="utf-8"))),
-        tag("h1", title),
         tag("p", f"{NOTICE} The CPU must have: {', '.join(sorted(binary.features | {'neon'}))}."),
         _cards(binary, [cost for each in costs for cost in each]),
     ]
@@ -54,7 +41,7 @@ def write_report(compilation: Compilation, options: Options) -> str:
     parts += [tag("h2", "Kernels"), tag("p", "Layers of equal structure share a kernel.")]
     for unit, assembly in zip(compilation.units, assemblies(compilation, options), strict=True):
         parts.append(_kernel(unit, assembly, compilation, options))
-    return "\n".join([*parts, "</html>\n"])
+    return page(title, parts)
 
 
 def _layer_costs(binary: Binary, entry: Entry, options: Options) -> list[Estimate]:
