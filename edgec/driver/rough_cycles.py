@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from edgec.autoschedule.sketch import auto_schedule
 from edgec.codegen.costs import loop_costs
 from edgec.codegen.kernel import vector_code
 from edgec.driver.options import Progress
 from edgec.graph.model import Graph
 from edgec.graph.optimize import optimize
 from edgec.ir.dtypes import INT32
-from edgec.plan.schedules import choose_schedule
+from edgec.plan.definitions import choose_definitions
 from edgec.plan.workloads import partition
 from edgec.target import Target
 
@@ -24,11 +25,11 @@ class RoughCycles:
 
     def by_layer(self, graph: Graph) -> dict[str, float]:
         target = self.target
-        part = partition(optimize(graph, lanes=target.isa.lanes(INT32)), target)
+        part = partition(choose_definitions(optimize(graph, lanes=target.isa.lanes(INT32)), target, 1, None), target)
         for done, workload in enumerate(part.workloads):
             self._progress("Estimating cycles", done, len(part.workloads))
             if workload.key not in self._known:
-                code = vector_code(choose_schedule(workload.program, target)[0].program, target, "layer")
+                code = vector_code(auto_schedule(workload.program, target).program, target, "layer")
                 self._known[workload.key] = sum(loop.cycles * loop.runs for loop in loop_costs(code.module, target))
         cycles = defaultdict[str, float](float)
         for step in part.steps:
