@@ -6,6 +6,7 @@ import numpy as np
 
 from edgec.graph.affine import FoldAffine
 from edgec.graph.channels import PruneChannels
+from edgec.graph.cheaper import CheapenArithmetic
 from edgec.graph.half import use_float16
 from edgec.graph.model import Graph
 from edgec.graph.pads import FoldPads
@@ -21,7 +22,15 @@ def optimize(graph: Graph, fp16: bool = False, lanes: int = 1) -> Graph:
     `lanes` is how many channels' sums the target's kernels compute for the price of one.
     """
     with np.errstate(over="ignore", invalid="ignore"):  # weights may hold anything
-        for rewriter in (Rewriter, SinkTransposes, SinkReshapes, ComposeTables, FoldAffine, FoldPads):
+        for rewriter in (
+            Rewriter,
+            SinkTransposes,
+            SinkReshapes,
+            ComposeTables,
+            FoldAffine,
+            CheapenArithmetic,
+            FoldPads,
+        ):
             graph = rewriter(graph).run()
         graph = PruneChannels(graph, lanes).run()
     return use_float16(graph) if fp16 else graph

@@ -21,6 +21,8 @@ _EXPM1 = (0.49999997, 0.16666546, 0.04166744, 0.008366253, 0.0013870283)  # (e^r
 _LOG1P = (-0.49999988, 0.33333325, -0.2500161, 0.20002013, -0.1660843, 0.14180596, -0.132475, 0.12914729, -0.0762317)
 # -log(erfc(x)) / x - 1, from 0 to 4
 _ERF = (0.12837921, 0.63661623, 0.10281739, -0.01933354, 0.00022703382, 0.0012328629, -0.00037303075, 3.943392e-05)
+# The eighth root of the normal distribution's tail, from 0 to 5.5
+_TAIL = (0.9170041, -0.091460116, -0.031908188, -7.277386e-4, 1.5791907e-3, -1.8618342e-5, -4.012249e-5, 3.59902e-6)
 _SIN = (-0.1666666, 0.008333069, -0.00019809778, 2.6061032e-06)  # (sin(r) - r) / r^3 in r^2, |r| <= pi / 2
 
 _LN2 = math.log(2)
@@ -135,6 +137,13 @@ def erf(x: Value) -> Value:
     """The error function."""
     size = f.minimum(abs(x), 4)
     return _with_sign_of(_expm1(-f.fma(size, _polynomial(size, _ERF), size)), x)
+
+
+@_in_float32
+def gelu(x: Value) -> Value:
+    """x times the normal distribution up to x. Apart from its last rounding, the error is absolute: under 5e-7."""
+    size = f.minimum(abs(x), 5.5)
+    return f.fma(-size, _whole_power(_polynomial(size, _TAIL), 8), f.maximum(x, 0))
 
 
 def _sine(x: Value, half_turns: float) -> Value:

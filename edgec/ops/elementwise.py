@@ -7,7 +7,8 @@ import operator
 from collections.abc import Callable, Sequence
 
 from edgec import te
-from edgec.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, DType
+from edgec.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT16, INT32, UINT8, DType
+from edgec.lang.transcendental import gelu
 from edgec.ops.operator import Operand, Operator, Value
 from edgec.ops.shapes import Shape, broadcast
 
@@ -48,6 +49,19 @@ def divide(a: te.Value, b: te.Value) -> te.Value:
     if not a.dtype.is_signed:
         return a // b
     return a // b + ((a % b != 0) & ((a ^ b) < 0)).astype(a.dtype)
+
+
+def _steps(x: te.Value, scale: te.Value, zero: te.Value) -> te.Value:
+    """round(x / scale) + zero as uint8, for float32 quotients below 2**14 and a scale that many elements share.
+
+    The remainder corrects a product by the reciprocal to the quotient's last bit.
+    """
+    lift = te.if_then_else(scale < 2.0**-64, te.const(2.0**64, FLOAT32), 1)  # or the reciprocal could overflow
+    x, scale = x * lift, scale * lift
+    rough = x * (1 / scale)
+    quotient = te.fma(te.fma(rough, -scale, x), 1 / scale, rough)
+    whole = te.bitcast(quotient + 1.5 * 2**23, INT32).astype(INT16)  # the sum's last bit is worth 1
+    return te.sat_cast(whole + zero.astype(INT16), UINT8)
 
 
 def _clip(x: te.Value, low: float, high: float) -> te.Value:
@@ -115,7 +129,7 @@ _TRANSCENDENTAL: dict[str, Callable[..., te.Value]] = {
     "tanh": te.tanh,
     "sigmoid": te.sigmoid,
     "softplus": lambda x: te.maximum(x, 0) + te.log1p(te.exp(-abs(x))),
-    "gelu": lambda x: x * 0.5 * (1 + te.erf(x * math.sqrt(0.5))),
+    "gelu": gelu,
     # 0.5 * (1 + tanh(u)) is sigmoid(2u), which does not cancel for negative u.
     "gelu_tanh": lambda x: x * te.sigmoid(x * math.sqrt(8 / math.pi) * (1 + x * x * 0.044715)),
     "elu": lambda x, alpha: te.if_then_else(x < 0, te.expm1(x) * alpha, x),
@@ -134,6 +148,7 @@ FUNCTIONS: dict[str, Callable[..., te.Value]] = {
     "sub": operator.sub,
     "mul": operator.mul,
     "div": divide,
+    "steps": _steps,
     "floor_mod": operator.mod,
     "pow": _power,
     "min": te.minimum,

@@ -93,4 +93,4 @@ def dynamic_quantize_linear(node: Call) -> list[Value]:
     span = node.apply("sub", node.apply("max", node.reduce("max", flat, [0], keep=False), 0), low)
     scale = node.apply("where", node.apply("equal", span, 0), 1, node.apply("div", span, UINT8.limits[1]))
     zero = node.apply("round", node.apply("neg", node.apply("div", low, scale)), dtype=UINT8)
-    return [quantized(node, x, scale, zero, UINT8), scale, zero]
+    return [node.apply("steps", x, scale, zero, dtype=UINT8), scale, zero]
