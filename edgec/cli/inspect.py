@@ -23,9 +23,10 @@ Facts = dict[str, Any]
 @options.source
 @options.shapes
 @options.operators
+@options.frame
 @click.option("--layers", is_flag=True, help="List every operator with its output, or print each kernel's program.")
 @options.as_json
-def command(source: str, shapes: dict[str, tuple[int, ...]], layers: bool, as_json: bool) -> None:
+def command(source: str, shapes: dict[str, tuple[int, ...]], layers: bool, as_json: bool, **frame: Any) -> None:
     """Show the tensors, operators and multiply-accumulates of SOURCE, and whatever edgec cannot compile.
 
     Operators whose inputs are all constant are computed while the file is read, and are not listed.
@@ -36,10 +37,11 @@ def command(source: str, shapes: dict[str, tuple[int, ...]], layers: bool, as_js
       edgec inspect face.onnx --shape input=1x3x320x320 --layers
     """
     from edgec.driver.sources import load_source
+    from edgec.driver.surroundings import Surroundings
     from edgec.importers.unsupported import UnsupportedOperators
 
     try:
-        subject = load_source(source, shapes)
+        subject = Surroundings.of(**frame).around(load_source(source, shapes))
     except UnsupportedOperators as error:
         _show_unsupported(error, as_json)
         return

@@ -12,7 +12,7 @@ import click
 from edgec.driver.options import GOALS, MAX_THREADS, user_path
 from edgec.driver.user_code import run_file
 from edgec.errors import UsageError
-from edgec.images.preprocessing import FITS, ORDERS
+from edgec.images.preprocessing import FITS, FORMATS, ORDERS
 
 
 class _UserPath(click.Path):
@@ -126,9 +126,19 @@ def pictures(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
+def frame(command: Callable[..., None]) -> Callable[..., None]:
+    return click.option(
+        "--frame",
+        metavar="INPUT=nv12:1280x720",
+        multiple=True,
+        callback=lambda _, __, words: dict(word.rpartition("=")[::2] for word in words),
+        help=f"Make the input a camera's frame, in one of {', '.join(FORMATS)}.",
+    )(pictures(command))
+
+
 def build(command: Callable[..., None]) -> Callable[..., None]:
     """The options that go to `edgec.compile`, besides the source, the core and the name."""
-    return shapes(operators(_records(threads(fp16(optimize(_cache(command)))))))
+    return shapes(operators(_records(threads(fp16(optimize(frame(_cache(command))))))))
 
 
 def require_one(target: str | None, board: object) -> None:

@@ -63,6 +63,7 @@ def _load_rules(_ctx: click.Context, _param: click.Parameter, words: tuple[str, 
 @options.inputs
 @options.shapes
 @options.operators
+@options.frame
 @options.threads
 @options.fp16
 @options.optimize

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Mapping
 from functools import cache as once
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Unpack
 
 from edgec.driver.cache import BuildCache
 from edgec.driver.fingerprint import kernel_facts, model_facts, options_facts
@@ -14,6 +14,7 @@ from edgec.driver.job import Job
 from edgec.driver.library import Library
 from edgec.driver.options import Options, PathLike, Progress, no_progress, resolve_target, user_path
 from edgec.driver.sources import Shapes, Source, checked_shapes, load_source
+from edgec.driver.surroundings import SurroundingOptions, Surroundings
 from edgec.errors import UsageError
 from edgec.package.names import default_library_name
 
@@ -62,12 +63,16 @@ def compile(
     optimize: str = "speed",
     cache: bool = False,
     progress: Progress | None = None,
+    **surroundings: Unpack[SurroundingOptions],
 ) -> Library:
     """Compiles `model.tflite`, `model.onnx` or `kernel.py[:function]`. See `build` for the arguments that they share.
 
     `shapes` fixes the shapes of a model's inputs, by name. `fp16` computes a float model in half precision.
     `optimize="size"` forgoes the speed that would take larger constants. `cache` keeps results on disk, as the command
     does. `progress(activity, done, total)` is called as the work goes on.
+
+    `frame="nv12:1280x720"`, or a dict of them by input, makes an input a camera's frame, with `mean`, `std`, `order`
+    and `fit`. `before` and `after` are kernels that give the model its inputs and take its outputs.
     """
     parsed, sizes = Source.parse(source), checked_shapes(shapes)
     name = parsed.default_name if name is None else name
@@ -75,15 +80,16 @@ def compile(
     options = Options(name, core, threads, _path(records), fp16, progress or no_progress, optimize)
     if fp16 and parsed.is_kernel_file:
         raise UsageError(f"{parsed.path}: a kernel declares its own types. Leave fp16 out, and use float16 buffers.")
-    load = once(lambda: load_source(source, sizes))
+    extras = Surroundings.of(**surroundings)
+    load = once(lambda: extras.around(load_source(source, sizes)))
 
     def describe() -> list[object] | None:
         subject = load() if parsed.is_kernel_file else None
         facts = kernel_facts(subject) if isinstance(subject, dict) else model_facts(parsed.path)
-        described: list[object] = [facts, options_facts(options), sorted(sizes.items())]
+        described: list[object] = [facts, options_facts(options), sorted(sizes.items()), extras.facts()]
         return None if None in described else described
 
-    model = None if parsed.is_kernel_file else parsed.path
+    model = None if parsed.is_kernel_file or extras else parsed.path
     return _library(Job(load, options, cache=BuildCache(describe) if cache else None, model=model))
 
 

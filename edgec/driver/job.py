@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -58,7 +58,10 @@ class Job:
 
         if isinstance(subject, dict):
             return compile_kernels(subject, self._constants, self.options)
-        return compile_graph(subject, self.options)
+        from edgec.images.frames import with_frame_views
+
+        compilation = compile_graph(subject, self.options)
+        return replace(compilation, binary=with_frame_views(compilation.binary, subject))
 
     def require_fixed_work(self) -> None:
         from edgec.driver.kernels import require_fixed_work

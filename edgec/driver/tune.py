@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from edgec.analysis.validate import validate
 from edgec.codegen.link import ports_of
@@ -25,6 +25,7 @@ from edgec.driver.kernels import (
 )
 from edgec.driver.options import Options, PathLike, user_path
 from edgec.driver.sources import Shapes, load_source
+from edgec.driver.surroundings import SurroundingOptions, Surroundings
 from edgec.errors import UsageError
 from edgec.graph.model import Graph
 from edgec.graph.optimize import optimize
@@ -69,6 +70,7 @@ def tune(
     jobs: int | None = None,
     cluster: str | None = None,
     progress: Callable[[TuningResult], None] | None = None,
+    **surroundings: Unpack[SurroundingOptions],
 ) -> TuningResult:
     """Searches for faster schedules of whatever `compile` or `build` takes, and appends them to the file `records`.
 
@@ -90,6 +92,7 @@ def tune(
     for note in known.notes:
         warnings.warn(note, stacklevel=2)
     subject = load_source(source, shapes) if isinstance(source, str | os.PathLike) else named_kernels(source)
+    subject = Surroundings.of(**surroundings).around(subject)
     boards = [] if board is None else [board] if isinstance(board, str | os.PathLike) else list(board)
     with open_pool(boards, target) as pool:
         options = Options("tune", pool.target, threads, fp16=fp16, optimize=optimize)

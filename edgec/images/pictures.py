@@ -68,9 +68,7 @@ def read_picture(file: Path, layout: Layout, how: Preprocessing) -> NDArray[Any]
         )
     down, across = how.spans(picture.height, picture.width, layout)
     top, bottom, left, right = (
-        min(max(span.offset + span.scale * end, 0), size)
-        for span, size in ((down, picture.height), (across, picture.width))
-        for end in (span.start, span.stop)
+        float(span.offset + span.scale * end) for span in (down, across) for end in (span.start, span.stop)
     )
     size = across.stop - across.start, down.stop - down.start
     shown = np.asarray(picture.resize(size, Image.Resampling.BILINEAR, (left, top, right, bottom)))

@@ -3,16 +3,55 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import NamedTuple
 
 from edgec.errors import UsageError
 
 FITS = ("stretch", "crop", "letterbox")
+FORMATS = ("rgb", "bgr", "gray", "nv12", "i420", "yuyv")
+COLORSPACES = ("jpeg", "bt601", "bt709")
 ORDERS = ("rgb", "bgr")
 LETTERBOX_GREY = 114  # what YOLO detectors are trained with
 LUMA = (0.299, 0.587, 0.114)
+
+
+class Frame(NamedTuple):
+    """What a camera delivers."""
+
+    format: str
+    width: int
+    height: int
+    colorspace: str = "jpeg"
+
+    @staticmethod
+    def parse(text: str) -> Frame:
+        found = re.fullmatch(
+            r"(\w+):([0-9]{1,5})[x,*\N{MULTIPLICATION SIGN}]([0-9]{1,5})(?::(\w+))?", str(text).lower()
+        )
+        if not found or found[1] not in FORMATS or (found[4] or "jpeg") not in COLORSPACES:
+            raise UsageError(
+                f"cannot read the frame {text!r}. Write FORMAT:WIDTHxHEIGHT, such as nv12:1280x720, with one of "
+                f"{', '.join(FORMATS)}; and perhaps then :{' or :'.join(COLORSPACES[1:])}."
+            )
+        frame = Frame(found[1], int(found[2]), int(found[3]), found[4] or "jpeg")
+        halved = {"nv12": frame[1:3], "i420": frame[1:3], "yuyv": frame[1:2]}.get(frame.format, ())
+        if not 0 < min(frame[1:3]) <= max(frame[1:3]) <= 16384 or any(size % 2 for size in halved):
+            raise UsageError(f"a frame of {frame.format} needs {'even ' * bool(halved)}sizes up to 16384, not {text}.")
+        return frame
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """As OpenCV and Picamera2 have it."""
+        if self.format in ("nv12", "i420"):
+            return self.height * 3 // 2, self.width
+        return self.height, self.width, *{"gray": (), "yuyv": (2,)}.get(self.format, (3,))
+
+    def __str__(self) -> str:
+        return f"{self.format}:{self.width}x{self.height}:{self.colorspace}".removesuffix(":jpeg")
 
 
 class Layout(NamedTuple):
@@ -38,8 +77,8 @@ class Span(NamedTuple):
 
     start: int
     stop: int
-    scale: float
-    offset: float
+    scale: Fraction
+    offset: Fraction
 
 
 @dataclass(frozen=True)
@@ -82,11 +121,11 @@ class Preprocessing:
     def spans(self, height: int, width: int, layout: Layout) -> tuple[Span, Span]:
         """Down and across, for a picture of this size. It is centred."""
         pairs = ((height, layout.height), (width, layout.width))
-        shared = (min if self.fit == "crop" else max)(size / room for size, room in pairs)
+        shared = (min if self.fit == "crop" else max)(Fraction(size, room) for size, room in pairs)
         spans = []
         for size, room in pairs:
             shown = max(1, round(size / shared)) if self.fit == "letterbox" else room
-            start, scale = (room - shown) // 2, shared if self.fit == "crop" else size / shown
+            start, scale = (room - shown) // 2, shared if self.fit == "crop" else Fraction(size, shown)
             spans.append(Span(start, start + shown, scale, (size - scale * shown) / 2 - scale * start))
         return spans[0], spans[1]
 

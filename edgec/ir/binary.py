@@ -14,6 +14,19 @@ ALIGNMENT = 64  # of the workspace and the state
 
 
 @dataclass(frozen=True)
+class FrameView:
+    """Of an input that is a camera's frame. The model's point (x, y) shows it at x * x_scale + x_offset, and so on."""
+
+    format: str
+    width: int
+    height: int
+    x_scale: float
+    x_offset: float
+    y_scale: float
+    y_offset: float
+
+
+@dataclass(frozen=True)
 class Port:
     """A tensor that the caller passes by pointer."""
 
@@ -23,6 +36,7 @@ class Port:
     access: Literal["read", "write", "update"]
     scale: float | None = None
     zero_point: int = 0
+    frame: FrameView | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "dtype", DTYPES[self.dtype])

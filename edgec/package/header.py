@@ -159,6 +159,16 @@ def _tensor(name: str, parameter: Parameter, role: str) -> Iterator[str]:
             ("SCALE", f"{np.format_float_scientific(scale, trim='0')}f", "real = scale * (stored - zero point)"),
             ("ZERO_POINT", f"({port.zero_point})", ""),
         ]
+    if frame := port.frame:
+        rows += [
+            ("FRAME_FORMAT", quoted(frame.format), "rows are dense"),
+            ("FRAME_WIDTH", frame.width, ""),
+            ("FRAME_HEIGHT", frame.height, ""),
+            ("X_SCALE", f"{frame.x_scale:.9e}f", "the frame's x = the model's x * X_SCALE + X_OFFSET, in pixels"),
+            ("X_OFFSET", f"({frame.x_offset:.9e}f)", ""),
+            ("Y_SCALE", f"{frame.y_scale:.9e}f", ""),
+            ("Y_OFFSET", f"({frame.y_offset:.9e}f)", ""),
+        ]
     detail = {BOOL: ", each 0 or 1"}.get(port.dtype, "") + (", updated in place" if port.access == "update" else "")
     summary = f"{parameter.identifier}: {quoted(port.name)}, {port.dtype}, {shape_text(port.shape)}{detail}"
     yield f"/* {summary} */\n{_defines(prefix, *rows)}"

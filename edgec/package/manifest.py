@@ -5,10 +5,10 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
-from edgec.ir.binary import Binary, Entry, Layer, Port
+from edgec.ir.binary import Binary, Entry, FrameView, Layer, Port
 from edgec.package.contract import Member
 from edgec.version import VERSION
 
@@ -39,6 +39,7 @@ def write_manifest(binary: Binary, members: Sequence[Member], files: Mapping[str
 def read_entry(fields: Mapping[str, Any]) -> Entry:
     """The inverse of `asdict`, after a trip through JSON."""
     ports = tuple(Port(**{**port, "shape": tuple(port["shape"])}) for port in fields["ports"])
+    ports = tuple(replace(p, frame=FrameView(**p.frame)) if isinstance(p.frame, dict) else p for p in ports)
     layers = tuple(Layer(**{**layer, "operators": tuple(layer["operators"])}) for layer in fields["layers"])
     return Entry(**{**fields, "ports": ports, "layers": layers})
 
