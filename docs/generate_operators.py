@@ -34,7 +34,7 @@ def page() -> str:
 
 ## TFLite
 
-edgec reads {len(tflite)} built-in operators. [Numerics](numerics.md) says how exact their results are.
+edgec reads {len(tflite)} operators. Those in mixed case are custom ones. [Numerics](numerics.md) says how exact their results are.
 
 {table("Types of data", tflite)}
 

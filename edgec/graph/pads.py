@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from edgec.graph.model import Node
 from edgec.graph.rewriting import Rewriter
-from edgec.graph.weighted import BYTE_TYPES
 from edgec.ops.convolution import Convolution
 from edgec.ops.movement import Pad
 from edgec.ops.operator import NO_CLAMP, Value
@@ -25,7 +24,7 @@ class FoldPads(Rewriter):
             added = zip(operator.padding, spatial, strict=True)
             folded = replace(operator, padding=tuple((low + a, high + b) for (low, high), (a, b) in added))
             if isinstance(folded, Convolution):
-                is_exact = pad.operator.value == (padded.zero_point if padded.dtype in BYTE_TYPES else 0)
+                is_exact = pad.operator.value == padded.zero_point
             elif isinstance(folded, MaxPool):
                 is_exact = pad.operator.value <= self._least(source) and _windows_meet(folded, source, node.outputs[0])
             else:

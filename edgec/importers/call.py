@@ -6,13 +6,16 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from edgec.graph.builder import GraphBuilder
 from edgec.graph.custom import Custom
 from edgec.graph.model import Node
+from edgec.ir.dtypes import INT32, DType
 from edgec.ops.operator import Value
-from edgec.ops.shapes import Invalid, Unsupported, require
+from edgec.ops.reduction import Accumulate
+from edgec.ops.shapes import Invalid, Shape, Span, Unsupported, check_tensor, positive_axis, require, with_axis
 
 # Import folds what shapes may depend on. Larger work on constants is left to the graph's passes.
 _MOST_FOLDED_ELEMENTS = 1 << 20
@@ -29,6 +32,30 @@ class OperatorCall(GraphBuilder):
             raise Unsupported("an input has no elements")
         is_small = most <= max(_MOST_FOLDED_ELEMENTS, sum(value.size for value in node.inputs))
         return super().add(node, fold=is_small and node.operator.macs(node.inputs, node.outputs) <= _MOST_FOLDED_MACS)
+
+    def accumulate(self, function: str, x: Value, axis: int, exclusive: bool, reverse: bool) -> Value:
+        axis, step = positive_axis(axis, len(x.shape)), -1 if reverse else 1
+        if not x.size:
+            return x
+        totals = self.emit(Accumulate(function), self.slice(self.move_axis(x, axis, 0), {0: slice(None, None, step)}))
+        kept = Span((not exclusive) + (x.shape[axis] - 1) * reverse, x.shape[axis], step)
+        return self.move_axis(self.slice(totals, {0: kept}), 0, axis)
+
+    def stack(self, parts: Sequence[Value], axis: int) -> Value:
+        return self.concat([self.unsqueeze(part, [axis]) for part in parts], axis)
+
+    def unstack(self, x: Value, axis: int) -> list[Value]:
+        axis = positive_axis(axis, len(x.shape))
+        return [self.squeeze(part, [axis]) for part in self.split(x, axis, [1] * x.shape[axis])]
+
+    def indices(self, shape: Shape, axis: int, dtype: DType = INT32) -> Value:
+        """Each position's index along one axis, shaped to broadcast against `shape`."""
+        return self.literal(np.arange(shape[axis]).reshape(-1, *[1] * len(shape[axis:][1:])), dtype)
+
+    def one_hot(self, places: Value, depth: int, axis: int, on: Value | float, off: Value) -> Value:
+        places = self.unsqueeze(places, [axis])
+        check_tensor(self.name, shape := with_axis(places.shape, axis % len(places.shape), depth), off.dtype)
+        return self.apply("where", self.apply("equal", places, self.indices(shape, axis, places.dtype)), on, off)
 
     def optional(self, position: int) -> Value | None:
         return self.inputs[position] if position < len(self.inputs) else None

@@ -6,8 +6,10 @@ Convolutions and matrix products differ only in their `Geometry`.
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -15,7 +17,7 @@ from numpy.typing import NDArray
 
 from edgec import te
 from edgec.ir.dtypes import FLOAT32, FLOAT64, INT8, INT32, INT64, UINT8, DType
-from edgec.ops.operator import NO_CLAMP, Clamp, Operand, Value, clamped
+from edgec.ops.operator import NO_CLAMP, Clamp, Operand, Quantization, Value, clamped
 from edgec.ops.quantized.fixed_point import INT32_MAX, INT32_MIN, Integers, channel_constant, fits_int32, round_away
 from edgec.ops.quantized.scaling import Rescale, Rounding, Storage, product_scale
 from edgec.ops.quantized.sequences import cheapest_requantizer
@@ -81,6 +83,8 @@ def contract(
     """`output` gives the type and the quantisation."""
     if x.dtype in (INT8, UINT8) and w.dtype in (INT8, UINT8):
         return _contract_quantized(geometry, x, w, bias, output, clamp, rounding)
+    if x.value.quantization and x.dtype.bits == 16:
+        return _contract_wide(geometry, x, w, bias, output, clamp, rounding)
     init = None if bias is None else _of_channel(bias)
     sums = weighted_sums(geometry, geometry.padded(x, 0), w, output.dtype, init)
     return (
@@ -122,6 +126,51 @@ def _contract_quantized(
     requantizer = cheapest_requantizer(rescale, low, high)
     total = product.total(known + requantizer.offset, unknown)
     return te.compute(geometry.shape, lambda *at: requantizer.apply(total(at), at[-1]), name="requantized")
+
+
+def _contract_wide(
+    geometry: Geometry, x: Operand, w: Operand, bias: Operand | None, output: Value, clamp: Clamp, rounding: Rounding
+) -> te.Tensor:
+    """For a 16-bit input. Sums are exact in float64, except that TFLite's 32-bit ones ("double") wrap."""
+    if w.dtype.bits == 16:
+        sums = weighted_sums(geometry, geometry.padded(_steps(x), 0), _steps(w), INT64)
+        terms: list[tuple[Term, int]] = [(sums.__getitem__, 1)]
+    else:
+        # A dot product of bytes does four times the work of one of halves, but a depthwise layer is bound by loads.
+        is_depthwise = geometry.groups == w.shape[geometry.channel_axis] > 1 and x.dtype.is_signed
+        parts = [(x, 1)] if is_depthwise else [(_byte(x, 8), 256), (_byte(x, 0), 1)]
+        products = [(_IntegerProduct.of(geometry, part, w), weight) for part, weight in parts]
+        terms = [(each.total(0, None, INT32 if fits_int32(*each.reach()) else INT64), n) for each, n in products]
+    wide, unit = INT32 if rounding == "double" else FLOAT64, x.value.scale * w.value.scales
+
+    def element(*at: te.Value) -> te.Value:
+        total = reduce(
+            operator.add, (term(at).astype(wide) * n if n > 1 else term(at).astype(wide) for term, n in terms)
+        )
+        if bias and not bias.dtype.is_float:
+            known = bias.data
+            total += (
+                _of_channel(bias)(at).astype(wide) if known is None else channel_constant(known, at[-1], "bias", wide)
+            )
+        if output.dtype.is_float:
+            real = total.astype(output.dtype) * channel_constant(unit, at[-1], "scale", output.dtype)
+            return clamped(real + _of_channel(bias)(at) if bias and bias.dtype.is_float else real, clamp)
+        factor = product_scale(x.value, w.value, output, rounding)
+        return Rescale.of(factor, Storage.of(output, clamp, rounding), rounding).apply(total, at[-1])
+
+    return te.compute(geometry.shape, element, name="requantized")
+
+
+def _steps(x: Operand) -> te.Tensor:
+    return te.compute(x.shape, lambda *at: x[at].astype(INT32) - x.value.zero_point, name="steps")
+
+
+def _byte(x: Operand, shift: int) -> Operand:
+    """The high or the low bytes of 16-bit elements, with those of the zero point as theirs."""
+    dtype = INT8 if shift and x.dtype.is_signed else UINT8
+    zero = Quantization(np.ones(1), np.array([dtype.wrap(x.value.zero_point >> shift)]))
+    part = te.compute(x.shape, lambda *at: (x[at] >> shift).astype(dtype), name="high" if shift else "low")
+    return Operand(Value(x.name, x.shape, dtype, zero), part)
 
 
 def _integer_bias(bias: Operand | None, unit: NDArray[np.float32]) -> tuple[Integers, te.Tensor | None]:

@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from edgec import te
 from edgec.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT16, INT32, UINT8, DType
 from edgec.lang.transcendental import gelu
+from edgec.ops import transcendental as real
 from edgec.ops.operator import Operand, Operator, Value
 from edgec.ops.shapes import Shape, broadcast
 
@@ -108,48 +110,65 @@ def _leaky_relu(x: te.Value, slope: te.Value | float) -> te.Value:
     return te.if_then_else(x < 0, x * slope, x)
 
 
-def _in_single(function: Callable[..., te.Value]) -> Callable[..., te.Value]:
-    """Transcendental functions exist only up to float32, so float64 gets that precision."""
-    return lambda x, *parameters: function(x.astype(FLOAT32) if x.dtype == FLOAT64 else x, *parameters).astype(x.dtype)
+def _remainder(a: te.Value, b: te.Value) -> te.Value:
+    """With the sign of `a`, as C's `%` and `fmod`. Each round of a float's takes 52 bits off the quotient, exactly."""
+    if not a.dtype.is_float:
+        return a - divide(a, b) * b
+    rest, size = abs(a).astype(FLOAT64), abs(b).astype(FLOAT64)
+    for _ in range(6):
+        rest = te.fma(-te.trunc(rest / size), size, rest)
+    rest = te.if_then_else(rest < 0, rest + size, rest).astype(a.dtype)
+    return te.if_then_else((abs(a) < abs(b)), a, te.if_then_else(a < 0, -rest, rest))
 
 
-def _log(x: te.Value) -> te.Value:
-    if x.dtype != FLOAT64:
-        return te.log(x)
-    # Near 1, what float32 drops is the whole of the result.
-    rounded = x.astype(FLOAT32)
-    return te.log(rounded).astype(x.dtype) + te.if_then_else((x > 0.5) & (x < 2), (x - rounded) / x, 0)
+def _floor_mod(a: te.Value, b: te.Value) -> te.Value:
+    if not a.dtype.is_float:
+        return a % b
+    rest = _remainder(a, b)
+    return te.if_then_else((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)
 
 
+def _shift(x: te.Value, amount: te.Value, left: bool) -> te.Value:
+    """An amount outside the width shifts every bit out."""
+    last, is_inside = x.dtype.bits - 1, (amount >= 0) & (amount < x.dtype.bits)
+    kept = te.clip(amount, 0, last)
+    return te.if_then_else(is_inside, x << kept if left else x >> kept, 0 if left else x >> last >> 1)
+
+
+_erf, _sin, _cos = map(real.in_single, (te.erf, te.sin, te.cos))
 _TRANSCENDENTAL: dict[str, Callable[..., te.Value]] = {
-    "exp": te.exp,
-    "sin": te.sin,
-    "cos": te.cos,
-    "erf": te.erf,
-    "tanh": te.tanh,
-    "sigmoid": te.sigmoid,
-    "softplus": lambda x: te.maximum(x, 0) + te.log1p(te.exp(-abs(x))),
-    "gelu": gelu,
+    **{name: getattr(real, name) for name in ("exp", "expm1", "log", "log1p", "tanh", "sigmoid", "sinh", "cosh")},
+    **{name: getattr(real, name) for name in ("asin", "acos", "atan", "asinh", "acosh", "atanh", "log_add_exp")},
+    "sin": _sin,
+    "cos": _cos,
+    "tan": lambda x: _sin(x) / _cos(x),
+    "erf": _erf,
+    "softplus": lambda x: te.maximum(x, 0) + real.log1p(real.exp(-abs(x))),
+    "gelu": real.in_single(gelu),
     # 0.5 * (1 + tanh(u)) is sigmoid(2u), which does not cancel for negative u.
-    "gelu_tanh": lambda x: x * te.sigmoid(x * math.sqrt(8 / math.pi) * (1 + x * x * 0.044715)),
-    "elu": lambda x, alpha: te.if_then_else(x < 0, te.expm1(x) * alpha, x),
-    "log1p": te.log1p,
+    "gelu_tanh": lambda x: x * real.sigmoid(x * math.sqrt(8 / math.pi) * (1 + x * x * 0.044715)),
+    "elu": lambda x, alpha: te.if_then_else(x < 0, real.expm1(x) * alpha, x),
 }
 _PREDICATES: dict[str, Callable[..., te.Value]] = {
     "equal": operator.eq,
+    "not_equal": operator.ne,
     "less": operator.lt,
     "less_equal": operator.le,
     "is_nan": te.isnan,
 }
 FUNCTIONS: dict[str, Callable[..., te.Value]] = {
     **_PREDICATES,
-    **{name: _in_single(function) for name, function in _TRANSCENDENTAL.items()},
+    **_TRANSCENDENTAL,
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
     "div": divide,
     "steps": _steps,
-    "floor_mod": operator.mod,
+    "floor_div": lambda a, b: te.floor(a / b) if a.dtype.is_float else a // b,
+    "floor_mod": _floor_mod,
+    "remainder": _remainder,
+    "shift_left": partial(_shift, left=True),
+    "shift_right": partial(_shift, left=False),
     "pow": _power,
     "min": te.minimum,
     "max": te.maximum,
@@ -170,7 +189,6 @@ FUNCTIONS: dict[str, Callable[..., te.Value]] = {
     "sqrt": te.sqrt,
     "rsqrt": lambda x: 1 / te.sqrt(x),
     "reciprocal": lambda x: 1 / x,
-    "log": _log,
     "softsign": lambda x: x / (1 + abs(x)),
     "hard_swish": lambda x: x * _hard_sigmoid(x, 1 / 6, 0.5),
     "hard_sigmoid": _hard_sigmoid,

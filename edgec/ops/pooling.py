@@ -20,8 +20,8 @@ from edgec.ops.shapes import Padding, Shape
 from edgec.ops.window import Window
 
 # Up to here, a rounding multiply by the next number above 2**31 / n errs by under half the gap between two quotients of
-# sums of n bytes, and always away from zero. That is how ties must go.
-_MOST_TERMS_FOR_MULTIPLY = 2048
+# sums of n terms, and always away from zero. That is how ties must go.
+_MOST_TERMS_FOR_MULTIPLY = {8: 2048, 16: 128}  # by the bits of a term
 
 
 class _Pool(Operator):
@@ -90,7 +90,7 @@ class AveragePool(_Pool):
                 real = sums[at].astype(FLOAT32) * channel_constant(source.value.scale, 0, "scale", FLOAT32)
                 steps = real / _at_position(counts, at, FLOAT32) / channel_constant(output.scale, 0, "scale", FLOAT32)
                 return storage.store(te.round(steps).astype(INT32))
-            if taps_count <= _MOST_TERMS_FOR_MULTIPLY:
+            if taps_count <= _MOST_TERMS_FOR_MULTIPLY[output.dtype.bits]:
                 quotient = te.rounding_mul_high(sums[at], _at_position(np.minimum(2**31 // counts + 1, INT32_MAX), at))
             else:
                 quotient = te.round_away(sums[at].astype(FLOAT64) / _at_position(counts, at, FLOAT64)).astype(INT32)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from edgec import te
 from edgec.ir.dtypes import INT64, DType
-from edgec.ops.elementwise import divide
+from edgec.ops.elementwise import FUNCTIONS, divide
 from edgec.ops.operator import Derived, Operand, Operator, Value
 from edgec.ops.shapes import Shape
 
@@ -78,11 +78,14 @@ class ArgReduce(Reduction):
         return reduce_over(position, x.__getitem__, x.shape, self.axes, f"arg{self.kind}", self.keep)
 
 
-class CumulativeSum(Derived):
-    """Along the first axis. The output has one more element there: it starts with the empty sum."""
+class Accumulate(Derived):
+    """Folds the first axis with an elementwise function. The output has one more element there: it starts empty."""
+
+    function: str = "add"
 
     def compute(self, x: Operand) -> Sequence[te.Tensor]:
+        combine, empty = FUNCTIONS[self.function], {"add": 0, "mul": 1, "log_add_exp": -math.inf}[self.function]
         sums = te.placeholder((x.shape[0] + 1, *x.shape[1:]), x.dtype, "sums")
-        first = te.compute((1, *x.shape[1:]), lambda *at: te.const(0, x.dtype), name="first")
-        later = te.compute(sums.shape, lambda t, *at: sums[t - 1, *at] + x[t - 1, *at], name="later")
+        first = te.compute((1, *x.shape[1:]), lambda *at: te.const(empty, x.dtype), name="first")
+        later = te.compute(sums.shape, lambda t, *at: combine(sums[t - 1, *at], x[t - 1, *at]), name="later")
         return [te.scan(first, later, sums)]

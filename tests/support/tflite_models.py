@@ -7,6 +7,7 @@ from pathlib import Path
 
 import flatbuffers
 import numpy as np
+from flatbuffers import flexbuffers
 
 import edgec
 from edgec.graph.evaluate import evaluate, initial_state
@@ -49,6 +50,8 @@ class TfliteNet:
 
     def encoding(self, dtype, low=0.01, high=0.1):
         """A random scale and zero point, or None for a type that has none."""
+        if dtype == "int16":
+            return self.encoding("int8", low, high)[0] / 256, 0
         if dtype not in BYTES:
             return None
         scale = float(np.exp(self.rng.uniform(np.log(low), np.log(high))))
@@ -58,6 +61,8 @@ class TfliteNet:
     def random(self, shape, dtype, domain=None):
         if dtype == "bool":
             return self.rng.random(shape) < 0.5
+        if dtype == "complex64":
+            return self.random([*shape, 2], "float32").view(dtype)[..., 0]
         if np.dtype(dtype).kind == "f":
             return self.rng.uniform(*(domain or (-4, 4)), shape).astype(dtype)
         whole = (np.iinfo(dtype).min, np.iinfo(dtype).max) if np.dtype(dtype).itemsize < 4 else (-100, 100)
@@ -108,6 +113,10 @@ class TfliteNet:
         self.graph.operators.append(operator)
         return operator
 
+    def add_custom(self, label, inputs, outputs, options):
+        raw = options if isinstance(options, bytes) else flexbuffers.Dumps(options)
+        self.add(label, inputs, outputs).customOptions = list(raw)
+
     def content(self):
         builder = flatbuffers.Builder(0)
         builder.Finish(self.model.Pack(builder), b"TFL3")
@@ -143,6 +152,10 @@ def interpreted(content):
     return lambda *inputs: evaluate(graph, inputs, state)
 
 
+def _in_parts(array):
+    return np.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else array
+
+
 def assert_like_litert(net, target=None, calls=2, tolerance=1e-5):
     """Runs the AArch64 code for `target`, or else the interpreter. Integers must be equal."""
     content = net.content()
@@ -152,7 +165,7 @@ def assert_like_litert(net, target=None, calls=2, tolerance=1e-5):
     for _ in range(calls):
         ports = [(main.tensors[index], net.domains[index]) for index in main.inputs]
         inputs = [np.asarray(net.random(port.shape, names[port.type], domain)) for port, domain in ports]
-        for found, expected in zip(subject(*inputs), oracle(*inputs), strict=True):
+        for found, expected in zip(subject(*map(_in_parts, inputs)), map(_in_parts, oracle(*inputs)), strict=True):
             assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
             if expected.dtype.kind == "f":
                 np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance * np.abs(expected).max())

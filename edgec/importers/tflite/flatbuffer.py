@@ -28,6 +28,13 @@ def damaged(detail: str) -> ModelError:
 
 
 @dataclass(frozen=True, eq=False)
+class Sparsity:
+    order: tuple[int, ...]  # in which the axes are walked; those beyond the tensor's own lie inside a block
+    blocked: tuple[int, ...]  # the axis that each axis of a block belongs to
+    levels: tuple[int | tuple[NDArray[Any], NDArray[Any]], ...]  # a dense size, or the segments and their indices
+
+
+@dataclass(frozen=True, eq=False)
 class TensorRecord:
     name: str
     shape: tuple[int, ...]
@@ -38,7 +45,8 @@ class TensorRecord:
     zero_points: NDArray[Any]
     quantized_axis: int
     is_variable: bool
-    is_sparse: bool
+    is_complex: bool  # its shape then ends in an axis for the two parts, and its type is theirs
+    sparsity: Sparsity | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -189,18 +197,37 @@ class _Reader:
         name = _text(tensor.Name()) or f"tensor{index}"
         shape, signature = self._integers(tensor.ShapeAsNumpy()), self._integers(tensor.ShapeSignatureAsNumpy())
         quantization = tensor.Quantization()
+        dtype = _names(tflite.TensorType).get(tensor.Type(), f"type {tensor.Type()}").lower()
+        parts = (2,) * (dtype == "complex64")
         return TensorRecord(
             name=name,
-            shape=shape,
-            signature=signature if len(signature) == len(shape) else shape,
-            dtype=_names(tflite.TensorType).get(tensor.Type(), f"type {tensor.Type()}").lower(),
+            shape=shape + parts,
+            signature=(signature if len(signature) == len(shape) else shape) + parts,
+            dtype=FLOAT32 if parts else dtype,
             content=self._buffer(tensor.Buffer(), name),
             scales=_array(quantization and quantization.ScaleAsNumpy(), FLOAT32),
             zero_points=_array(quantization and quantization.ZeroPointAsNumpy(), INT64),
             quantized_axis=quantization.QuantizedDimension() if quantization else 0,
             is_variable=tensor.IsVariable(),
-            is_sparse=tensor.Sparsity() is not None,
+            is_complex=bool(parts),
+            sparsity=tensor.Sparsity() and self._sparsity(tensor.Sparsity()),
         )
+
+    def _sparsity(self, sparsity: Any) -> Sparsity:
+        def vector(code: int, table: Any) -> NDArray[Any]:
+            if table is None or not 0 < code < 4:
+                raise damaged("a sparse tensor lacks its indices")
+            (reader := getattr(tflite, _names(tflite.SparseIndexVector)[code])()).Init(table.Bytes, table.Pos)
+            return _array(reader.ValuesAsNumpy(), INT32).astype(np.int64)
+
+        levels = [
+            (vector(d.ArraySegmentsType(), d.ArraySegments()), vector(d.ArrayIndicesType(), d.ArrayIndices()))
+            if d.Format()
+            else d.DenseSize()
+            for d in map(sparsity.DimMetadata, self._range(sparsity.DimMetadataLength())[:32])
+        ]
+        order, blocked = self._integers(sparsity.TraversalOrderAsNumpy()), self._integers(sparsity.BlockMapAsNumpy())
+        return Sparsity(order, blocked, tuple(levels))
 
     def _buffer(self, index: int, name: str) -> memoryview | None:
         if index == 0:

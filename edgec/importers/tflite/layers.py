@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from edgec.graph.builder import Form
-from edgec.importers.tflite.site import BYTES, REAL, Site, converts
+from edgec.importers.tflite.site import BYTES, FLOAT, INTEGERS, WIDE, Site, converts
 from edgec.ir.dtypes import FLOAT16, FLOAT32, INT8, INT16, INT32
 from edgec.ops.convolution import Convolution, TransposedConvolution
 from edgec.ops.matmul import MatMul
@@ -17,7 +17,7 @@ from edgec.ops.shapes import MAX_RANK, Padding, Shape, Unsupported, require
 from edgec.ops.window import same_padding
 
 _Weighted = Convolution | TransposedConvolution | MatMul
-_SAME = 0
+_SAME, _INT32 = 0, 2  # the schema's codes
 _MOST_STRIDE = 1 << 15  # and dilation, and window
 
 
@@ -39,7 +39,7 @@ def add_weighted(
 ) -> Value:
     """Checks the types that a contraction mixes, and adds it. `asymmetric` is for float inputs under int8 weights."""
     if bias is not None:
-        if bias.dtype != (INT32 if x.dtype in BYTES else FLOAT32):
+        if bias.dtype not in {FLOAT32: FLOAT, INT16: INTEGERS}.get(x.dtype, [INT32]):
             raise Unsupported(f"a {bias.dtype} bias is not supported with {x.dtype} inputs")
         bias = site.reshape(bias, (bias.size,))
     operator.shape(x.shape, w.shape, bias.shape if bias else None)
@@ -50,7 +50,12 @@ def add_weighted(
         return _hybrid(site, operator, x, w, bias, asymmetric)
     if x.dtype == FLOAT32 and w.dtype == FLOAT16:
         w = site.cast(w, FLOAT32)
-    if site.same_type(x, w) in BYTES and output.dtype in (INT32, INT16):
+    if x.dtype == INT16 and (w.dtype == INT8 or site.label == "BATCH_MATMUL"):
+        site.same_type(x, output)
+        site.quantized(x, output, *[w] * (w.dtype != INT8))
+        is_narrow = site.option("QuantizedBiasType", 0) == _INT32 or (bias and bias.dtype == INT32)
+        operator = operator if is_narrow or operator.rounding == "away" else replace(operator, rounding="up")
+    elif site.same_type(x, w) in BYTES and output.dtype in (INT32, INT16):
         site.quantized(x, *([output] if output.dtype == INT16 else []))
     elif site.same_type(x, output) in BYTES:
         site.quantized(x, output)
@@ -67,7 +72,7 @@ def _hybrid(site: Site, operator: _Weighted, x: Value, w: Value, bias: Value | N
     return site.apply("clip", site.apply("add", result, bias) if bias else result, parameters=operator.clamp)
 
 
-@converts("CONV_2D DEPTHWISE_CONV_2D", REAL)
+@converts("CONV_2D DEPTHWISE_CONV_2D", WIDE)
 def _convolution(site: Site) -> Value:
     x, w, is_depthwise = site.input(0, [4]), site.input(1, [4]), site.label != "CONV_2D"
     require(w.size and (w.shape[0] == 1 or not is_depthwise), f"its weights cannot have the shape {list(w.shape)}")
@@ -77,7 +82,7 @@ def _convolution(site: Site) -> Value:
     return add_weighted(site, operator, x, w, site.optional(2), site.output(), asymmetric)
 
 
-@converts("TRANSPOSE_CONV", REAL, operand=2)
+@converts("TRANSPOSE_CONV", WIDE, operand=2)
 def _transpose_conv(site: Site) -> Value:
     shape, w, x = tuple(site.integers(0, "output shape", 4)), site.input(1, [4]), site.input(2, [4])
     require(shape[3] == w.shape[0], f"it cannot make {list(shape)} with weights {list(w.shape)}")
@@ -88,7 +93,7 @@ def _transpose_conv(site: Site) -> Value:
     return add_weighted(site, operator, x, w, site.optional(3), site.output(), True)
 
 
-@converts("FULLY_CONNECTED", REAL)
+@converts("FULLY_CONNECTED", WIDE)
 def _fully_connected(site: Site) -> Value:
     x, w, asymmetric = site.input(0), site.input(1, [2]), site.option("AsymmetricQuantizeInputs", False)
     if site.option("WeightsFormat", 0):
@@ -98,17 +103,24 @@ def _fully_connected(site: Site) -> Value:
     return site.reshape(result, (*x.shape[:-1], w.shape[0])) if site.option("KeepNumDims", False) else result
 
 
-@converts("BATCH_MATMUL", (FLOAT32, INT8))
+@converts("BATCH_MATMUL", (FLOAT32, INT8, INT16))
 def _batch_matmul(site: Site) -> Value:
     a, b, transpose_a = site.input(0, range(2, MAX_RANK + 1)), site.input(1), site.option("AdjX", False)
-    if transpose_a and a.dtype != b.dtype:  # hybrid inputs are quantised by row
+    if transpose_a and a.dtype == FLOAT32 != b.dtype:  # hybrid inputs are quantised by row
         a, transpose_a = site.move_axis(a, -1, -2), False
     operator = MatMul(transpose_a, site.option("AdjY", False))
     return add_weighted(site, operator, a, b, None, site.output(), site.option("AsymmetricQuantizeInputs", False))
 
 
-@converts("MAX_POOL_2D AVERAGE_POOL_2D", REAL)
+@converts("MAX_POOL_2D AVERAGE_POOL_2D", WIDE)
 def _pool(site: Site) -> Value:
     x, window = site.input(0, [4]), _pair(site, "FilterHeight", "FilterWidth")
     kind = MaxPool if site.label == "MAX_POOL_2D" else AveragePool
     return site.emit(kind(window, *_sliding(site, x.shape, window), site.clamp()), x, like=site.output(x.dtype))
+
+
+@converts("L2_POOL_2D", FLOAT)
+def _l2_pool(site: Site) -> Value:
+    x, window = site.input(0, [4]), _pair(site, "FilterHeight", "FilterWidth")
+    mean = site.emit(AveragePool(window, *_sliding(site, x.shape, window)), site.apply("pow", x, parameters=[2]))
+    return site.apply("clip", site.apply("sqrt", mean), parameters=site.clamp())

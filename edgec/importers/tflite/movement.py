@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from edgec.importers.tflite.site import ANY, BYTES, INTEGERS, Site, converts
-from edgec.ir.dtypes import INT32
-from edgec.ops.movement import DepthToSpace, Gather, PadMode, SpaceToDepth
+from edgec.importers.tflite.site import ANY, BYTES, INTEGERS, NUMBERS, WIDE, Site, converts
+from edgec.ir.dtypes import FLOAT32, INT32
+from edgec.ops.movement import DepthToSpace, Gather, GatherND, PadMode, SpaceToDepth
 from edgec.ops.operator import NO_CLAMP, Value
 from edgec.ops.quantized import unary
 from edgec.ops.quantized.table import LookupTable
-from edgec.ops.shapes import Span, Unsupported, positive_axes, positive_axis, require
+from edgec.ops.scatter import ScatterND, UpdateSlice
+from edgec.ops.shapes import MAX_RANK, Span, Unsupported, broadcast, positive_axes, positive_axis, require
 
 
 @converts("SHAPE", ANY)
@@ -25,6 +26,8 @@ def _reshape(site: Site) -> Value:
     return site.reshape(site.input(), [] if shape == [0] else shape)  # how old files write a scalar
 
 
+converts("DENSIFY", ANY)(lambda site: site.input())  # a sparse tensor is read as a dense one
+converts("ZEROS_LIKE", ANY)(lambda site: site.filled(site.input().shape, 0, site.input().dtype))
 converts("SQUEEZE", ANY)(lambda site: site.squeeze(site.input(), site.option("SqueezeDims", ())))
 converts("EXPAND_DIMS", ANY)(lambda site: site.unsqueeze(site.input(), site.integers(1, "axis", 1)))
 converts("TILE", ANY)(lambda site: site.tile(site.input(), site.integers(1, "multiples", len(site.input().shape))))
@@ -110,8 +113,9 @@ def _split_v(site: Site) -> list[Value]:
 
 @converts("UNPACK", ANY)
 def _unpack(site: Site) -> list[Value]:
-    axis = positive_axis(site.option("Axis", 0), len(site.input().shape))
-    return [site.squeeze(part, [axis]) for part in site.split(site.input(), axis, [1] * len(site.record.outputs))]
+    x, axis = site.input(), positive_axis(site.option("Axis", 0), len(site.input().shape))
+    require(x.shape[axis] == len(site.record.outputs), f"it needs {x.shape[axis]} outputs")
+    return site.unstack(x, axis)
 
 
 def _sides(site: Site, index: int, role: str, axes: int) -> list[tuple[int, int]]:
@@ -135,6 +139,49 @@ def _gather(site: Site) -> Value:
     x, indices, batch = site.input(0), site.input(1), site.option("BatchDims", 0)
     axis = positive_axis(site.option("Axis", 0), len(x.shape))
     return site.gather(Gather(axis, batch + len(indices.shape) * (batch < 0)), x, indices)
+
+
+@converts("GATHER_ND", ANY)
+def _gather_nd(site: Site) -> Value:
+    return site.gather(GatherND(), site.input(0), site.input(1))
+
+
+@converts("EMBEDDING_LOOKUP", WIDE, operand=1)
+def _embedding_lookup(site: Site) -> Value:
+    ids, table = site.input(0, [1]), site.input(1, range(2, MAX_RANK + 1))
+    rows = site.gather(Gather(0), table, ids)
+    if site.output().dtype == table.dtype:
+        return rows
+    require(table.scales.size in (1, table.shape[0]), "its table needs one scale, or one for each row")
+    scales = site.literal(table.scales)
+    scales = site.gather(Gather(0), scales, ids) if table.per_axis else scales
+    return site.apply("mul", site.cast(rows, FLOAT32), site.along(scales, 0, rows))
+
+
+@converts("SCATTER_ND", NUMBERS, operand=1)
+def _scatter_nd(site: Site) -> Value:
+    indices, updates = site.input(0), site.input(1)
+    require(indices.dtype in INTEGERS, "its indices must be integers")
+    return site.emit(ScatterND("add"), site.filled(site.integers(2, "shape"), 0, updates.dtype), indices, updates)
+
+
+@converts("DYNAMIC_UPDATE_SLICE", ANY)
+def _dynamic_update_slice(site: Site) -> Value:
+    site.same_type(site.input(0), site.input(1))
+    require(site.input(2).dtype in INTEGERS, "its start must be integers")
+    return site.emit(UpdateSlice(), site.input(0), site.input(1), site.input(2))
+
+
+@converts("ONE_HOT", INTEGERS)
+def _one_hot(site: Site) -> Value:
+    on, off = (site.reshape(site.input(index), ()) for index in (2, 3))
+    site.same_type(on, off)
+    return site.one_hot(site.input(), site.integers(1, "depth", 1)[0], site.option("Axis", 0), on, off)
+
+
+@converts("BROADCAST_ARGS", INTEGERS)
+def _broadcast_args(site: Site) -> Value:
+    return site.literal(broadcast(site.integers(0, "shape"), site.integers(1, "shape")), site.input().dtype)
 
 
 @converts("REVERSE_V2", ANY)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from edgec.importers.tflite.site import REAL, Site, converts
-from edgec.ir.dtypes import FLOAT32, INT8
+from edgec.importers.tflite.site import WIDE, Site, converts
+from edgec.ir.dtypes import FLOAT32, INT8, INT16
 from edgec.ops.operator import Value
 from edgec.ops.quantized.bilinear import WEIGHT_BITS, QuantizedBilinear, Taps
 from edgec.ops.quantized.fixed_point import round_away
@@ -36,7 +36,7 @@ def _centres(site: Site, old: int, new: int) -> tuple[NDArray[np.float32], float
     return (np.arange(new, dtype=np.float32) + offset) * (np.float32(numerator) / np.float32(denominator)), offset
 
 
-@converts("RESIZE_NEAREST_NEIGHBOR", REAL)
+@converts("RESIZE_NEAREST_NEIGHBOR", WIDE)
 def _nearest(site: Site) -> Value:
     x, sides = _resized(site)
     whole = round_away if site.option("AlignCorners", False) else np.floor
@@ -61,10 +61,10 @@ def _integer_taps(site: Site, old: int, new: int) -> Taps:
     return Taps(sources, np.stack([one - fraction, fraction], axis=1).astype(np.int32))
 
 
-@converts("RESIZE_BILINEAR", REAL)
+@converts("RESIZE_BILINEAR", WIDE)
 def _bilinear(site: Site) -> Value:
     x, sides = _resized(site)
-    rows, columns = ((_integer_taps if x.dtype == INT8 else _real_taps)(site, *side) for side in sides)
+    rows, columns = ((_integer_taps if x.dtype in (INT8, INT16) else _real_taps)(site, *side) for side in sides)
     if x.dtype != FLOAT32:
         return site.emit(QuantizedBilinear(rows, columns), x, like=site.output(x.dtype))
     wide = site.emit(Interpolate(2, columns.sources, columns.weights), x)

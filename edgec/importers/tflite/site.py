@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from edgec.importers.call import OperatorCall
-from edgec.importers.tflite.flatbuffer import OperatorRecord, TensorRecord
+from edgec.importers.tflite.flatbuffer import OperatorRecord, TensorRecord, custom_attributes
 from edgec.importers.tflite.tensors import LEAST_SCALE, declared_value
 from edgec.importers.tflite.variables import Variables
 from edgec.ir.dtypes import BOOL, DTYPES, FLOAT16, FLOAT32, INT8, INT16, INT32, INT64, UINT8, DType
@@ -19,8 +19,9 @@ FLOAT = (FLOAT32,)
 BYTES = (INT8, UINT8)
 INTEGERS = (INT32, INT64)
 REAL = (*FLOAT, *BYTES)
-NUMBERS = (*REAL, *INTEGERS)
-ANY = (*NUMBERS, INT16, FLOAT16, BOOL)
+WIDE = (*REAL, INT16)
+NUMBERS = (*WIDE, *INTEGERS)
+ANY = (*NUMBERS, FLOAT16, BOOL)
 
 ACTIVATIONS: dict[int, Clamp] = {0: NO_CLAMP, 1: (0, math.inf), 2: (-1, 1), 3: (0, 6)}
 _Option = TypeVar("_Option")
@@ -73,6 +74,19 @@ class Site(OperatorCall):
         for value in values:
             if value.quantization is None or value.scales.size > 1 or value.scales[0] < LEAST_SCALE:
                 raise Unsupported(f"its {value.dtype} tensors must be quantised with one scale each")
+            if value.dtype == INT16 and value.zero_point and self.label != "QUANTIZE":
+                raise Unsupported("its int16 tensors must have the zero point 0")
+
+    def is_complex(self, index: int) -> bool:
+        """Whether an input's last axis holds the two parts of a complex number."""
+        return self.optional(index) is not None and self.tensors[self.record.inputs[index]].is_complex
+
+    def setting(self, name: str, kind: type, default: Any = None) -> Any:
+        """One of a custom operator's options."""
+        value = custom_attributes(self.record).get(name, default)
+        fits = isinstance(value, list) if kind is list else isinstance(value, int | float) and abs(value) < 2**31
+        require(fits, f"its option {name} is missing or malformed")
+        return kind(value)
 
     def same_type(self, *values: Value) -> DType:
         if len(types := sorted({value.dtype for value in values})) > 1:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from edgec.importers.tflite.flatbuffer import TensorRecord, damaged
+from edgec.importers.tflite.flatbuffer import Sparsity, TensorRecord, damaged
 from edgec.ir.dtypes import BOOL, DTYPES, INT8, INT16, UINT8
 from edgec.ops.operator import Quantization, Value
 from edgec.ops.shapes import Unsupported, check_tensor
@@ -19,12 +21,12 @@ def declared_value(record: TensorRecord) -> Value:
     """The tensor as the file declares it, with its data if it is a constant."""
     if record.dtype not in DTYPES:
         raise Unsupported(f"{record.dtype} tensors are not supported")
-    if record.is_sparse:
-        raise Unsupported("sparse tensors are not supported")
     dtype = DTYPES[record.dtype]
     check_tensor(record.name, record.shape, dtype)
     data = None
-    if record.content is not None:
+    if record.sparsity:
+        data = _densified(record, record.sparsity)
+    elif record.content is not None:
         needed = dtype.nbytes(math.prod(record.shape))
         if len(record.content) != needed:
             shown = f"{record.dtype}{list(record.shape)}"
@@ -36,6 +38,37 @@ def declared_value(record: TensorRecord) -> Value:
     elif 0 in record.shape:
         data = np.zeros(record.shape, record.dtype)
     return Value(record.name, record.shape, dtype, quantization_of(record), data)
+
+
+def _densified(record: TensorRecord, sparsity: Sparsity) -> NDArray[Any]:
+    """Walks the levels, keeping for each stored entry its offset in the dense tensor."""
+    rank, levels, fault = len(record.shape), sparsity.levels, damaged(f"sparse tensor {record.name!r} has bad indices")
+    sizes, strides = list(record.shape), [math.prod(record.shape[axis + 1 :]) for axis in range(rank)]
+    if sorted(sparsity.order) != list(range(len(levels))) or len(levels) != rank + len(sparsity.blocked):
+        raise fault
+    for inner, axis in enumerate(sparsity.blocked, start=rank):
+        block = levels[sparsity.order.index(inner)]
+        if not (0 <= axis < rank and isinstance(block, int) and block > 0 and sizes[axis] % block == 0):
+            raise fault
+        sizes, strides = [*sizes, block], [*strides, strides[axis]]
+        sizes[axis], strides[axis] = sizes[axis] // block, strides[axis] * block
+    offsets = np.zeros(1, np.int64)
+    for axis, level in zip(sparsity.order, levels, strict=True):
+        if isinstance(level, int):
+            if level != sizes[axis] or offsets.size * level > math.prod(record.shape):
+                raise fault
+            offsets = (offsets[:, None] + np.arange(level) * strides[axis]).reshape(-1)
+            continue
+        counts, indices = np.diff(level[0]), level[1]
+        is_ordered = counts.size == offsets.size and counts.sum() == indices.size and (counts >= 0).all()
+        if not is_ordered or ((indices < 0) | (indices >= sizes[axis])).any():
+            raise fault
+        offsets = np.repeat(offsets, counts) + indices * strides[axis]
+    dense = np.zeros(record.shape, record.dtype)
+    if len(record.content or b"") != offsets.size * dense.itemsize:
+        raise fault
+    dense.reshape(-1)[offsets] = np.frombuffer(record.content or b"", record.dtype)
+    return dense
 
 
 def quantization_of(record: TensorRecord) -> Quantization | None:

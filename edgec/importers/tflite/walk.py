@@ -14,6 +14,7 @@ from edgec.graph.builder import GraphBuilder
 from edgec.graph.custom import add_custom, is_custom
 from edgec.graph.model import Graph
 from edgec.importers.declarations import check_declared_shape
+from edgec.importers.tflite.audio import convert_with_complex
 from edgec.importers.tflite.flatbuffer import OperatorRecord, SubgraphRecord, custom_attributes, damaged
 from edgec.importers.tflite.site import CONVERTERS, Converter, Site
 from edgec.importers.tflite.tensors import declared_value
@@ -186,7 +187,7 @@ class _Walk:
 
     def _convert(self, operator: OperatorRecord, position: int) -> Sequence[Value]:
         label, custom = operator.label, is_custom(operator.label)
-        converter = CONVERTERS.get(label) if operator.is_builtin else None
+        converter = CONVERTERS.get(label) if operator.is_builtin == label.isupper() else None
         if not custom and converter is None:
             raise Unsupported("not supported" if operator.is_builtin else "a custom operator that has no definition")
         reader = f"operator {position} ({label})"
@@ -210,7 +211,7 @@ class _Walk:
         elif converter.types and (dtype := site.input(converter.operand).dtype) not in converter.types:
             raise Unsupported(f"{dtype} is not supported, only {', '.join(converter.types)}")
         else:
-            converted = converter.convert(site)
+            converted = convert_with_complex(site, converter.convert)
         results = [converted] if isinstance(converted, Value) else converted
         require(len(results) == len(outputs), f"it lists {len(outputs)} outputs, not {len(results)}")
         return [x if x in handles else site.as_declared(x, index) for index, x in enumerate(results)]

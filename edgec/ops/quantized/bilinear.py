@@ -1,4 +1,4 @@
-"""TFLite's 8-bit bilinear resizing of NHWC tensors."""
+"""TFLite's quantised bilinear resizing of NHWC tensors."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgec import te
-from edgec.ir.dtypes import FLOAT32, INT8, INT16, INT32
+from edgec.ir.dtypes import FLOAT32, INT8, INT16, INT32, INT64
 from edgec.ops.operator import Operand, Operator, Value
 from edgec.ops.quantized.functions import shift_away
 from edgec.ops.shapes import Shape
@@ -59,6 +59,8 @@ class QuantizedBilinear(Operator):
         row_bits, column_bits = _needed_bits(self.rows), _needed_bits(self.columns)
         bits = row_bits + column_bits
         weight, total = (INT8, INT16) if bits < 7 else (INT16, INT32) if bits < 15 else (INT32, INT32)
+        if corner(at, 0, 0).dtype == INT16:
+            weight, total = (INT16, INT32) if bits < 15 else (INT32, INT64)
         down, across = (
             te.constant((taps.weights >> (WEIGHT_BITS - kept)).astype(weight), "weights")
             for taps, kept in ((self.rows, row_bits), (self.columns, column_bits))

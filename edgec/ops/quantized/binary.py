@@ -1,7 +1,8 @@
-"""Arithmetic on two 8-bit tensors, with broadcasting."""
+"""Arithmetic on two quantised tensors, with broadcasting."""
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import lru_cache
@@ -13,7 +14,7 @@ from edgec.ir.dtypes import FLOAT32, INT16, INT32
 from edgec.ops.elementwise import broadcast_read
 from edgec.ops.operator import NO_CLAMP, Clamp, Operand, Operator, Value
 from edgec.ops.quantized.fixed_point import Multiplier, channel_constant
-from edgec.ops.quantized.functions import reciprocal, scaled, tabulate
+from edgec.ops.quantized.functions import reciprocal, scaled, shift_away, tabulate
 from edgec.ops.quantized.pairs import WeightedPair, find_weighted_pair
 from edgec.ops.quantized.scaling import Rescale, Rounding, Storage
 from edgec.ops.quantized.sequences import cheapest_requantizer
@@ -75,9 +76,13 @@ def _number(value: float) -> te.Value:
 
 class QuantizedAdd(_Binary):
     subtract: bool = False
+    by_shifts: bool = False  # as TFLite adds 16-bit tensors whose scales are powers of two
 
     def element(self, x: te.Value, y: te.Value, a: _Encoding, b: _Encoding, out: _Encoding) -> te.Value:
-        pair = _weighted_pair(self, a, b, out)
+        if self.by_shifts:
+            left, right = (shift_away(e.steps(v), round(math.log2(out.scale / e.scale))) for e, v in ((a, x), (b, y)))
+            return out.storage.store(left - right if self.subtract else left + right)
+        pair = _weighted_pair(self, a, b, out) if x.dtype.bits == out.storage.dtype.bits == 8 else None
         return pair.apply(x, y) if pair else self.reference(x, y, a, b, out)
 
     def reference(self, x: te.Value, y: te.Value, a: _Encoding, b: _Encoding, out: _Encoding) -> te.Value:
@@ -85,8 +90,9 @@ class QuantizedAdd(_Binary):
             left, right = (e.steps(v).astype(FLOAT32) * _number(e.scale) for e, v in ((a, x), (b, y)))
             total = left - right if self.subtract else left + right
             return out.storage.store(te.round(total / _number(out.scale)).astype(INT32))
-        left, right, common = _on_common_scale(x, y, a, b, 20)
-        rescale = Rescale.of(common / out.scale / 2**20, out.storage, "double")
+        bits = 15 if out.storage.dtype == INT16 else 20
+        left, right, common = _on_common_scale(x, y, a, b, bits)
+        rescale = Rescale.of(common / out.scale / 2**bits, out.storage, "double")
         return rescale.apply(left - right if self.subtract else left + right)
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgec import te
-from edgec.ir.dtypes import INT32
+from edgec.ir.dtypes import INT32, INT64
 from edgec.ir.interpreter import interpret
 
 _times = te.rounding_mul_high
@@ -104,3 +104,22 @@ def inverse_sqrt(x: te.Value) -> tuple[te.Value, te.Value]:
 def scaled(x: te.Value, mantissa: te.Value, exponent: te.Value) -> te.Value:
     """x * mantissa * 2**(exponent - 31), rounded twice, for an exponent that is not known until the model runs."""
     return shift_away(_times(x << te.maximum(exponent, 0), mantissa), te.clip(-exponent, 0, 32))
+
+
+def logarithm(x: te.Value, integer_bits: int) -> te.Value:
+    """Q5, for an int32 of at least 1. A rational function covers half an octave, around 2**-0.25."""
+
+    def q0(real: float) -> int:
+        return _fixed(real, 0, x)
+
+    root, quarter = 2**0.25, _fixed(0.25, 6, x)
+    zeros, shifted_zeros = te.clz(x), te.clz(_times(x, q0(0.5**0.5))) - 1
+    lower = _doubled(_times(x << zeros - 1, q0(0.5**0.5)), 1)
+    r = te.minimum(lower, te.sat_cast(x.astype(INT64) << shifted_zeros.astype(INT64), INT32))
+    octaves = te.maximum((integer_bits - zeros << 25) + quarter, (integer_bits - shifted_zeros << 25) - quarter)
+    p, q = (r.astype(INT64) + q0(1 / root) + 1 >> 1).astype(INT32), (r - q0(1 / root)) * 2
+    square = _times(q, q)
+    above = _times(q, r) + _times(_times(q, square), q0(11 / 240 * root))
+    below = _times(p, q0(2 / root - root) + q + _times(square, q0(root / 20))) + _times(q, q0(root / 4))
+    quotient = _times(shift_away(above, 6), _doubled(_two_over_one_plus(below), 1))
+    return _doubled(_times(octaves, q0(math.log(2))) + quotient, 1)

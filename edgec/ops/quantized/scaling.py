@@ -15,7 +15,8 @@ from edgec.ops.operator import NO_CLAMP, Clamp, Value, clamped
 from edgec.ops.quantized.fixed_point import Integers, Multiplier, channel_constant, round_away
 
 # double: `Multiplier.times`. away, even: a float64 product, rounded once, with ties as named.
-Rounding = Literal["double", "away", "even"]
+# up: the same by a multiplier of 16 bits, as TFLite rescales 64-bit sums.
+Rounding = Literal["double", "away", "even", "up"]
 
 
 def ratio(a: Value, b: Value) -> float:
@@ -83,13 +84,16 @@ class Rescale(Requantizer):
     scale: NDArray[np.float64]  # for each channel, or for all
     storage: Storage
     multiplier: Multiplier | None
-    ties_to_even: bool = False
+    rounding: Rounding = "double"
 
     @classmethod
     def of(cls, real: ArrayLike, storage: Storage, rounding: Rounding) -> Rescale:
         if rounding == "double":
             return cls.by(Multiplier.of(real), storage)
-        return cls(np.atleast_1d(np.asarray(real, np.float64)), storage, None, rounding == "even")
+        if rounding == "up":
+            exact = Multiplier.of(real)
+            real = np.minimum(exact.mantissa + 2**15 >> 16, 2**15 - 1) * 2.0 ** (exact.exponent - 15)
+        return cls(np.atleast_1d(np.asarray(real, np.float64)), storage, None, rounding)
 
     @classmethod
     def by(cls, multiplier: Multiplier, storage: Storage) -> Rescale:
@@ -99,10 +103,17 @@ class Rescale(Requantizer):
         """The rounded products, with channels on the last axis."""
         if self.multiplier:
             return self.multiplier.times(sums)
-        return np.rint(sums * self.scale) if self.ties_to_even else round_away(sums * self.scale)
+        product = sums * self.scale
+        return (
+            np.floor(product + 0.5)
+            if self.rounding == "up"
+            else (np.rint if self.rounding == "even" else round_away)(product)
+        )
 
     def apply(self, total: te.Value, channel: te.Value | int = 0) -> te.Value:
         if self.multiplier:
             return self.storage.store(self.multiplier.apply(total, channel))
         product = total.astype(FLOAT64) * channel_constant(self.scale, channel, "scale", FLOAT64)
-        return self.storage.store((te.round if self.ties_to_even else te.round_away)(product).astype(INT32))
+        if self.rounding == "up":
+            return self.storage.store(te.floor(product + 0.5).astype(INT32))
+        return self.storage.store((te.round if self.rounding == "even" else te.round_away)(product).astype(INT32))

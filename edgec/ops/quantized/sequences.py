@@ -58,7 +58,7 @@ def cheapest_requantizer(rescale: Rescale, low: ArrayLike, high: ArrayLike) -> R
         least, most = least.min(keepdims=True), most.max(keepdims=True)
     least, most, _ = np.broadcast_arrays(least, most, rescale.scale)
     arrays = [rescale.scale, least, most, *([rescale.multiplier.exponent] if rescale.multiplier else [])]
-    key = (rescale.storage, rescale.ties_to_even, *(array.tobytes() for array in arrays))
+    key = (rescale.storage, rescale.rounding, *(array.tobytes() for array in arrays))
     if (found := _remembered.get(key)) is None:
         found = _remembered[key] = _proved(rescale, least, most) or rescale
         if len(_remembered) > _MOST_REMEMBERED:

@@ -104,17 +104,17 @@ def test_random_damage_is_refused_or_harmless():
 def test_every_unsupported_operator_is_in_one_message(tmp_path):
     net = TfliteNet()
     x, shape = net.input([4], "float32"), net.input([1], "int32")
-    net.add("CUMSUM", [x, net.constant(0)], [total := net.tensor("float32", shape=[4])])
+    net.add("SEGMENT_SUM", [x, net.constant(0)], [total := net.tensor("float32", shape=[4])])
     net.add("Whiten", [total], [white := net.tensor("float32", shape=[4])])
     net.add("TANH", [white], [net.output("float32")])
-    net.add("TANH", [net.input([4], "int16", (0.1, 0))], [net.output("int16", (0.1, 0))])
+    net.add("TANH", [net.input([4], "int32")], [net.output("int32")])
     net.add("RESHAPE", [x, shape], [net.output("float32")])
     with pytest.raises(UnsupportedOperators) as caught:
         load_tflite(net.content())
     assert caught.value.reasons == {
-        "CUMSUM": "not supported",
+        "SEGMENT_SUM": "not supported",
         "RESHAPE": "its shape must be known at compile time, and must not depend on an input's values",
-        "TANH": "int16 is not supported, only float32, int8, uint8",
+        "TANH": "int32 is not supported, only float32, int8, uint8, int16",
         "Whiten": "a custom operator that has no definition",
     }
     assert caught.value.counts["TANH"] == 2

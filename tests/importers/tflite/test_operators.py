@@ -9,7 +9,7 @@ import pytest
 from edgec.importers.tflite import supported_operators
 from edgec.ops.quantized.fixed_point import Multiplier
 from tests.support.tflite_cases import MAKERS, add_case, case
-from tests.support.tflite_models import TfliteNet, assert_like_litert
+from tests.support.tflite_models import TfliteNet, assert_like_litert, compiled
 
 LABELS = sorted({label for label, _ in MAKERS})
 CORES = ("cortex-a76", "cortex-a53", "cortex-a72", "cortex-a55")
@@ -21,7 +21,13 @@ def types_of(label):
 
 
 def test_every_supported_operator_has_a_case():
-    assert set(supported_operators()) == {*LABELS, "READ_VARIABLE", "ASSIGN_VARIABLE", "CALL_ONCE"}
+    elsewhere = {
+        "Convolution2DTransposeBias",
+        "Landmarks2TransformMatrix",
+        "TransformLandmarks",
+        "TransformTensorBilinear",
+    }
+    assert set(supported_operators()) == {*LABELS, *elsewhere, "READ_VARIABLE", "ASSIGN_VARIABLE", "CALL_ONCE"}
 
 
 @pytest.mark.parametrize("label", LABELS)
@@ -36,6 +42,35 @@ def test_compiled_for_each_type(label):
     for dtype in types_of(label):
         add_case(net, label, dtype)
     assert_like_litert(net, net.pick(*CORES), calls=3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("label", LABELS)
+def test_many_more_shapes_and_scales(label):
+    for dtype, seed in itertools.product(types_of(label), range(8, 48)):
+        assert_like_litert(case(label, dtype, seed), CORES[seed % 4] if seed < 12 else None)
+
+
+@pytest.mark.parametrize("label", ["TANH", "LOGISTIC", "EXP", "GELU", "LOG", "RSQRT", "LEAKY_RELU"])
+def test_every_int16(label):
+    for seed, step in enumerate([2.0**-12, 2.0**-11, 1.3e-4, 7.7e-4]):
+        net = case(label, "int16", seed)
+        values = np.arange(0 if label in ("LOG", "RSQRT") else -(2**15), 2**15)
+        x = net.graph.tensors[net.graph.inputs[0]]
+        x.shape, x.quantization.scale, net.domains[net.graph.inputs[0]] = [values.size], [step], (values, values)
+        assert_like_litert(net, calls=1)
+
+
+@pytest.mark.parametrize("label", ["ADD_N", "CUMSUM"])
+def test_the_int8_sums_that_only_micro_has(label):
+    net, x = TfliteNet(), np.random.default_rng(0).integers(-40, 40, (3, 50), np.int8)
+    inputs = (
+        [net.input([50], "int8", (0.1, 0)) for _ in x] if label == "ADD_N" else [net.input([3, 50], "int8", (0.1, 0))]
+    )
+    net.add(label, inputs + [net.constant(0)] * (label == "CUMSUM"), [net.output("int8", (0.07, 3))])
+    (found,) = compiled(net.content(), "cortex-a53")(*(x if label == "ADD_N" else [x]))
+    sums = x.sum(axis=0) if label == "ADD_N" else x.cumsum(axis=0)
+    np.testing.assert_array_equal(found, np.clip(np.rint(sums / 0.7) + 3, -128, 127))
 
 
 @pytest.mark.parametrize("core", CORES)

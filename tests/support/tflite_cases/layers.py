@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from tests.support.tflite_cases.table import REAL, SIZES, makes, moved, shape_of
+from tests.support.tflite_cases.table import SIZES, WIDE, makes, moved, shape_of
 
 
-def weighted(net, dtype, x_shape, w_shape, axis, depth, *, per_channel=True, bias=True):
+def weighted(net, dtype, x_shape, w_shape, axis, depth, *, per_channel=True, bias=True, narrow=False):
     """The input, weights, bias and output of a contraction whose results mostly stay in range."""
     channels, activation = w_shape[axis], net.pick(0, 0, 1, 1, 2, 3)
     per_channel = per_channel and dtype != "uint8"
@@ -19,6 +19,12 @@ def weighted(net, dtype, x_shape, w_shape, axis, depth, *, per_channel=True, bia
         b = net.constant(net.random(channels, "float32")) if bias else -1
         return net.input(x_shape, "float32"), w, b, net.output("float32"), activation
     encoding, least = net.encoding(dtype), int(np.iinfo(dtype).min)
+    if dtype == "int16":
+        w = net.constant(net.random(w_shape, "int8"), (w_scale, 0), axis)
+        offsets = net.random(channels, "int32" if narrow else "int64", (-(10**6) * depth, 10**6 * depth))
+        b = net.constant(offsets, (w_scale * encoding[0], 0)) if bias else -1
+        output = net.output(dtype, net.encoding(dtype, 80 * encoding[0], 800 * encoding[0]))
+        return net.input(x_shape, dtype, encoding), w, b, output, activation
     weights = net.random(w_shape, dtype, (net.pick(-127, -127, -128), 127) if dtype == "int8" else None)
     w = net.constant(weights, (w_scale, net.integer(90, 170) if dtype == "uint8" else 0), axis)
     spread = int(3000 * math.sqrt(depth))
@@ -26,6 +32,13 @@ def weighted(net, dtype, x_shape, w_shape, axis, depth, *, per_channel=True, bia
     scale, zero = net.encoding(dtype, 0.3 * encoding[0], 3 * encoding[0])
     output = net.output(dtype, (scale, least if activation in (1, 3) and net.rng.random() < 0.8 else zero))
     return net.input(x_shape, dtype, encoding), w, b, output, activation
+
+
+def sums_of_32_bits(net, dtype, options):
+    """For int16, whether the options now say so."""
+    if dtype == "int16" and net.pick(True, False):
+        options["quantizedBiasType"] = net.schema.TensorType.INT32
+    return "quantizedBiasType" in options
 
 
 def sliding(net, dilated=True):
@@ -39,19 +52,20 @@ def sliding(net, dilated=True):
     return window, options, [net.pick(1, 1, 1, 2), *extents]
 
 
-@makes("CONV_2D", (*REAL, "hybrid"))
+@makes("CONV_2D", (*WIDE, "hybrid"))
 def convolution(net, label, dtype):
     window, options, image = sliding(net)
     groups = 1 if dtype == "hybrid" else net.pick(1, 1, 1, 2, 3)
     channels, depth = net.pick(*SIZES) * groups, net.pick(*SIZES)
     shapes = [*image, depth * groups], [channels, *window, depth]
+    narrow = sums_of_32_bits(net, dtype, options)
     x, w, b, y, activation = weighted(
-        net, dtype, *shapes, 0, math.prod(window) * depth, per_channel=net.pick(True, True, False)
+        net, dtype, *shapes, 0, math.prod(window) * depth, per_channel=net.pick(True, True, False), narrow=narrow
     )
     net.add(label, [x, w, b], [y], "Conv2D", fusedActivationFunction=activation, **options)
 
 
-@makes("DEPTHWISE_CONV_2D", (*REAL, "hybrid"))
+@makes("DEPTHWISE_CONV_2D", (*WIDE, "hybrid"))
 def depthwise(net, label, dtype):
     window, options, image = sliding(net)
     depth, multiplier = net.pick(*SIZES), net.pick(1, 1, 1, 2, 3, 8)
@@ -74,12 +88,13 @@ def transposed(net, label, dtype):
     channels, depth, strides = net.pick(*SIZES[:14]), net.pick(*SIZES[:14]), (options["strideH"], options["strideW"])
     counts = [-(-(n - (k - 1) * options["padding"]) // s) for n, k, s in zip(image[1:], window, strides, strict=True)]
     shapes = [image[0], *counts, depth], [channels, *window, depth]
-    x, w, b, y, activation = weighted(net, dtype, *shapes, 0, math.prod(window) * depth, bias=net.pick(True, False))
+    kinds = {"bias": net.pick(True, False), "narrow": sums_of_32_bits(net, dtype, options)}
+    x, w, b, y, activation = weighted(net, dtype, *shapes, 0, math.prod(window) * depth, **kinds)
     inputs = [net.constant([*image, channels]), w, x, b][: 3 + (b >= 0)]
     net.add(label, inputs, [y], "TransposeConv", fusedActivationFunction=activation, **options)
 
 
-@makes("FULLY_CONNECTED", (*REAL, "hybrid"))
+@makes("FULLY_CONNECTED", (*WIDE, "hybrid"))
 def fully_connected(net, label, dtype):
     units, depth = net.pick(*SIZES, 65), net.pick(*SIZES, 127, 260)
     shapes = [*shape_of(net, 2, 3)[:-1], depth], [units, depth]
@@ -90,7 +105,7 @@ def fully_connected(net, label, dtype):
     net.add(label, [x, w, b], [y], "FullyConnected", fusedActivationFunction=activation, **options)
 
 
-@makes("BATCH_MATMUL", ("float32", "int8", "hybrid"))
+@makes("BATCH_MATMUL", ("float32", "int8", "int16", "hybrid"))
 def batch_matmul(net, label, dtype):
     rows, depth, columns = (net.pick(*SIZES) for _ in range(3))
     adjoint_a, adjoint_b, batch = net.pick(True, False), net.pick(True, False), shape_of(net, 1, 3)[:-1]
@@ -98,7 +113,7 @@ def batch_matmul(net, label, dtype):
     b_shape = [*(net.pick(n, n, 1) for n in batch[net.integer(0, 2) :]), *[depth, columns][:: 1 - 2 * adjoint_b]]
     if dtype == "hybrid":
         b_shape = b_shape[-2:]  # LiteRT takes another row's scale when a hybrid product broadcasts its input
-    if dtype == "hybrid" or net.pick(True, False):
+    if dtype == "hybrid" or (dtype != "int16" and net.pick(True, False)):
         a, b, _, y, _ = weighted(net, dtype, a_shape, b_shape, 0, depth, per_channel=False, bias=False)
     else:
         a, b = (net.input(shape, dtype, net.encoding(dtype, 0.02, 0.04)) for shape in (a_shape, b_shape))
@@ -114,6 +129,7 @@ def batch_matmul(net, label, dtype):
     )
 
 
+@makes("L2_POOL_2D", ("float32",))
 @makes("AVERAGE_POOL_2D MAX_POOL_2D")
 def pool(net, label, dtype):
     window, options, image = sliding(net, dilated=False)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tests.support.tflite_cases.table import SIZES, any_axis, makes, moved, shape_of
+from tests.support.tflite_cases.table import REAL, SIZES, any_axis, makes, moved, shape_of
 
 
 @makes("RESHAPE SQUEEZE EXPAND_DIMS TRANSPOSE SHAPE TILE BROADCAST_TO REVERSE_V2")
@@ -126,7 +126,7 @@ def gather(net, label, dtype):
     net.add(label, [x, indices], [output()], "Gather", axis=net.pick(axis, axis - len(shape)), batchDims=batch)
 
 
-@makes("DEPTH_TO_SPACE SPACE_TO_DEPTH")
+@makes("DEPTH_TO_SPACE SPACE_TO_DEPTH", REAL)
 def depth_and_space(net, label, dtype):
     block = net.integer(1, 3)
     factors = [1, 1, 1, block**2] if label[0] == "D" else [1, block, block, 1]
@@ -145,3 +145,67 @@ def batch_and_space(net, label, dtype):
         shape[1:-1] = [(n + 1) * block - sum(pair) for n, block, pair in zip(shape[1:-1], blocks, sides, strict=True)]
     x, output = moved(net, dtype, shape)
     net.add(label, [x, net.constant(blocks), net.constant(sides)], [output()])
+
+
+@makes("GATHER_ND SCATTER_ND", ("float32", "int8"))
+def nested(net, label, dtype):
+    shape = shape_of(net)
+    depth, count = net.integer(1, len(shape)), net.integer(1, 9)
+    indices = net.input([count, depth], "int32", domain=(0, np.array(shape[:depth]) - 1))
+    if label == "GATHER_ND":
+        return net.add(label, [net.input(shape, dtype), indices], [net.output(dtype)])
+    net.add(label, [indices, net.input([count, *shape[depth:]], dtype), net.constant(shape)], [net.output(dtype)])
+
+
+@makes("EMBEDDING_LOOKUP", ("float32", "int8", "hybrid"))
+def embedding(net, label, dtype):
+    shape, stored = shape_of(net, 2), "float32" if dtype == "float32" else "int8"
+    encoding = (
+        (net.rng.uniform(0.1, 1, net.pick(1, shape[0]) if dtype == "hybrid" else 1), 0) if stored == "int8" else None
+    )
+    inputs = [net.input([7], "int32", domain=(0, shape[0] - 1)), net.constant(net.random(shape, stored), encoding)]
+    net.add(label, inputs, [net.output("int8", encoding) if dtype == "int8" else net.output("float32")])
+
+
+@makes("DYNAMIC_UPDATE_SLICE", ("float32", "int8"))
+def update(net, label, dtype):
+    shape = shape_of(net)
+    box, start = net.input([net.integer(1, n) for n in shape], dtype), net.input([len(shape)], "int32", domain=(-2, 9))
+    net.add(label, [net.input(shape, dtype), box, start], [net.output(dtype)])
+
+
+@makes("ONE_HOT", ("int32", "int64"))
+def one_hot(net, label, dtype):
+    shape = shape_of(net, 1, 3)
+    inputs = [
+        net.input(shape, dtype, domain=(-1, 6)),
+        net.constant(5),
+        net.input([], "float32"),
+        net.input([], "float32"),
+    ]
+    net.add(label, inputs, [net.output("float32")], "OneHot", axis=net.integer(-1, len(shape)))
+
+
+@makes("BROADCAST_ARGS", ("int32",))
+def broadcast_shapes(net, label, dtype):
+    shape = shape_of(net)
+    net.add(label, [net.constant([net.pick(n, 1) for n in shape]), net.constant([3, *shape])], [net.output(dtype)])
+
+
+@makes("DENSIFY", ("float32", "int8", "float16"))
+def densify(net, label, dtype):
+    """Compressed rows, perhaps of blocks."""
+    (rows, columns), block = shape_of(net, 2, 2), net.pick((), (1, 4), (2, 2))
+    kept, schema = net.rng.random((rows, columns)) < 0.4, net.schema
+    kept[0, 0] = True
+    sparse = net.constant(net.random([kept.sum(), *block], dtype))
+    vector = net.pick("Int32Vector", "Uint16Vector", "Uint8Vector")
+    levels = [schema.DimensionMetadataT(denseSize=size) for size in (rows, 0, *block)]
+    levels[1].format = schema.DimensionType.SPARSE_CSR
+    levels[1].arraySegmentsType = levels[1].arrayIndicesType = getattr(schema.SparseIndexVector, vector)
+    levels[1].arraySegments = getattr(schema, f"{vector}T")([0, *np.cumsum(kept.sum(axis=1)).tolist()])
+    levels[1].arrayIndices = getattr(schema, f"{vector}T")(np.nonzero(kept)[1].tolist())
+    tensor = net.graph.tensors[sparse]
+    tensor.shape = np.multiply([rows, columns], block or 1).tolist()
+    tensor.sparsity = schema.SparsityParametersT(list(range(len(levels))), [0, 1][: len(block)], levels)
+    net.add(label, [sparse], [net.output(dtype)])

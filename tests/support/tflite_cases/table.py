@@ -8,11 +8,12 @@ from functools import partial
 from tests.support.tflite_models import BYTES, TfliteNet
 
 REAL = ("float32", *BYTES)
+WIDE = (*REAL, "int16")
 SIZES = (1, 2, 3, 4, 5, 7, 8, 9, 11, 13, 15, 16, 17, 19, 23, 24, 31, 32, 33, 37, 48)
 MAKERS = {}  # (label, type) -> function of a net and the type; "hybrid" is int8 weights under float activations
 
 
-def makes(labels, types=REAL):
+def makes(labels, types=WIDE):
     def register(maker):
         for label in labels.split():
             MAKERS.update({(label, dtype): partial(maker, label=label, dtype=dtype) for dtype in types})

@@ -10,8 +10,8 @@ from edgec.importers.onnx.table import translates
 from edgec.ir.dtypes import BOOL, FLOAT32, FLOAT64, UINT8
 from edgec.ops.normalization import Normalize, Softmax
 from edgec.ops.operator import Value
-from edgec.ops.reduction import ArgReduce, CumulativeSum
-from edgec.ops.shapes import MAX_RANK, Span, Unsupported, positive_axis, require
+from edgec.ops.reduction import ArgReduce
+from edgec.ops.shapes import MAX_RANK, Unsupported, require
 
 _PLAIN = {"ReduceSum": "sum", "ReduceMean": "mean", "ReduceMax": "max", "ReduceMin": "min", "ReduceProd": "prod"}
 
@@ -48,13 +48,11 @@ def _square(node: Call, x: Value) -> Value:
     return node.apply("pow", x, parameters=[2])
 
 
-@translates("CumSum", note="Constant axis.")
-def cumulative_sum(node: Call) -> Value:
-    x = node.input(0)
-    axis, step = positive_axis(node.scalar(1, "axis"), len(x.shape)), -1 if node.integer("reverse", 0) else 1
-    sums = node.emit(CumulativeSum(), node.slice(node.move_axis(x, axis, 0), {0: slice(None, None, step)}))
-    first = (not node.integer("exclusive", 0)) + (x.shape[axis] - 1) * (step < 0)
-    return node.move_axis(node.slice(sums, {0: Span(first, x.shape[axis], step)}), 0, axis)
+@translates("CumSum", "CumProd", "LogCumSumExp", note="Constant axis.")
+def cumulative(node: Call) -> Value:
+    function = {"CumSum": "add", "CumProd": "mul"}.get(node.label, "log_add_exp")
+    axis = node.scalar(1, "axis") if node.optional(1) else node.integer("axis")
+    return node.accumulate(function, node.input(), axis, *(bool(node.integer(n, 0)) for n in ("exclusive", "reverse")))
 
 
 @translates("ArgMax", "ArgMin")
