@@ -34,7 +34,8 @@ def page() -> str:
 
 ## TFLite
 
-edgec reads {len(tflite)} operators. Those in mixed case are custom ones. [Numerics](numerics.md) says how exact their results are.
+edgec reads {len(tflite)} operators, of which those in mixed case are custom.
+[Numerics](numerics.md) says how exact their results are.
 
 {table("Types of data", tflite)}
 

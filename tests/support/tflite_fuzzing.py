@@ -113,5 +113,5 @@ def _quantization(net):
 
 def _kind(net):
     code = net.pick(*net.model.operatorCodes)
-    code.builtinCode = getattr(net.schema.BuiltinOperator, net.pick(*supported_operators()))
+    code.builtinCode = getattr(net.schema.BuiltinOperator, net.pick(*filter(str.isupper, supported_operators())))
     code.deprecatedBuiltinCode = 0

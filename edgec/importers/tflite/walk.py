@@ -58,7 +58,7 @@ def _convert_model(subgraphs: Sequence[SubgraphRecord], shapes: Shapes) -> Graph
         raise UnsupportedOperators(reasons, Counter(operator.label for operator in main.operators))
     outputs = walk.outputs()
     for value, record in zip(outputs, (main.tensors[index] for index in main.outputs), strict=True):
-        if record.shape and not shapes:  # the file's shapes go with its own inputs
+        if record.shape[record.is_complex :] and not shapes:  # the file's shapes go with its own inputs
             check_declared_shape(value, record.signature)
     if others := [repr(key) for graph in subgraphs[1:] for key in graph.signatures]:
         warnings.warn(
