@@ -121,7 +121,7 @@ def _add_up(site: Site) -> Value:
 def _unary(function: Elementwise, tabulate: _Tabulate | None, wide: _Widen | None, site: Site) -> Value:
     """`tabulate` is for 8 bits, and `wide` for 16 or if there is no other."""
     x, output = site.input(), site.output(site.input().dtype)
-    if not _is_quantized(x):
+    if x.dtype == FLOAT32 or (site.label == "ABS" and not _is_quantized(x)):
         return site.emit(function, x)
     site.quantized(x, output)
     if wide and (x.dtype == INT16 or not tabulate):
