@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from edgec.autoschedule.bands import band_rows
+from edgec.autoschedule.block_sums import schedule_block_sums
 from edgec.autoschedule.cases import schedule_cases
 from edgec.autoschedule.contraction import schedule_contraction
 from edgec.autoschedule.decisions import Decider
@@ -85,7 +86,14 @@ def _use_registered(sch: Schedule, block: BlockHandle, decider: Decider) -> bool
     return False
 
 
-_BUILT_IN = (_use_registered, schedule_contraction, schedule_reduction, schedule_cases, schedule_elementwise)
+_BUILT_IN = (
+    _use_registered,
+    schedule_block_sums,
+    schedule_contraction,
+    schedule_reduction,
+    schedule_cases,
+    schedule_elementwise,
+)
 
 
 def _is_untouched(sch: Schedule, block: BlockHandle) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -21,12 +22,12 @@ Facts = dict[str, Any]
 
 @click.command("inspect")
 @options.source
-@options.shapes
+@options.model
 @options.operators
 @options.frame
 @click.option("--layers", is_flag=True, help="List every operator with its output, or print each kernel's program.")
 @options.as_json
-def command(source: str, shapes: dict[str, tuple[int, ...]], layers: bool, as_json: bool, **frame: Any) -> None:
+def command(source: str, layers: bool, as_json: bool, **given: Any) -> None:
     """Show the tensors, operators and multiply-accumulates of SOURCE, and whatever edgec cannot compile.
 
     Operators whose inputs are all constant are computed while the file is read, and are not listed.
@@ -36,12 +37,13 @@ def command(source: str, shapes: dict[str, tuple[int, ...]], layers: bool, as_js
       edgec inspect model.tflite
       edgec inspect face.onnx --shape input=1x3x320x320 --layers
     """
-    from edgec.driver.sources import load_source
+    from edgec.driver.sources import load_source, model_settings
     from edgec.driver.surroundings import Surroundings
     from edgec.importers.unsupported import UnsupportedOperators
 
     try:
-        subject = Surroundings.of(**frame).around(load_source(source, shapes))
+        settings = model_settings(**{field.name: given.pop(field.name) for field in fields(ModelSettings)})
+        subject = Surroundings.of(**given).around(load_source(source, settings))
     except UnsupportedOperators as error:
         _show_unsupported(error, as_json)
         return

@@ -65,6 +65,9 @@ board = click.option(
     metavar="BOARD",
     help="A profile such as rpi5 (see `edgec boards`), a TOML file, or ssh://user@host:port.",
 )
+_context = click.option(
+    "--context", metavar="TOKENS", type=int, help="How many tokens a GGUF model remembers. By default, 2048 at most."
+)
 shapes = click.option(
     "--shape",
     "shapes",
@@ -91,6 +94,11 @@ threads = click.option(
     help="Above 1, add NAME_run_parallel, which uses up to N threads.",
 )
 fp16 = click.option("--fp16", is_flag=True, help="Compute a float model in half precision, on a core that can.")
+quantize_activations = click.option(
+    "--quantize-activations",
+    is_flag=True,
+    help="Round what meets 4- or 8-bit weights to int8, by blocks, even where the file asks for floats.",
+)
 optimize = click.option(
     "--optimize",
     type=click.Choice(GOALS),
@@ -136,9 +144,14 @@ def frame(command: Callable[..., None]) -> Callable[..., None]:
     )(pictures(command))
 
 
+def model(command: Callable[..., None]) -> Callable[..., None]:
+    """The options that go to `model_settings`."""
+    return shapes(_context(command))
+
+
 def build(command: Callable[..., None]) -> Callable[..., None]:
     """The options that go to `edgec.compile`, besides the source, the core and the name."""
-    return shapes(operators(_records(threads(fp16(optimize(frame(_cache(command))))))))
+    return model(operators(_records(threads(fp16(optimize(quantize_activations(frame(_cache(command)))))))))
 
 
 def require_one(target: str | None, board: object) -> None:

@@ -61,12 +61,13 @@ def _load_rules(_ctx: click.Context, _param: click.Parameter, words: tuple[str, 
 @click.option("--time", "seconds", metavar="TIME", callback=_parse_time, help="Stop after 90s, 10m or 1.5h.")
 @click.option("--seed", metavar="N", type=int, default=0, help="Seeds the search.")
 @options.inputs
-@options.shapes
+@options.model
 @options.operators
 @options.frame
 @options.threads
 @options.fp16
 @options.optimize
+@options.quantize_activations
 @click.option(
     "--rule", "rules", metavar="FILE.py:function", multiple=True, callback=_load_rules, help="Add a sketch rule."
 )

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+import numpy as np
+
 from edgec.codegen.affine import Affine, Frame, combine
 from edgec.codegen.lanes import Lane, Vector
 from edgec.codegen.memory import Memory, lane_offsets
@@ -16,19 +20,21 @@ def load_fields(memory: Memory, buffer: Buffer, address: Affine, frame: Frame, f
     runs = indices.quotient(address, RUN)
     if runs is None:
         return None
-    places, unpacked = indices.remainder(address, runs, RUN), dict[int, Vector]()
-    for run in dict.fromkeys(offset for offset in lane_offsets(runs, frame) if offset is not None):
-        row = indices.quotient(Affine(runs.terms, run), fields)
+    places, own = indices.remainder(address, runs, RUN), lane_offsets(runs, frame)
+    lanes: list[Lane] = [None] * frame.count
+    for run in dict.fromkeys(offset for offset in own if offset is not None):
+        row, inside = indices.quotient(Affine(runs.terms, run), fields), [offset == run for offset in own]
         assert row is not None
-        if places.terms:  # all lanes are then in one run
-            held = memory.load(buffer, combine([(row, RUN), (places, 1)]), frame, fill, lambda: 0)
+        if places.terms:
+            sources: Sequence[int | None] = range(frame.count)
+            held = memory.load(
+                buffer, combine([(row, RUN), (places, 1)]), frame.only(np.array(inside)), fill, lambda: 0
+            )
         else:
-            held = memory.run(buffer, combine([(row, RUN)]), RUN, frame, fill)
-        unpacked[run] = _field(memory, held, indices.remainder(Affine(runs.terms, run), row, fields), buffer.bits)
-    if places.terms:
-        return next(iter(unpacked.values()))
-    pairs = zip(lane_offsets(runs, frame), lane_offsets(places, frame), strict=True)
-    return Vector(buffer.dtype, [None if run is None else unpacked[run].lanes[at or 0] for run, at in pairs])
+            sources, held = lane_offsets(places, frame), memory.run(buffer, combine([(row, RUN)]), RUN, frame, fill)
+        found = _field(memory, held, indices.remainder(Affine(runs.terms, run), row, fields), buffer.bits).lanes
+        lanes = [found[at or 0] if is_in else lane for lane, at, is_in in zip(lanes, sources, inside, strict=True)]
+    return Vector(buffer.dtype, lanes)
 
 
 def _field(memory: Memory, held: Vector, field: Affine, bits: int) -> Vector:

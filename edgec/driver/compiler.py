@@ -13,7 +13,7 @@ from edgec.driver.fingerprint import kernel_facts, model_facts, options_facts
 from edgec.driver.job import Job
 from edgec.driver.library import Library
 from edgec.driver.options import Options, PathLike, Progress, no_progress, resolve_target, user_path
-from edgec.driver.sources import Shapes, Source, checked_shapes, load_source
+from edgec.driver.sources import Shapes, Source, load_source, model_settings
 from edgec.driver.surroundings import SurroundingOptions, Surroundings
 from edgec.errors import UsageError
 from edgec.package.names import default_library_name
@@ -57,36 +57,42 @@ def compile(
     board: PathLike | None = None,
     name: str | None = None,
     shapes: Shapes | None = None,
+    context: int | None = None,
     threads: int = 1,
     records: PathLike | None = None,
     fp16: bool = False,
     optimize: str = "speed",
+    quantize_activations: bool = False,
     cache: bool = False,
     progress: Progress | None = None,
     **surroundings: Unpack[SurroundingOptions],
 ) -> Library:
-    """Compiles `model.tflite`, `model.onnx` or `kernel.py[:function]`. See `build` for the arguments that they share.
+    """Compiles a TFLite, ONNX or GGUF model, or `kernel.py[:function]`. See `build` for the arguments that they share.
 
+    `context` is how many tokens a GGUF model remembers.
     `shapes` fixes the shapes of a model's inputs, by name. `fp16` computes a float model in half precision.
     `optimize="size"` forgoes the speed that would take larger constants. `cache` keeps results on disk, as the command
-    does. `progress(activity, done, total)` is called as the work goes on.
+    does. `progress(activity, done, total)` is called as the work goes on. `quantize_activations` rounds what meets
+    integer weights to int8, by blocks, even where the file asks for float arithmetic.
 
     `frame="nv12:1280x720"`, or a dict of them by input, makes an input a camera's frame, with `mean`, `std`, `order`
     and `fit`. `before` and `after` are kernels that give the model its inputs and take its outputs.
     """
-    parsed, sizes = Source.parse(source), checked_shapes(shapes)
+    parsed, settings = Source.parse(source), model_settings(shapes, context)
     name = parsed.default_name if name is None else name
     core = resolve_target(target, board)
-    options = Options(name, core, threads, _path(records), fp16, progress or no_progress, optimize)
+    options = Options(
+        name, core, threads, _path(records), fp16, progress or no_progress, optimize, quantize_activations
+    )
     if fp16 and parsed.is_kernel_file:
         raise UsageError(f"{parsed.path}: a kernel declares its own types. Leave fp16 out, and use float16 buffers.")
     extras = Surroundings.of(**surroundings)
-    load = once(lambda: extras.around(load_source(source, sizes)))
+    load = once(lambda: extras.around(load_source(source, settings)))
 
     def describe() -> list[object] | None:
         subject = load() if parsed.is_kernel_file else None
         facts = kernel_facts(subject) if isinstance(subject, dict) else model_facts(parsed.path)
-        described: list[object] = [facts, options_facts(options), sorted(sizes.items()), extras.facts()]
+        described: list[object] = [facts, options_facts(options), settings.facts(), extras.facts()]
         return None if None in described else described
 
     model = None if parsed.is_kernel_file or extras else parsed.path

@@ -30,6 +30,7 @@ def options_facts(options: Options) -> list[object] | None:
         options.threads,
         options.fp16,
         options.optimize,
+        options.quantize_activations,
         records,
         _intrinsic_facts(),
     ]

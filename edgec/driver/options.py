@@ -40,6 +40,7 @@ class Options:
     fp16: bool = False
     progress: Progress = field(default=no_progress, compare=False)
     optimize: str = "speed"
+    quantize_activations: bool = False
 
     def __post_init__(self) -> None:
         check_library_name(self.name)

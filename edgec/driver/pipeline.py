@@ -61,7 +61,7 @@ class Compilation:
 def compile_graph(graph: Graph, options: Options) -> Compilation:
     options.progress("Optimising the graph", 0, 0)
     records = _records(options)
-    graph = optimize(graph, options.fp16, options.target.isa.lanes(INT32))
+    graph = optimize(graph, options.fp16, options.target.isa.lanes(INT32), options.quantize_activations)
     if options.optimize == "speed":
         graph = choose_definitions(graph, options.target, options.threads, records)
     part = partition(graph, options.target)

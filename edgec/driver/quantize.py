@@ -21,6 +21,7 @@ from edgec.errors import ModelError, UsageError
 from edgec.images.preprocessing import Layout, Preprocessing
 from edgec.importers import load_model
 from edgec.importers.kinds import kind_of
+from edgec.importers.settings import ModelSettings
 from edgec.quantizing.comparing import Differences, differences
 from edgec.quantizing.search import LEAST_SAMPLES, Outcome, Search, Trial, spread
 from edgec.quantizing.steps import FloatModel
@@ -94,7 +95,7 @@ def compare(
         try:
             return sum(
                 rough.by_layer(
-                    load_model(path, samples.shapes if own.keys() == samples.shapes.keys() else own)
+                    load_model(path, ModelSettings(samples.shapes if own.keys() == samples.shapes.keys() else own))
                 ).values()
             )
         except ModelError as error:
@@ -122,7 +123,7 @@ def quantize(
         with tempfile.TemporaryDirectory() as folder:
             (copy := Path(folder, path.name)).write_bytes(content)
             try:
-                return rough.by_layer(load_model(copy, samples.shapes))
+                return rough.by_layer(load_model(copy, ModelSettings(samples.shapes)))
             except ModelError as error:
                 raise ModelError(str(error).removeprefix(f"{copy}: ")) from None
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from edgec.errors import UsageError
+from edgec.importers.settings import ModelSettings
 from edgec.package.names import default_library_name
 
 if TYPE_CHECKING:
@@ -45,18 +46,22 @@ class Source:
         return default_library_name(self.functions[0] if len(self.functions) == 1 else self.path.stem)
 
 
-def load_source(source: str | os.PathLike[str], shapes: Shapes | None = None) -> Graph | Kernels:
+def load_source(source: str | os.PathLike[str], settings: ModelSettings | None = None) -> Graph | Kernels:
     """A model's graph before any pass, or a file's kernels by name."""
     parsed = Source.parse(source)
     if not parsed.is_kernel_file:
         from edgec.importers import load_model
 
-        return load_model(parsed.path, checked_shapes(shapes))
-    if shapes:
-        raise UsageError(f"{parsed.path}: a kernel declares its own shapes. Leave the shape option out.")
+        return load_model(parsed.path, settings)
+    if settings not in (None, ModelSettings()):
+        raise UsageError(f"{parsed.path}: a kernel declares its own shapes. Leave the options for models out.")
     from edgec.driver.kernel_file import load_kernels
 
     return load_kernels(parsed.path, parsed.functions)
+
+
+def model_settings(shapes: Shapes | None = None, context: int | None = None) -> ModelSettings:
+    return ModelSettings(checked_shapes(shapes), context)
 
 
 def checked_shapes(shapes: Shapes | None) -> dict[str, tuple[int, ...]]:

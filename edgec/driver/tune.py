@@ -24,7 +24,7 @@ from edgec.driver.kernels import (
     unscheduled,
 )
 from edgec.driver.options import Options, PathLike, user_path
-from edgec.driver.sources import Shapes, load_source
+from edgec.driver.sources import Shapes, load_source, model_settings
 from edgec.driver.surroundings import SurroundingOptions, Surroundings
 from edgec.errors import UsageError
 from edgec.graph.model import Graph
@@ -61,8 +61,10 @@ def tune(
     seed: int = 0,
     threads: int = 1,
     shapes: Shapes | None = None,
+    context: int | None = None,
     fp16: bool = False,
     optimize: str = "speed",
+    quantize_activations: bool = False,
     constants: Mapping[str, ArrayLike] | None = None,
     inputs: Sequence[ArrayLike | GivenArray] | None = None,
     rules: Sequence[Callable[..., bool]] = (),
@@ -76,7 +78,7 @@ def tune(
 
     `board` is one board or several of a kind; with only a `target`, costs are estimates. The run ends when the file
     holds `trials` trials of this source, or after `seconds`; by default, at 64 for each distinct layer. `threads`,
-    `shapes`, `fp16`, `optimize` and `constants` must be the later build's. `inputs` are arrays to time one kernel on.
+    The options that it shares with `compile` must be the later build's. `inputs` are arrays to time one kernel on.
 
     Each of `rules`, `rule(sch, block, target, choose) -> bool`, is tried before the built-in ones. `schedule(sch)`
     replaces them all with a function that uses sampling primitives; so does a `Schedule` that has some.
@@ -91,11 +93,14 @@ def tune(
     known = Records.load(path) if path.exists() else Records()
     for note in known.notes:
         warnings.warn(note, stacklevel=2)
-    subject = load_source(source, shapes) if isinstance(source, str | os.PathLike) else named_kernels(source)
+    settings = model_settings(shapes, context)
+    subject = load_source(source, settings) if isinstance(source, str | os.PathLike) else named_kernels(source)
     subject = Surroundings.of(**surroundings).around(subject)
     boards = [] if board is None else [board] if isinstance(board, str | os.PathLike) else list(board)
     with open_pool(boards, target) as pool:
-        options = Options("tune", pool.target, threads, fp16=fp16, optimize=optimize)
+        options = Options(
+            "tune", pool.target, threads, fp16=fp16, optimize=optimize, quantize_activations=quantize_activations
+        )
         if isinstance(subject, Graph):
             if constants or schedule or inputs is not None:
                 raise UsageError("constants, inputs and schedule are for kernels. For a model's layers, give rules.")
@@ -121,7 +126,7 @@ def _check_numbers(trials: Any, seconds: Any, seed: Any, jobs: Any) -> None:
 
 
 def _layers(graph: Graph, options: Options, rules: Sequence[UserCode]) -> list[Subject]:
-    graph = optimize(graph, options.fp16, options.target.isa.lanes(INT32))
+    graph = optimize(graph, options.fp16, options.target.isa.lanes(INT32), options.quantize_activations)
     rivals = rival_definitions(graph, options.target) if options.optimize == "speed" else [graph]
     workloads: dict[str, Workload] = {}
     for rival in rivals:

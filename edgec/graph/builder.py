@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from edgec.graph.evaluate import run_node
 from edgec.graph.model import Graph, Node, State
 from edgec.ir.dtypes import DTYPES, DType
+from edgec.ir.packed import PACKED_TYPES
 from edgec.ir.sizes import least
 from edgec.ops.elementwise import Elementwise
 from edgec.ops.movement import Concat, Gather, GatherElements, GatherND, Pad, PadMode, Reshape, Slice, Tile, Transpose
@@ -82,7 +83,8 @@ class GraphBuilder:
 
     def literal(self, data: ArrayLike, dtype: DType | None = None) -> Value:
         array = np.asarray(data) if dtype is None else np.asarray(data).astype(dtype)
-        return Value(self.name, array.shape, DTYPES[array.dtype.name], data=array)
+        held, bits = PACKED_TYPES.get(array.dtype.name) or (DTYPES[array.dtype.name], 0)
+        return Value(self.name, array.shape, held, data=array.astype(held) if bits else array, bits=bits)
 
     def filled(self, shape: Sequence[int], element: ArrayLike, dtype: DType) -> Value:
         """A constant that takes no memory until it is used."""

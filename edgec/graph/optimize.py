@@ -9,6 +9,7 @@ from edgec.graph.channels import PruneChannels
 from edgec.graph.cheaper import CheapenArithmetic
 from edgec.graph.half import use_float16
 from edgec.graph.model import Graph
+from edgec.graph.packed_weights import KeepPacked, ShareTables
 from edgec.graph.pads import FoldPads
 from edgec.graph.reshapes import SinkReshapes
 from edgec.graph.rewriting import Rewriter
@@ -16,12 +17,13 @@ from edgec.graph.tables import ComposeTables
 from edgec.graph.transposes import SinkTransposes
 
 
-def optimize(graph: Graph, fp16: bool = False, lanes: int = 1) -> Graph:
+def optimize(graph: Graph, fp16: bool = False, lanes: int = 1, quantize_activations: bool = False) -> Graph:
     """A graph with the same ports that costs less. Integer results are the same; float ones differ by rounding.
 
     `lanes` is how many channels' sums the target's kernels compute for the price of one.
     """
     with np.errstate(over="ignore", invalid="ignore"):  # weights may hold anything
+        graph = KeepPacked(graph, quantize_activations).run()
         for rewriter in (
             Rewriter,
             SinkTransposes,
@@ -30,6 +32,7 @@ def optimize(graph: Graph, fp16: bool = False, lanes: int = 1) -> Graph:
             FoldAffine,
             CheapenArithmetic,
             FoldPads,
+            ShareTables,
         ):
             graph = rewriter(graph).run()
         graph = PruneChannels(graph, lanes).run()

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from edgec.graph.builder import GraphBuilder
 from edgec.graph.custom import Custom
 from edgec.graph.model import Node
+from edgec.graph.packed_weights import stays_packed
 from edgec.ir.dtypes import INT32, DType
 from edgec.ops.operator import Value
 from edgec.ops.reduction import Accumulate
@@ -28,6 +29,8 @@ class OperatorCall(GraphBuilder):
 
     def add(self, node: Node, *, fold: bool = True) -> tuple[Value, ...]:
         most = max(value.size for value in node.outputs)
+        if stays_packed(node):
+            return super().add(node, fold=False)
         if most and not all(value.size for value in node.inputs) and not isinstance(node.operator, Custom):
             raise Unsupported("an input has no elements")
         is_small = most <= max(_MOST_FOLDED_ELEMENTS, sum(value.size for value in node.inputs))

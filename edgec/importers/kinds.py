@@ -24,13 +24,12 @@ _FOREIGN = [
     (rb"\x80[\x02-\x05]", "a pickle, such as a PyTorch checkpoint", _FROM_PYTORCH),
     (rb"PK\x03\x04|\x1f\x8b|\xfd7zXZ|BZh|.{257}ustar", "an archive", "Unpack it, and give the .tflite or .onnx inside"),
     (rb".{3}\x00{5}\{\"", "a safetensors file, which holds weights but no graph", _FROM_PYTORCH),
-    (rb"GGUF", "a GGUF file", "Export the original model to .onnx"),
     (rb".{4}ORTM", "in ONNX Runtime's own format", "Use the .onnx file that it was made from"),
     (rb".{4}ET\d\d", "an ExecuTorch program", _FROM_PYTORCH),
 ]
 
 
-def kind_of(path: Path) -> Literal["tflite", "onnx"]:
+def kind_of(path: Path) -> Literal["tflite", "onnx", "gguf"]:
     status = path.stat()
     if stat.S_ISDIR(status.st_mode):
         if (path / "saved_model.pb").exists():
@@ -40,13 +39,15 @@ def kind_of(path: Path) -> Literal["tflite", "onnx"]:
         raise ModelError("this is not an ordinary file. Save the model to one first.")
     if status.st_size == 0:
         raise ModelError("the file is empty. Export or download the model again.")
+    with path.open("rb") as file:
+        head = file.read(_HEAD_BYTES)
     if status.st_size > MAX_FILE_BYTES:
         raise ModelError(
             f"the file has {status.st_size:,} bytes, and the limit is {MAX_FILE_BYTES >> 30} GiB. "
             "Quantise or split the model."
         )
-    with path.open("rb") as file:
-        head = file.read(_HEAD_BYTES)
+    if head[:4] == b"GGUF":
+        return "gguf"
     if head[4:8] == b"TFL3":
         return "tflite"
     for pattern, kind, cure in _FOREIGN:
@@ -58,6 +59,8 @@ def kind_of(path: Path) -> Literal["tflite", "onnx"]:
     # ONNX has no signature, but writers put the version first.
     if suffix == ".onnx" or re.match(rb"\x08[\x03-\x7f][\x12\x1a\x22\x28\x32\x3a\x42]", head):
         return "onnx"
+    if suffix == ".gguf":
+        raise ModelError("the file is damaged or is not a GGUF model: it lacks the mark GGUF. Download it again.")
     if suffix == ".tflite":
         raise ModelError(
             "the file is cut off or is not a TFLite model: it lacks the mark TFL3. Export or download it again."

@@ -31,6 +31,7 @@ def _semantics(
     b: Sequence[Expr | int],
     b_bounds: tuple[int, int] | None = None,
     term: Callable[[Expr, Expr], Expr] | None = None,
+    a_bounds: tuple[int, int] | None = None,
 ) -> PrimFunc:
     """`C[outputs] += A[a] * B[b]`, with the factors cast to C's type; `dtypes` are those of A, B and C."""
     ranges = {var: (0, extent - 1) for var, extent in extents.items()}
@@ -39,7 +40,7 @@ def _semantics(
         indices = tuple(as_expr(index) for index in place)
         return Load(Buffer(name, tuple(bounds(at, ranges)[1] + 1 for at in indices), dtype, bounds=limit), indices)
 
-    left, right = access("A", dtypes[0], a), access("B", dtypes[1], b, b_bounds)
+    left, right = access("A", dtypes[0], a, a_bounds), access("B", dtypes[1], b, b_bounds)
     total = access("C", dtypes[2], [var for var in extents if var not in _SUMMED])
     added = term(left, right) if term else cast(left, total.dtype) * cast(right, total.dtype)
     loops = {var: Var(f"{var.name}0") for var in extents}
@@ -117,6 +118,10 @@ def built_in() -> Iterator[Intrinsic]:
     by_pairs = _semantics({h: 2, i: 4, k: 2}, bytes_to_int, [h, k], [h, i, k], _SYMMETRIC)
     # LLVM finds no `smlal2` beside a repeated pair, so each half of the weights is loaded by itself.
     yield Intrinsic("smull_sadalp_lane", by_pairs, _BASE, _pairs_by_lane, (*pair, "pairwise_accumulate"), load_bytes=8)
+    any_weights = _semantics({h: 2, i: 4, k: 2}, bytes_to_int, [h, k], [h, i, k], a_bounds=_SYMMETRIC)
+    yield Intrinsic(
+        "smull_sadalp_lane_a", any_weights, _BASE, _pairs_by_lane, (*pair, "pairwise_accumulate"), load_bytes=8
+    )
     by_vector = _semantics({k: 2, i: 8}, bytes_to_int, [k, i], [k, i], _SYMMETRIC)
     yield Intrinsic("smull_saddw", by_vector, _BASE, _pairs_by_vector, (*pair, "widen", "widen"), load_bytes=8)
 

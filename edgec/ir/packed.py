@@ -37,6 +37,12 @@ def pack(elements: NDArray[Any], bits: int) -> NDArray[np.uint8]:
     return packed
 
 
+def unpack_bytes(content: NDArray[Any], bits: int, held: DType = UINT8) -> NDArray[Any]:
+    """As files store them: neighbours along the last axis share a byte, the first in its low bits."""
+    raised = content.view(held)[..., None] << np.arange(8 - bits, -1, -bits).astype(held)
+    return np.reshape(raised >> 8 - bits, (*content.shape[:-1], -1))
+
+
 @dataclass(frozen=True, eq=False)
 class Deferred:
     """A large constant that is made whenever NumPy asks for it, so that a model's are never all in memory."""

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from edgec import te
 from edgec.ir.dtypes import FLOAT32, FLOAT64, INT8, INT32, INT64, UINT8, DType
+from edgec.ops.blocks import LEAST_PACKED
 from edgec.ops.operator import NO_CLAMP, Clamp, Operand, Quantization, Value, clamped
 from edgec.ops.quantized.fixed_point import INT32_MAX, INT32_MIN, Integers, channel_constant, fits_int32, round_away
 from edgec.ops.quantized.scaling import Rescale, Rounding, Storage, product_scale
@@ -313,4 +314,7 @@ class _IntegerProduct:
 
 
 def _weights(values: NDArray[Any]) -> te.Tensor:
+    """Those that fit four bits are stored so, unless they are too few to pay for the code that unpacks them."""
+    if values.size >= LEAST_PACKED and -8 <= values.min() < values.max() <= 7:
+        return te.constant(values, "weights", dtype="int4")
     return te.constant(values.astype(np.int8), "weights", bounds=(-127, 127) if values.min() > -128 else None)

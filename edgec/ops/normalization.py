@@ -46,6 +46,7 @@ class Normalize(Operator):
 
     axes: tuple[int, ...]
     epsilon: float
+    centred: bool = True  # or the mean counts as 0, as in RMS normalisation
     pattern = "anchor"
 
     def define(self, y: Value, x: Operand) -> te.Tensor:
@@ -54,7 +55,7 @@ class Normalize(Operator):
         mean = te.compute(total.shape, lambda *at: total[at] / count, name="mean")
 
         def centred(at: Sequence[te.Value]) -> te.Value:
-            return x[tuple(at)] - broadcast_read(mean, at)
+            return x[tuple(at)] - broadcast_read(mean, at) if self.centred else x[tuple(at)]
 
         # A second pass over centred values: E[x^2] - mean^2 cancels badly in float32.
         squares = reduce_over(te.sum, lambda at: centred(at) * centred(at), x.shape, self.axes, "squares")

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from edgec import te
 from edgec.errors import ProgramError
 from edgec.ir.dtypes import DTYPES, DType
+from edgec.ir.packed import field_limits
 from edgec.ops.shapes import Invalid, Shape
 
 Clamp = tuple[float, float]  # ReLU and its relatives, in real numbers, whatever the tensor stores
@@ -45,6 +46,8 @@ class Value:
     dtype: DType
     quantization: Quantization | None = None
     data: NDArray[Any] | None = field(default=None, repr=False)
+    bits: int = 0  # that each element of a constant takes in the library, if under 8
+    bounds: tuple[int, int] | None = None  # that its elements keep within, where its producer says so
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "dtype", DTYPES[self.dtype])
@@ -97,10 +100,11 @@ class Operand(te.Tensor):
     """The tensor expression that stands for a value. Without one given, it is a constant or a placeholder."""
 
     def __init__(self, value: Value, tensor: te.Tensor | None = None, name: str = "constant") -> None:
-        if tensor is None:
-            known = value.data
-            tensor = te.placeholder(value.shape, value.dtype, name) if known is None else te.constant(known, name)
-        super().__init__(tensor.stage)
+        bounds = field_limits(value.dtype, value.bits) if value.bits else value.bounds
+        stage = (tensor or te.placeholder(value.shape, value.dtype, name, bounds)).stage
+        if tensor is None and value.data is not None:
+            stage = replace(stage, scope="constant", bits=value.bits, data=value.data)
+        super().__init__(stage)
         self.value = value
 
 

@@ -5,6 +5,7 @@ import pytest
 
 from edgec.graph.optimize import optimize
 from edgec.importers import load_model
+from edgec.importers.settings import ModelSettings
 from tests.support.graphs import kinds, random_inputs
 from tests.support.needs import need_module, need_shared
 from tests.support.onnx_models import onnx_runtime
@@ -39,7 +40,7 @@ def test_a_model_with_dead_channels_shrinks_and_keeps_its_logits():
 @pytest.mark.parametrize(("name", "shapes"), [("mnist-8", None), ("yunet_n_dynamic", {"input": (1, 3, 32, 64)})])
 def test_an_nchw_model_is_left_with_one_transpose(name, shapes):
     path = need_shared(f"models/{name}.onnx")
-    graph = optimize(load_model(path, shapes))
+    graph = optimize(load_model(path, ModelSettings(shapes or {})))
     assert kinds(graph).count("Transpose") == 1
     inputs = random_inputs(graph, np.random.default_rng(0))
     expected = onnx_runtime(path, {graph.inputs[0].name: inputs[0]})

@@ -30,6 +30,7 @@ PRODUCTS = {
     "usdot_lane": Case("usdot|sudot", "uint8", "int8", core="cortex-a510"),
     "smmla": Case("smmla", "int8", "int8", core="cortex-a510"),
     "smull_sadalp_lane": Case("smull smlal sadalp", "int8", "int8", core="cortex-a53"),
+    "smull_sadalp_lane_a": Case("smull smlal sadalp", "int8", "int8", core="cortex-a53"),
     "smlal_lane": Case("smlal", "int8", "int8", core="cortex-a53"),
     **{
         f"smlal_lane_{a}_{b}": Case("[su]mlal", NARROW[a], NARROW[b], core="cortex-a53")
@@ -56,9 +57,10 @@ def contraction(name, rows, columns, depth):
     """A schedule on the intrinsic, its inputs, and NumPy's result."""
     case, rng = CASES[name], np.random.default_rng(0)
     bounds = (-127, 127) if name.startswith("smull") else None
-    a = operand(rng, (rows, depth, columns if name in LANE_WISE else 1), case.a)
+    a_bounds, bounds = (bounds, None) if name.endswith("_a") else (None, bounds)
+    a = operand(rng, (rows, depth, columns if name in LANE_WISE else 1), case.a, a_bounds)
     b = operand(rng, (depth, columns), case.b, bounds)
-    x, w = te.placeholder(a.shape, case.a, "X"), te.placeholder(b.shape, case.b, "W", bounds)
+    x, w = te.placeholder(a.shape, case.a, "X", a_bounds), te.placeholder(b.shape, case.b, "W", bounds)
     k = te.reduce_axis(depth)
 
     def element(i, j):

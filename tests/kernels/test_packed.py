@@ -49,6 +49,14 @@ def test_any_element_can_be_read(dtype, low, high, length):
     np.testing.assert_array_equal(got, np.pad(data, ((0, 0), (0, 2)), constant_values=1)[given] + given[:, None])
 
 
+def test_a_row_may_be_spread_over_several_runs():
+    data = RANDOM.integers(-8, 8, (9, 4, 4))
+    table, row = te.constant(data, dtype="int4"), te.placeholder((1,), "int32")
+    picked = te.compute((36,), lambda k: table[k // 4, row[0] % 4, k % 4])
+    (got,) = edgec.build(te.create_prim_func([row, picked]), "cortex-a76").run(np.array([2], "int32"))
+    np.testing.assert_array_equal(got, data[:, 2].reshape(-1))
+
+
 def test_an_input_comes_as_bytes():
     a, w = RANDOM.integers(-128, 128, (2, 33), "int8"), RANDOM.integers(-8, 8, (5, 33), "int8")
     even = np.pad(w, ((0, 0), (0, 1))).view("uint8") & 15

@@ -30,7 +30,8 @@ def translate(node: Call) -> Sequence[Value]:
     if is_custom(node.label):
         return add_custom(node, node.inputs, node.attributes, [None] * len(node.wanted))
     translation = TRANSLATIONS[node.label]
-    if not node.label.startswith(MICROSOFT):
+    # The second is ONNX Runtime's too, though it has no domain.
+    if not node.label.startswith((MICROSOFT, "SimplifiedLayerNormalization")):
         check_signature(node.label, node.opset, node.inputs, node.attributes)
     first = node.optional(0)
     source = qdq.integers_behind(node, first) if first and translation.moves else None

@@ -23,7 +23,7 @@ from edgec.importers.onnx.inputs import model_inputs
 from edgec.importers.onnx.ordering import names_read, needed_in_order
 from edgec.importers.onnx.qdq import with_input_scales
 from edgec.importers.onnx.signature import OLDEST_OPSET
-from edgec.importers.onnx.tensors import TensorReader, computed_type, text
+from edgec.importers.onnx.tensors import PACKED_CODES, TensorReader, computed_type, text
 from edgec.importers.unsupported import UnsupportedOperators
 from edgec.ir.dtypes import FLOAT16
 from edgec.ops.operator import Value
@@ -80,7 +80,7 @@ class _Translator:
         outputs = []
         for info, value in zip(proto.output, results, strict=True):
             out = self._builder.at("Identity", text(info.name))
-            if not isinstance(value, Value) or not value.size:
+            if not isinstance(value, Value) or not value.size or info.type.tensor_type.elem_type in PACKED_CODES:
                 raise ModelError(
                     f"output {out.name!r} is empty, or of an unsupported type. Export the model without it."
                 )

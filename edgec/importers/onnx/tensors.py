@@ -21,9 +21,13 @@ from edgec.ir.dtypes import (
     UINT16,
     DType,
 )
+from edgec.ir.packed import PACKED_TYPES, unpack_bytes
 from edgec.ops.shapes import Unsupported, check_tensor, require
 
 _CURE = "Keep the data in the model's folder, as the exporter wrote it."
+
+
+PACKED_CODES = {code for name, code in TensorProto.DataType.items() if name.lower() in PACKED_TYPES}
 
 
 def element_type(code: int) -> DType:
@@ -51,6 +55,8 @@ class TensorReader:
     def read(self, proto: TensorProto | SparseTensorProto) -> NDArray[Any]:
         if isinstance(proto, SparseTensorProto):
             return self._sparse(proto)
+        if proto.data_type in PACKED_CODES:
+            return self._packed(proto)
         name, shape, dtype = text(proto.name), tuple(proto.dims), element_type(proto.data_type)
         check_tensor(name, shape, dtype)
         count = math.prod(shape)
@@ -66,10 +72,19 @@ class TensorReader:
         array = np.frombuffer(raw, stored) != 0 if dtype == BOOL else np.frombuffer(raw, dtype)
         return array.reshape(shape).astype(computed_type(dtype), copy=False)
 
+    def _packed(self, proto: TensorProto) -> NDArray[Any]:
+        """With an element in each byte, and the type that ONNX gives it."""
+        own, shape = helper.tensor_dtype_to_np_dtype(proto.data_type), tuple(proto.dims)
+        (held, bits), count, whole = PACKED_TYPES[own.name], math.prod(shape), TensorProto()
+        check_tensor(text(proto.name), shape, held)
+        whole.CopyFrom(proto)
+        whole.data_type, whole.dims[:] = TensorProto.UINT8, [(count * bits + 7) // 8]
+        return unpack_bytes(self.read(whole), bits, held)[:count].reshape(shape).astype(own)
+
     def _sparse(self, proto: SparseTensorProto) -> NDArray[Any]:
         name, shape = text(proto.values.name), tuple(proto.dims)
         values, indices = self.read(proto.values), self.read(proto.indices)
-        check_tensor(name, shape, DTYPES[values.dtype.name])
+        check_tensor(name, shape, computed_type(element_type(proto.values.data_type)))
         self._count(math.prod(shape) * values.itemsize)
         dense = np.zeros(shape, values.dtype)
         view = dense if indices.ndim == 2 else dense.reshape(-1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from edgec.importers.tflite.flatbuffer import Sparsity, TensorRecord, damaged
 from edgec.ir.dtypes import BOOL, DTYPES, INT8, INT16, UINT8
+from edgec.ir.packed import PACKED_TYPES, unpack_bytes
 from edgec.ops.operator import Quantization, Value
 from edgec.ops.shapes import Unsupported, check_tensor
 
@@ -19,6 +21,8 @@ LEAST_SCALE, MOST_SCALE = 1e-14, 1e9
 
 def declared_value(record: TensorRecord) -> Value:
     """The tensor as the file declares it, with its data if it is a constant."""
+    if record.dtype in PACKED_TYPES and record.content is not None:
+        record = _unpacked(record, record.content)
     if record.dtype not in DTYPES:
         raise Unsupported(f"{record.dtype} tensors are not supported")
     dtype = DTYPES[record.dtype]
@@ -69,6 +73,14 @@ def _densified(record: TensorRecord, sparsity: Sparsity) -> NDArray[Any]:
         raise fault
     dense.reshape(-1)[offsets] = np.frombuffer(record.content or b"", record.dtype)
     return dense
+
+
+def _unpacked(record: TensorRecord, content: bytes | memoryview) -> TensorRecord:
+    """With an element in each byte. A product packs such weights again."""
+    (held, bits), count = PACKED_TYPES[record.dtype], math.prod(record.shape)
+    if len(content) != (count * bits + 7) // 8:
+        raise damaged(f"tensor {record.name!r} has {count} elements of {bits} bits in {len(content)} bytes")
+    return replace(record, dtype=held, content=unpack_bytes(np.frombuffer(content, held), bits, held)[:count].data)
 
 
 def quantization_of(record: TensorRecord) -> Quantization | None:

@@ -12,6 +12,7 @@ from edgec import te
 from edgec.errors import DeviceError, ModelError, UsageError
 from edgec.graph import custom
 from edgec.importers import load_model
+from edgec.importers.settings import ModelSettings
 from edgec.importers.unsupported import UnsupportedOperators
 from tests.support.onnx_models import OnnxNet, assert_agree
 
@@ -24,7 +25,7 @@ def net(tmp_path):
 
 def refusal(path, shapes=None, kind=ModelError):
     with pytest.raises(kind) as caught:
-        load_model(path, shapes)
+        load_model(path, ModelSettings(shapes or {}))
     return str(caught.value)
 
 
@@ -36,12 +37,16 @@ def declared(net, **dimensions):
 def test_an_open_batch_is_one_unless_given(net, batch):
     path = declared(net, x=[batch, 3])
     assert load_model(path, None).inputs[0].shape == (1, 3)
-    assert load_model(path, {"x": (4, 3)}).outputs[0].shape == (4, 3)
+    assert load_model(path, ModelSettings({"x": (4, 3)})).outputs[0].shape == (4, 3)
 
 
 def test_a_named_size_carries_to_other_inputs(net):
     path = declared(net, ids=["batch", "length"], mask=["batch", "length"], state=["length", "batch", 8])
-    assert [value.shape for value in load_model(path, {"ids": (2, 5)}).inputs] == [(2, 5), (2, 5), (5, 2, 8)]
+    assert [value.shape for value in load_model(path, ModelSettings({"ids": (2, 5)})).inputs] == [
+        (2, 5),
+        (2, 5),
+        (5, 2, 8),
+    ]
 
 
 def test_other_open_dimensions_are_named_with_the_option_to_give(net):

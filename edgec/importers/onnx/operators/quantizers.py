@@ -9,10 +9,11 @@ from edgec.importers.onnx.call import Call, Result
 from edgec.importers.onnx.table import MICROSOFT, translates
 from edgec.importers.onnx.tensors import element_type
 from edgec.ir.dtypes import FLOAT32, INT16, INT32, UINT8, UINT16, DType
+from edgec.ops.blocks import DequantizeBlocks
 from edgec.ops.operator import Quantization, Value
 from edgec.ops.shapes import Unsupported, positive_axis, require, with_axis
 
-_NOTE = "Integers of 8 bits or more; per tensor, per axis or blocked."
+_NOTE = "Integers of 8 bits or more, or constants of 2 or 4; per tensor, per axis or blocked."
 
 
 def _known(x: Value, scale: Value, zero: Value, axis: int) -> Quantization | None:
@@ -50,6 +51,9 @@ def dequantized(node: Call, x: Value, scale: Value, zero: Value | None, axis: in
     require(x.size and scale.size and zero.size, "an input has no elements")
     if quantization := _known(x, scale, zero, axis):
         return qdq.dequantize(node, qdq.with_quantization(node, x, quantization))
+    if scale.size > 1 and (block := node.integer("block_size", 0)) > 0:
+        operator = DequantizeBlocks(positive_axis(axis, len(x.shape)), block)
+        return node.emit(operator, x, scale, node.expand(zero, scale.shape) if zero.size == 1 else zero)
     steps = node.apply("sub", node.cast(x, INT32), node.cast(_spread(node, zero, x, axis), INT32))
     y = node.apply("mul", node.cast(steps, FLOAT32), _spread(node, scale, x, axis))
     require(y.shape == x.shape, "its scale does not broadcast to its input")
@@ -59,8 +63,8 @@ def dequantized(node: Call, x: Value, scale: Value, zero: Value | None, axis: in
 def quantized(node: Call, x: Value, scale: Value, zero: Value | None, dtype: DType, axis: int = 1) -> Value:
     """`dtype` counts only where there is no zero point."""
     zero = zero or node.literal(0, dtype)
-    if zero.dtype not in (*qdq.BYTES, INT16, UINT16):
-        raise Unsupported(f"it cannot give {zero.dtype}")
+    if zero.bits or zero.dtype not in (*qdq.BYTES, INT16, UINT16):
+        raise Unsupported(f"it cannot give {zero.dtype.kind}{zero.bits or zero.dtype.bits}")
     require(scale.size and zero.size, "an input has no elements")
     x, scale = node.cast(x, FLOAT32), node.cast(scale, FLOAT32)
     if zero.dtype in qdq.BYTES and (quantization := _known(x, scale, zero, axis)):

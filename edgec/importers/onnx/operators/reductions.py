@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from edgec.importers.onnx.call import Call
-from edgec.importers.onnx.table import translates
+from edgec.importers.onnx.table import MICROSOFT, translates
 from edgec.ir.dtypes import BOOL, FLOAT32, FLOAT64, UINT8
 from edgec.ops.normalization import Normalize, Softmax
 from edgec.ops.operator import Value
@@ -132,11 +132,23 @@ def layer_normalization(node: Call) -> list[Value]:
     return results
 
 
-@translates("RMSNormalization")
-def rms_normalization(node: Call) -> Value:
+@translates("RMSNormalization", "SimplifiedLayerNormalization")
+def rms_normalization(node: Call) -> list[Value]:
     x = node.input(0)
-    factor = _inverse_root_mean_square(node, x, range(node.axis(len(x.shape), -1), len(x.shape)))
-    return _affine(node, node.apply("mul", x, factor), node.input(1), None)
+    axes = tuple(range(node.axis(len(x.shape), -1), len(x.shape)))
+    y = node.emit(Normalize(axes, node.real("epsilon", 1e-5), centred=False), x)
+    return [_affine(node, y, node.input(1), None), _inverse_root_mean_square(node, x, axes)]
+
+
+@translates(MICROSOFT + "SkipLayerNormalization", MICROSOFT + "SkipSimplifiedLayerNormalization")
+def skip_normalization(node: Call) -> list[Value]:
+    is_centred = "Simplified" not in node.label
+    x, bias = node.apply("add", node.input(0), node.input(1)), node.optional(3 + is_centred)
+    x = node.apply("add", x, bias) if bias else x
+    inner = node.given(x, *node.inputs[2:4], epsilon=node.real("epsilon", 1e-12))
+    results = layer_normalization(inner) if is_centred else rms_normalization(inner)
+    mean = [] if is_centred else [node.filled(results[1].shape, 0, FLOAT32)]
+    return [results[0], *mean, *results[1:], x]
 
 
 @translates("LpNormalization")
