@@ -39,6 +39,7 @@ def command(source: str, layers: bool, as_json: bool, **given: Any) -> None:
     """
     from edgec.driver.sources import load_source, model_settings
     from edgec.driver.surroundings import Surroundings
+    from edgec.importers.settings import ModelSettings
     from edgec.importers.unsupported import UnsupportedOperators
 
     try:
