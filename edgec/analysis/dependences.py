@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from edgec.analysis.conflicts import Conflict
 from edgec.analysis.exact import carried_dependence, exposed_read, repeated_value, reversed_by_order
 from edgec.analysis.facts import Facts
-from edgec.analysis.sites import Context, Level, Site, Use, sites, uses_by_buffer
-from edgec.ir.expr import ZERO, Buffer, Expr, Var, call
+from edgec.analysis.sites import Context, Site, Use, sites, uses_by_buffer
+from edgec.ir.expr import ZERO, Buffer, Expr, Var
 from edgec.ir.linear import Linear, linearize
 from edgec.ir.simplify import simplify
 from edgec.ir.stmt import Loop, Stmt
@@ -57,12 +57,8 @@ def init_runs_first(init: Site, free: Sequence[Var]) -> bool:
             first[unit] = corner[unit] - gap
     outside = Facts(ranges, [test for test in conditions if test.variables.isdisjoint(free)])
     needed = [test for test in conditions if not test.variables.isdisjoint(free)]
-    needed += [test for level in levels.values() for test in _within(level)]
+    needed += [test for level in levels.values() for test in level.limits]
     return all(outside.proves(substitute(test, first)) for test in needed)
-
-
-def _within(level: Level) -> list[Expr]:
-    return [call("le", level.start, level.var), call("lt", level.var, level.stop)]
 
 
 def _unit_digit(offset: Expr, free: Sequence[Var], facts: Facts) -> Var | None:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from edgec.analysis.conflicts import Conflict, Touch
-from edgec.analysis.polyhedra import Map, Nest, assignment, first_point, isl
+from edgec.analysis.polyhedra import Map, Nest, first_point, is_empty, isl
 from edgec.analysis.sites import Context, Site, Use, uses_by_buffer
 from edgec.ir.expr import Buffer, Expr, Var
 
@@ -46,7 +46,7 @@ class _Program:
         depth = max(depth, first[0].context.allocations.get(first[1].buffer, 0))
         source, sink = (self.nest(site).elements(access, depth) for site, access in (first, second))
         same = source.apply_range(sink.reverse())
-        if same.is_empty():
+        if is_empty(same):
             return same
         return same.intersect(self.times(first[0]).lex_lt_map(self.times(second[0])))
 
@@ -62,14 +62,13 @@ class _Program:
                 commute = reassociate and first[1].combiner and first[1].combiner == second[1].combiner
                 if (first[1].writes or second[1].writes) and not commute:
                     pairs = self.ordered_pairs(first, second, depth)
-                    if not pairs.is_empty():
+                    if not is_empty(pairs):
                         yield first, second, pairs
 
 
 def _conflict(first: Use, second: Use, pairs: Map) -> Conflict:
-    point = first_point(pairs.wrap().flatten())
-    before, after = first[0].context.variables, second[0].context.variables
-    return Conflict(Touch(*first, assignment(before, point)), Touch(*second, assignment(after, point[len(before) :])))
+    before, after = first_point(pairs.wrap().flatten(), first[0].context.variables, second[0].context.variables)
+    return Conflict(Touch(*first, before), Touch(*second, after))
 
 
 def reversed_dependence(moves: Sequence[Move], depth: int, buffers: Sequence[Buffer] | None = None) -> Conflict | None:
@@ -87,7 +86,7 @@ def reversed_dependence(moves: Sequence[Move], depth: int, buffers: Sequence[Buf
 
     for first, second, pairs in old.dependences(depth, buffers, reassociate=True):
         broken = pairs.intersect(new_times(first[0]).lex_gt_map(new_times(second[0])))
-        if not broken.is_empty():
+        if not is_empty(broken):
             return _conflict(first, second, broken)
     return None
 
@@ -100,7 +99,7 @@ def reversed_by_order(
     for first, second, pairs in program.dependences(depth, buffers, reassociate=True):
         source, sink = (program.nest(site).mapping(order) for site, _ in (first, second))
         broken = pairs.intersect(source.lex_gt_map(sink))
-        if not broken.is_empty():
+        if not is_empty(broken):
             return _conflict(first, second, broken)
     return None
 
@@ -109,7 +108,7 @@ def carried_dependence(found: Sequence[Site], depth: int, buffers: Sequence[Buff
     """A dependence between two iterations of the loop that has `depth` loops around it."""
     for first, second, pairs in _Program(found).dependences(depth, buffers, reassociate=False):
         carried = pairs.order_lt(isl.dim_type.in_, depth, isl.dim_type.out, depth)
-        if not carried.is_empty():
+        if not is_empty(carried):
             return _conflict(first, second, carried)
     return None
 
@@ -144,8 +143,8 @@ def exposed_read(
                 earlier = program.times(site).lex_gt_map(program.times(writer))
                 needed = needed.subtract(earlier.apply_range(program.nest(writer).elements(write_access, shared)))
             exposed = needed.domain()
-        if not exposed.is_empty():
-            return Touch(site, access, assignment(site.context.variables, first_point(exposed)))
+        if not is_empty(exposed):
+            return Touch(site, access, *first_point(exposed, site.context.variables))
     return None
 
 
@@ -154,10 +153,10 @@ def repeated_value(context: Context, key: Sequence[Expr]) -> tuple[dict[Var, int
     nest = Nest(context)
     values, order = nest.mapping(key), nest.mapping(context.variables)
     pairs = values.apply_range(values.reverse()).intersect(order.lex_lt_map(order))
-    if pairs.is_empty():
+    if is_empty(pairs):
         return None
-    point = first_point(pairs.wrap().flatten())
-    return assignment(context.variables, point), assignment(context.variables, point[len(context.levels) :])
+    first, second = first_point(pairs.wrap().flatten(), context.variables, context.variables)
+    return first, second
 
 
 def same_values(first: Context, first_key: Sequence[Expr], second: Context, second_key: Sequence[Expr]) -> bool:
@@ -165,13 +164,14 @@ def same_values(first: Context, first_key: Sequence[Expr], second: Context, seco
     left, right = Nest(first), Nest(second)
     if not (left.is_exact and right.is_exact and left.is_affine(first_key) and right.is_affine(second_key)):
         return False
-    return bool(left.mapping(first_key).range().is_equal(right.mapping(second_key).range()))
+    one, other = left.mapping(first_key).range(), right.mapping(second_key).range()
+    return is_empty(one.subtract(other)) and is_empty(other.subtract(one))
 
 
 def iteration_where(context: Context, conditions: Iterable[Expr]) -> dict[Var, int] | None:
     """The first iteration at which the conditions may hold."""
     points = Nest(context).where(conditions)
-    return None if points.is_empty() else assignment(context.variables, first_point(points))
+    return None if is_empty(points) else first_point(points, context.variables)[0]
 
 
 def is_affine(context: Context, conditions: Iterable[Expr]) -> bool:

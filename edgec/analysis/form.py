@@ -6,17 +6,19 @@ from collections import Counter
 from collections.abc import Iterable
 
 from edgec.errors import ProgramError
-from edgec.ir.dtypes import BOOL, INDEX, DType
+from edgec.ir.dtypes import BOOL, INDEX, INT64, DType
 from edgec.ir.expr import Buffer, Expr, Var
+from edgec.ir.specializing import sizes_of
 from edgec.ir.stmt import Allocate, Block, If, Loop, PrimFunc, Stmt, Store
-from edgec.ir.visit import blocks, children, loads, own_expressions, statements
+from edgec.ir.visit import allocated, blocks, children, loads, own_expressions, statements
 
 
 def check_form(program: PrimFunc) -> None:
     everything = list(statements(program.body))
-    allocated = [buffer for stmt in everything if isinstance(stmt, Allocate) for buffer in stmt.buffers]
     _require_unique("blocks", (block.name for block in blocks(program.body)))
-    _require_unique("buffers", (buffer.name for buffer in (*program.params, *allocated)))
+    _require_unique("buffers", (buffer.name for buffer in (*program.params, *allocated(program.body))))
+    arrays = (buffer.name for buffer in program.params if not buffer.by_value or buffer.dtype not in (INDEX, INT64))
+    _require_unique("sizes or parameters", (*arrays, *(size.name for size in sizes_of(program))))
     for var, count in Counter(stmt.var for stmt in everything if isinstance(stmt, Loop)).items():
         if count > 1:
             raise ProgramError(f"two loops share the variable {var.name}. Give each a variable of its own.")
@@ -45,7 +47,7 @@ def _check(stmt: Stmt, variables: frozenset[Var], buffers: frozenset[Buffer], bl
         case Store():
             if block is None:
                 raise ProgramError(f"a store to {stmt.buffer.name} is outside every block. Put it in one.")
-            if stmt.buffer.scope == "constant":
+            if stmt.buffer.scope == "constant" or stmt.buffer.by_value:
                 raise ProgramError(f"{where} writes {stmt.buffer.name}, which is a constant. Write to a copy of it.")
             _require_type([stmt.value], stmt.buffer.dtype, f"the value stored to {stmt.buffer.name}")
         case Loop():

@@ -10,8 +10,9 @@ import islpy
 from edgec.analysis.facts import constant_divisor
 from edgec.analysis.sites import Access, Context
 from edgec.ir.dtypes import INDEX, INT32, INT64
-from edgec.ir.expr import Call, Const, Expr, Var
+from edgec.ir.expr import Call, Const, Expr, Parameter, Var, size_of
 from edgec.ir.linear import bounds
+from edgec.ir.sizes import SizeVariable, largest, limits
 
 isl: Any = islpy  # its classes convert into one another implicitly, which its type stubs do not follow
 Set: TypeAlias = Any
@@ -37,7 +38,7 @@ class Nest:
         }
         tests: list[Expr] = []
         for level in context.levels:
-            tests += [Call("le", (level.start, level.var)), Call("lt", (level.var, level.stop))]
+            tests += level.limits
             if self.affine(level.start) is None or self.affine(level.stop) is None:
                 low, high = context.ranges[level.var]
                 tests += [Call("le", (Const(low), level.var)), Call("le", (level.var, Const(high)))]
@@ -56,6 +57,10 @@ class Nest:
     def _translate(self, expr: Expr) -> Affine | None:
         if isinstance(expr, Const):
             return self._constant(expr.value)
+        if expr.has_sizes and not expr.variables and not _is_affine_size(expr) and (size := size_of(expr)) is not None:
+            # A product of sizes is one more parameter. Its name holds its range, for `feasible`.
+            name = isl.Id(" ".join(map(str, (*limits(size), size))))
+            return isl.PwAff.param_on_domain_id(self._universe, name)
         if not isinstance(expr, Call):
             return None
         operands: list[Any] = [self.affine(arg) for arg in expr.args[expr.op == "select" :]]
@@ -162,7 +167,7 @@ class Nest:
         for axis, (index, size) in enumerate(zip(access.indices, access.buffer.shape, strict=True), depth):
             if self.affine(index) is None:
                 touched = touched.lower_bound_val(isl.dim_type.out, axis, isl.Val(0))
-                touched = touched.upper_bound_val(isl.dim_type.out, axis, isl.Val(size - 1))
+                touched = touched.upper_bound_val(isl.dim_type.out, axis, isl.Val(largest(size) - 1))
         return touched
 
     def is_affine(self, exprs: Iterable[Expr]) -> bool:
@@ -175,7 +180,39 @@ class Nest:
         return self.mapping(vector, self._universe)
 
 
-def first_point(points: Set) -> list[int]:
+def _is_affine_size(expr: Expr) -> bool:
+    """At its root."""
+    is_product = isinstance(expr, Call) and expr.op == "mul" and all(arg.has_sizes for arg in expr.args)
+    is_quotient = isinstance(expr, Call) and expr.op in ("floordiv", "floormod") and expr.args[1].has_sizes
+    return isinstance(expr, Call) and not is_product and not is_quotient
+
+
+def _parameters(points: Set | Map) -> list[SizeVariable]:
+    names = (points.get_dim_name(isl.dim_type.param, place) for place in range(points.dim(isl.dim_type.param)))
+    return [SizeVariable(text, int(low), int(high)) for low, high, text in (name.split(" ", 2) for name in names)]
+
+
+def feasible(points: Set | Map) -> Set | Map:
+    """The part in which each size is in its range."""
+    for place, size in enumerate(_parameters(points)):
+        points = points.lower_bound_val(isl.dim_type.param, place, isl.Val(str(size.least)))
+        points = points.upper_bound_val(isl.dim_type.param, place, isl.Val(str(size.largest)))
+    return points
+
+
+def is_empty(points: Set | Map) -> bool:
+    return bool(feasible(points).is_empty())
+
+
+def first_point(points: Set, *groups: Sequence[Var]) -> list[dict[Var, int]]:
+    """The least sizes, with the first point's coordinates shared out among the groups of variables."""
+    sizes = _parameters(points)
+    found = iter(_least_point(feasible(points).move_dims(isl.dim_type.set, 0, isl.dim_type.param, 0, len(sizes))))
+    chosen: dict[Var, int] = {Parameter(size): value for size, value in zip(sizes, found, strict=False)}
+    return [dict(zip(group, found, strict=False)) | chosen for group in groups]
+
+
+def _least_point(points: Set) -> list[int]:
     """Searches by tests of emptiness, as isl's own minimisers fail on some unions that have divisions."""
     coordinates = []
     for axis in range(points.dim(isl.dim_type.set)):
@@ -190,7 +227,3 @@ def first_point(points: Set) -> list[int]:
 
 def _sample(points: Set, axis: int) -> int:
     return int(points.sample_point().get_coordinate_val(isl.dim_type.set, axis).to_python())
-
-
-def assignment(variables: Sequence[Var], point: Sequence[int]) -> dict[Var, int]:
-    return dict(zip(variables, point, strict=False))

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from edgec.analysis.facts import Facts, constant_divisor
 from edgec.analysis.sites import Context, Level, Use, from_data, sites, uses_by_buffer
-from edgec.ir.expr import Buffer, Call, Const, Expr, Var, call
+from edgec.analysis.witness import counterexample
+from edgec.ir.expr import Buffer, Call, Const, Expr, Var, as_expr, call
 from edgec.ir.linear import Linear, Ranges, bounds, linearize
 from edgec.ir.simplify import simplify
 from edgec.ir.stmt import Block, Iterator, Region
@@ -22,7 +23,9 @@ def _extremes(expr: Expr, inner: dict[Var, Level], facts: Facts) -> Extremes:
     low = high = Linear({}, form.constant)
     free = Linear()
     for atom, coefficient in form.terms.items():
-        is_free = all(var in inner and not inner[var].variables for var in atom.variables)
+        is_free = not atom.has_sizes and all(
+            var in inner and not (inner[var].variables or inner[var].has_sizes) for var in atom.variables
+        )
         if is_free or atom.reads_memory:
             free.terms[atom] = coefficient
             continue
@@ -66,7 +69,9 @@ def box(uses: Sequence[Use], outer: Context) -> list[Extremes]:
         for axis, size, index in zip(axes, shape, access.indices, strict=True):
             low, high = _extremes(simplify(index, context.ranges), inner, facts)
             if index.reads_memory or not varying.isdisjoint(index.variables):
-                low, high = Const(0), Const(size - 1)
+                low, high = Const(0), as_expr(size - 1)
+            elif high.has_sizes and not high.variables and counterexample(outer, call("le", size - 1, high)) is None:
+                high = as_expr(size - 1)
             axis.append((simplify(low, outer.ranges), simplify(high, outer.ranges)))
     return [hull(axis, outer.ranges) for axis in axes]
 

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import TypeAlias
 
 from edgec.analysis.updates import as_update
-from edgec.ir.expr import Buffer, Call, Const, Expr, Load, Var, call, conjuncts
+from edgec.ir.expr import Buffer, Call, Expr, Load, Var, as_expr, call, conjuncts
 from edgec.ir.linear import Interval, Ranges, bounds
 from edgec.ir.stmt import Allocate, Block, If, Loop, Stmt, Store
 from edgec.ir.visit import children, own_expressions, substitute
@@ -33,6 +33,14 @@ class Level:
     @property
     def reads_memory(self) -> bool:
         return self.start.reads_memory or self.stop.reads_memory
+
+    @property
+    def has_sizes(self) -> bool:
+        return self.start.has_sizes or self.stop.has_sizes
+
+    @property
+    def limits(self) -> tuple[Expr, Expr]:
+        return call("le", self.start, self.var), call("lt", self.var, self.stop)
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,8 +119,8 @@ class Context:
         context = Context()
         for parent, child in itertools.pairwise(path):
             if isinstance(parent, Block):
-                levels = tuple(Level(it.var, Const(it.start), Const(it.stop)) for it in parent.iterators)
-                ranges = {it.var: (it.start, max(it.start, it.stop - 1)) for it in parent.iterators}
+                levels = tuple(Level(it.var, as_expr(it.start), as_expr(it.stop)) for it in parent.iterators)
+                ranges = {it.var: it.range for it in parent.iterators}
                 context = Context(levels, ranges=ranges, blocks=(parent,))
             else:
                 context = context.enter(parent, child)
@@ -121,6 +129,12 @@ class Context:
     @property
     def variables(self) -> list[Var]:
         return [level.var for level in self.levels]
+
+    @property
+    def known(self) -> tuple[Expr, ...]:
+        """The conditions, and those bounds of loops that ranges cannot express as they hold sizes."""
+        sized = [level for level in self.levels if level.has_sizes and not level.reads_memory]
+        return (*self.conditions, *(test for level in sized for test in level.limits))
 
     def flatten(self, expr: Expr) -> Expr:
         return substitute(expr, self.values) if self.values else expr

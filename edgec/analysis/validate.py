@@ -14,6 +14,7 @@ from edgec.analysis.sites import Access, Context, Site, from_data, sites, walk
 from edgec.analysis.witness import counterexample
 from edgec.errors import ProgramError
 from edgec.ir.expr import FALSE, Buffer, Expr, Var, call, conjoin
+from edgec.ir.sizes import Size
 from edgec.ir.stmt import Block, Loop, PrimFunc, Region, Stmt, Store
 from edgec.ir.visit import children, own_expressions
 
@@ -37,7 +38,7 @@ def validate(program: PrimFunc) -> None:
         raise ProgramError(f"in {program.name}, {error}") from None
 
 
-def _between(low: Expr | int, value: Expr, stop: Expr | int) -> Expr:
+def _between(low: Expr | Size, value: Expr, stop: Expr | Size) -> Expr:
     return conjoin([call("le", low, value), call("lt", value, stop)])
 
 

@@ -33,10 +33,10 @@ def reads_elementwise(sch: Schedule, consumer: BlockHandle, producer: BlockHandl
     if any(it.kind == "reduce" for it in reader.iterators):
         return False
     reads: list[Load] = [load for load in loads(reader.body.value) if load.buffer is written.buffer]
-    if len(reads) != 1 or math.prod(it.stop - it.start for it in reader.iterators) != written.buffer.size:
+    if len(reads) != 1 or math.prod(it.stop - it.start for it in reader.iterators) != math.prod(written.buffer.shape):
         return False
-    indices = [index for index, extent in zip(reads[0].indices, written.buffer.shape, strict=True) if extent > 1]
-    return set(indices) == {it.var for it in reader.iterators if it.stop - it.start > 1} and len(set(indices)) == len(
+    indices = [index for index, extent in zip(reads[0].indices, written.buffer.shape, strict=True) if extent != 1]
+    return set(indices) == {it.var for it in reader.iterators if it.stop - it.start != 1} and len(set(indices)) == len(
         indices
     )
 
@@ -94,7 +94,7 @@ def _copy_out(sch: Schedule, block: BlockHandle, at: LoopHandle) -> BlockHandle:
 
 
 def _extent(sch: Schedule, loops: Sequence[LoopHandle]) -> int:
-    return math.prod(sch.get(loop).extent or 1 for loop in loops)
+    return math.prod(sch.get(loop).typical or 1 for loop in loops)
 
 
 def _own_loops(sch: Schedule, block: BlockHandle, below: LoopHandle) -> list[LoopHandle]:

@@ -19,6 +19,7 @@ from edgec.autoschedule.decisions import Decider
 from edgec.autoschedule.inlining import constant_blocks
 from edgec.autoschedule.mapping import Mapping, mappings, tiles_for
 from edgec.errors import ScheduleError
+from edgec.ir.sizes import largest
 from edgec.ir.visit import loads
 from edgec.schedule.handles import BlockHandle, LoopHandle
 from edgec.schedule.matching import Nest
@@ -73,7 +74,7 @@ class Chain:
     @property
     def batch(self) -> int:
         """The extent of the first loop, if the contraction and its neighbours all begin with it."""
-        firsts = {nest.store.buffer.shape[0] for nest in self.nests[self.middle - 1 : self.middle + 2]}
+        firsts = {largest(nest.store.buffer.shape[0]) for nest in self.nests[self.middle - 1 : self.middle + 2]}
         return firsts.pop() if len(firsts) == 1 and 0 < self.middle < len(self.nests) - 2 else 1
 
     def count(self, band: Band) -> int:

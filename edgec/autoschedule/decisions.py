@@ -31,7 +31,7 @@ class Decider:
 
     def parallel_loop(self, sch: Schedule, loops: Sequence[LoopHandle], cycles: float) -> LoopHandle | None:
         """The outermost of the independent loops that shares about this much work evenly among the threads."""
-        extents = [sch.get(loop).extent or 1 for loop in loops]
+        extents = [sch.get(loop).typical or 1 for loop in loops]
         useful = [place for place, extent in enumerate(extents) if extent > 1]
         if self.threads == 1 or cycles < _LEAST_PARALLEL_CYCLES or not useful:
             return None

@@ -10,6 +10,7 @@ from edgec.autoschedule.decisions import Decider
 from edgec.errors import ScheduleError
 from edgec.ir.expr import Buffer, Call, Const, Expr, Load, Var
 from edgec.ir.linear import linearize
+from edgec.ir.sizes import largest
 from edgec.ir.stmt import Block, Store
 from edgec.ir.visit import buffers_read, buffers_written, loads, own_expressions, statements
 from edgec.schedule.handles import BlockHandle
@@ -33,9 +34,9 @@ def _is_free(value: Expr) -> bool:
 
 
 def _keeps_last_axis(store: Store) -> bool:
-    last = [index for index, extent in zip(store.indices, store.buffer.shape, strict=True) if extent > 1][-1:]
+    last = [index for index, extent in zip(store.indices, store.buffer.shape, strict=True) if extent != 1][-1:]
     for load in loads(store.value):
-        own = [index for index, extent in zip(load.indices, load.buffer.shape, strict=True) if extent > 1][-1:]
+        own = [index for index, extent in zip(load.indices, load.buffer.shape, strict=True) if extent != 1][-1:]
         if last and own and linearize(own[0]).terms != {last[0]: 1}:
             return False
     return True
@@ -45,7 +46,9 @@ def _reads_per_element(buffer: Buffer, readers: list[Block]) -> float:
     total = 0
     for reader in readers:
         found = loads(*(expr for stmt in statements(reader) for expr in own_expressions(stmt)))
-        total += sum(load.buffer is buffer for load in found) * math.prod(it.stop - it.start for it in reader.iterators)
+        total += sum(load.buffer is buffer for load in found) * math.prod(
+            largest(it.stop - it.start) for it in reader.iterators
+        )
     return total / max(buffer.size, 1)
 
 
@@ -78,7 +81,9 @@ def inline_stages(sch: Schedule, decider: Decider) -> None:
         if feeds_sum and reuse > 1:
             if is_wanted and handle.name not in constants:
                 # With under a word to a pixel, a border cuts through vectors, and a copy that is read often pays.
-                is_narrow = store.buffer.shape[-1:] < (4 // store.buffer.dtype.nbytes(),) and reuse > 100
+                is_narrow = (
+                    tuple(map(largest, store.buffer.shape[-1:])) < (4 // store.buffer.dtype.nbytes(),) and reuse > 100
+                )
                 is_wanted = decider.pick(f"inline{number}", _keeps_last_axis(store) and not is_narrow, [False, True])
         elif _is_epilogue(sch, handle):
             is_wanted = len(consumers) == 1 and reads_elementwise(sch, consumers[0], handle) and not feeds_sum

@@ -13,13 +13,7 @@ from __future__ import annotations
 import math
 
 from edgec.autoschedule.accumulation import spread_copy
-from edgec.autoschedule.mapping import (
-    CHANNELS,
-    DEPTH,
-    ROWS,
-    is_constant,
-    window_step,
-)
+from edgec.autoschedule.mapping import CHANNELS, DEPTH, ROWS, is_constant, window_step
 from edgec.autoschedule.tile_sketch import MOST_UNROLLED, TileSketch
 from edgec.core_model import CODE_CYCLES
 from edgec.ir.visit import loads
@@ -28,12 +22,13 @@ from edgec.schedule.matching import Match, stride
 from edgec.schedule.tensorize import current_inputs, intrinsic_loops, stage
 
 _MOST_UNROLLED_TAPS = 64
+_MOST_OPEN_COLUMNS = 5  # in a row whose length the run chooses, each remainder has code of its own
 _WEIGHT_REGISTERS = 12
 
 
 class LaneWiseSketch(TileSketch):
     def build(self) -> None:
-        if self.size(self.nest.reducing) <= _MOST_UNROLLED_TAPS:
+        if self.size(self.nest.reducing) <= _MOST_UNROLLED_TAPS and not self.is_open(self.nest.reducing):
             self._sliding()
         else:
             self._streaming()
@@ -107,7 +102,8 @@ class LaneWiseSketch(TileSketch):
         """Into tiles, steps through a tile, and the columns of a step. A column has `vectors` of the intrinsic's."""
         nest, shape, extent = self.nest, self.shape, self.nest.extents[loop]
         per_column = vectors * self.size(nest.reducing) * len(self.match.intrinsic.issues) / shape.depth
-        width = self.decider.pick("columns", _columns_per_tile(extent, per_column, runs), range(1, min(extent, 14) + 1))
+        width = min(_columns_per_tile(extent, per_column, runs), _MOST_OPEN_COLUMNS if self.is_open([loop]) else extent)
+        width = self.decider.pick("columns", width, range(1, min(extent, 14) + 1))
         accumulators = vectors * shape.lanes * nest.store.buffer.dtype.nbytes() // self.target.isa.vector_bytes
         abreast = self.decider.pick("abreast", self._abreast(accumulators, width), range(1, min(width, 5) + 1))
         tile, within = self.sch.split(loop, [None, width])

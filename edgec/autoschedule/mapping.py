@@ -77,7 +77,7 @@ def depth_loops(target: Target, nest: Nest, match: Match) -> list[LoopHandle]:
     for loop in reversed(group[: group.index(chain[0])]):
         length = math.prod(nest.extents[each] for each in chain)
         is_whole, run_bytes = length % Shape.of(match).depth == 0, length * shared.dtype.nbytes()
-        if is_whole and run_bytes % 8 == 0:
+        if (is_whole and run_bytes % 8 == 0) or chain[0] in nest.open:
             break
         # A border that cuts through vectors costs more than the few lanes that a longer run leaves empty.
         if loop.var in bordered and run_bytes > target.isa.vector_bytes // (2 if is_whole else 1):
@@ -96,8 +96,10 @@ def row_loops(nest: Nest, match: Match) -> list[LoopHandle]:
         if chain:
             length = math.prod(nest.extents[each] for each in chain)
             steps = [(stride(each, chain[-1]), stride(each, loop)) for each in (nest.output, match.inputs[0])]
-            if {loop.var, chain[0].var} & conditional or any(
-                not inner or outer != inner * length for inner, outer in steps
+            if (
+                chain[0] in nest.open
+                or {loop.var, chain[0].var} & conditional
+                or any(not inner or outer != inner * length for inner, outer in steps)
             ):
                 break
         chain.insert(0, loop)

@@ -22,6 +22,7 @@ from edgec.autoschedule.mapping import (
 )
 from edgec.autoschedule.tile_sketch import MOST_UNROLLED, TileSketch
 from edgec.core_model import CODE_CYCLES
+from edgec.ir.sizes import is_bounded
 from edgec.ir.visit import loads
 from edgec.schedule.handles import LoopHandle
 from edgec.schedule.matching import stride
@@ -64,7 +65,8 @@ class SharedInputSketch(TileSketch):
         per_step = self.size([*row, column]) * -(-step // shape.depth) * len(self.match.intrinsic.issues)
         sliding = [taps.pop()] if rows and taps and self._slides(rows[-1], taps[-1], per_step) else []
         per_step *= self.size(sliding)
-        together = self._steps_together(steps, per_step)
+        is_open = self.is_open([summed])
+        together = (1 if per_step >= 48 else 2) if is_open else self._steps_together(steps, per_step)
         (stretch, unrolled_step, term), own = self.split_depth(summed, together, step // shape.depth)
         inner = intrinsic_loops(sch, self.match, {COLUMNS: column_in, **own, **dict(zip([ROWS], row_in, strict=False))})
         # An instruction without a by-lane form copies its row to a register, which a whole row of the tile then uses.
@@ -72,7 +74,7 @@ class SharedInputSketch(TileSketch):
         sch.reorder(*taps, stretch, *body, *inner)
         self.pad(inner)
 
-        unrolled_taps = self._taps_to_unroll(taps, per_step * steps) if steps <= together else []
+        unrolled_taps = self._taps_to_unroll(taps, per_step * steps) if steps <= together and not is_open else []
         input_place = self.around(unrolled_taps[0]) if unrolled_taps else unrolled_step
         weights_place = self._weights_place(row_tiles, term, unrolled_step)
         self.stage_inputs([input_place, weights_place])
@@ -109,6 +111,7 @@ class SharedInputSketch(TileSketch):
         return (
             self.shape.is_by_lane
             and window_step(loads(self.match.inputs[0])[-1], row, tap) == 1
+            and not self.is_open([tap])
             and per_step * self.nest.extents[tap] <= 2 * MOST_UNROLLED
             and self.decider.pick("slide", True, [False, True])
         )
@@ -122,13 +125,19 @@ class SharedInputSketch(TileSketch):
         return self.decider.pick("unroll_depth", default, sorted(others))
 
     def _taps_to_unroll(self, taps: list[LoopHandle], per_tap: int) -> list[LoopHandle]:
-        count = max(n for n in range(len(taps) + 1) if n == 0 or self.size(taps[-n:]) * per_tap <= MOST_UNROLLED)
+        count = max(
+            n
+            for n in range(len(taps) + 1)
+            if n == 0 or (self.size(taps[-n:]) * per_tap <= MOST_UNROLLED and not self.is_open(taps[-n:]))
+        )
         return taps[len(taps) - self.decider.pick("unroll_taps", count, range(min(count + 1, len(taps)) + 1)) :]
 
     def _weights_place(self, row_tiles: float, term: LoopHandle, step: LoopHandle) -> LoopHandle | None:
         """None packs them once. Weights that arrive at run time and are little used go straight to registers."""
         weights = self.match.inputs[1]
         is_laid_out = self.shape.depth == 1 and stride(weights, self.mapping.lane) == 1 and not conditions_of(weights)
+        if not is_constant(weights) and not all(map(is_bounded, loads(weights)[-1].buffer.shape)):
+            return term if is_laid_out else step
         if is_constant(weights) or self.decider.pick("pack", row_tiles > (8 if is_laid_out else 1.5), [False, True]):
             return None
         return term if is_laid_out else step

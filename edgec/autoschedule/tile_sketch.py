@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 
 from edgec.autoschedule.accumulation import accumulate_in_registers, spread_copy
 from edgec.autoschedule.decisions import Decider
 from edgec.autoschedule.mapping import DEPTH, Mapping, conditions_of
 from edgec.errors import ScheduleError
+from edgec.ir.expr import conjuncts
 from edgec.schedule.handles import BlockHandle, LoopHandle
 from edgec.schedule.matching import Nest, Signature
 from edgec.schedule.schedule import Schedule
@@ -26,7 +28,11 @@ class TileSketch:
         self.shared_loops = [loop for loop in sch.get_loops(block) if loop not in nest.extents]
 
     def size(self, loops: Sequence[LoopHandle]) -> int:
-        return math.prod(self.sch.get(loop).extent or 1 for loop in loops)
+        return math.prod(self.sch.get(loop).typical or 1 for loop in loops)
+
+    def is_open(self, loops: Sequence[LoopHandle]) -> bool:
+        """Whether the run chooses how long they are."""
+        return any(self.sch.get(loop).extent is None for loop in loops)
 
     def fuse(self, loops: Sequence[LoopHandle]) -> LoopHandle:
         """Fuses loops that other loops may lie between."""
@@ -45,6 +51,11 @@ class TileSketch:
         outer = sorted(outer, key=lambda loop: loop != parallel)
         self.sch.reorder(*self.nest.units, *outer, *sweep, *tile, *self.nest.reducing)
         accumulate_in_registers(self.sch, self.block, [*outer, *sweep][-1], tile, vector, lanes, self.decider)
+        if any(
+            test.has_sizes and tile[-1].var in test.variables for test in conjuncts(self.sch.get(self.block).predicate)
+        ):
+            with suppress(ScheduleError):  # otherwise each count of lanes gets code of its own
+                self.sch.pad_result(self.block, tile[-1])
         return parallel
 
     def around(self, loop: LoopHandle) -> LoopHandle:

@@ -43,8 +43,10 @@ def _fuse_contiguous(sch: Schedule, block: BlockHandle, nest: Nest, loops: list[
     for loop in reversed(loops[:-1]):
         length = math.prod(nest.extents[each] for each in chain)
         steps = [(stride(access, chain[-1]), stride(access, loop)) for access in accesses]
-        if {loop.var, chain[0].var} & indexed or any(
-            inner is None or outer != inner * length for inner, outer in steps
+        if (
+            chain[0] in nest.open
+            or {loop.var, chain[0].var} & indexed
+            or any(inner is None or outer != inner * length for inner, outer in steps)
         ):
             break
         chain.insert(0, loop)
@@ -105,7 +107,11 @@ def schedule_elementwise(sch: Schedule, block: BlockHandle, decider: Decider) ->
             break
     outer, inner = [], []
     for loop in nest.spatial:
-        parts = sch.split(loop, [None, tile[loop]]) if tile.get(loop, 0) not in (0, nest.extents[loop]) else [loop]
+        parts = (
+            sch.split(loop, [None, tile[loop]])
+            if tile.get(loop, 0) not in (0, nest.extents[loop] * (loop not in nest.open))
+            else [loop]
+        )
         outer += parts[:1] if len(parts) == 2 or loop not in tile else []
         inner += [(-(stride(nest.output, loop) or 0), parts[-1])] if loop in tile else []
     vectorized = [loop for _, loop in sorted(inner, key=lambda pair: pair[0])]

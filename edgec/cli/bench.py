@@ -24,9 +24,10 @@ _MOST_SHARE = 10  # of the peak. Beyond it, the data cut the loops short, and th
 @options.target
 @options.board
 @options.inputs
+@options.sizes
 @options.build
 @options.as_json
-def command(inputs: tuple[str, ...], as_json: bool, **build: Any) -> None:
+def command(inputs: tuple[str, ...], sizes: dict[str, int], as_json: bool, **build: Any) -> None:
     """Time each layer of SOURCE on a board, or estimate its cycles without one.
 
     \b
@@ -35,7 +36,9 @@ def command(inputs: tuple[str, ...], as_json: bool, **build: Any) -> None:
       edgec bench kws.tflite --target cortex-a53 --json
     """
     options.require_one(build["target"], build["board"])
+    from edgec.devices.arguments import check_sizes, named_sizes, sizes_in, whole_inputs
     from edgec.devices.connect import open_device
+    from edgec.devices.device import sample_inputs
     from edgec.driver.arrays import match_inputs, read_inputs
     from edgec.driver.compiler import compile
     from edgec.driver.sources import Source
@@ -48,10 +51,18 @@ def command(inputs: tuple[str, ...], as_json: bool, **build: Any) -> None:
         binary = library.binary
         if given is None and Source.parse(build["source"]).is_kernel_file:
             library.job.require_fixed_work()
+        known = {size.name for entry in binary.entries for size in entry.sizes}
         for entry in binary.entries:
             advance("Estimating" if device.estimates else "Timing", 0, 0)
-            arrays = None if given is None else match_inputs(inputs_of(entry), given)
-            entries.append(_describe(device, entry, device.measure(binary, arrays, entry.name, layers=True)))
+            own = {name: n for name, n in sizes.items() if name not in known or name in map(str, entry.sizes)}
+            if given is None:
+                check_sizes(entry, wanted := named_sizes(entry, own))
+                arrays = sample_inputs(entry, sizes=wanted)
+            else:
+                arrays = whole_inputs(entry, match_inputs(inputs_of(entry), given), own)
+            chosen, measurement = sizes_in(entry, arrays), device.measure(binary, arrays, entry.name, layers=True)
+            entries.append(_describe(device, entry.at(chosen), measurement))
+            entries[-1] |= {"sizes": {size.name: value for size, value in chosen.items()}} if chosen else {}
     if as_json:
         facts = {"board": device.name, "target": device.target.name, "emulated": device.emulated}
         unit = "estimated cycles" if device.estimates else "seconds"
@@ -100,6 +111,7 @@ def _print_entry(device: Device, entry: dict[str, Any]) -> None:
         return [*cost, percent(row.get("share_of_total", 1)), percent(row["share_of_peak"])]
 
     threads = f", {entry['threads']} threads" if entry["threads"] > 1 else ""
+    threads += "".join(f", {name}={value}" for name, value in entry.get("sizes", {}).items())
     click.echo(printable(f"{entry['name']} for {device.target.name} on {device.name}{threads}"))
     rows = [
         [index, "+".join(row["operators"]) or row["name"], *cells(row), row["instruction"] + " (tuned)" * row["tuned"]]

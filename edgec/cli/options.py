@@ -53,6 +53,13 @@ def _parse_shapes(_ctx: click.Context, _param: click.Parameter, words: tuple[str
     return shapes
 
 
+def _parse_sizes(_ctx: click.Context, _param: click.Parameter, words: tuple[str, ...]) -> dict[str, int]:
+    for word in words:
+        if not re.fullmatch(r"\w+=[0-9]{1,12}", word):
+            raise click.BadParameter(f"{word!r} is not a size's name and its value. Write n=128.")
+    return {name: int(value) for name, value in (word.split("=") for word in words)}
+
+
 def _run_operator_files(_ctx: click.Context, _param: click.Parameter, paths: tuple[Path, ...]) -> None:
     for path in paths:
         run_file(path)
@@ -110,6 +117,14 @@ _cache = click.option(
 )
 inputs = click.option(
     "-i", "--input", "inputs", metavar="FILE...", multiple=True, help="Inputs, as for `edgec run`. Random by default."
+)
+sizes = click.option(
+    "--size",
+    "sizes",
+    metavar="NAME=N",
+    multiple=True,
+    callback=_parse_sizes,
+    help="The value of a size that is chosen at run time, where no input tells it.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object on standard output.")
 

@@ -33,9 +33,10 @@ JSON_VERSION = 1
     type=options.FILE,
     help="Receives the outputs, in order.",
 )
+@options.sizes
 @options.build
 @options.as_json
-def command(inputs: tuple[str, ...], output: Path, as_json: bool, **build: Any) -> None:
+def command(inputs: tuple[str, ...], output: Path, sizes: dict[str, int], as_json: bool, **build: Any) -> None:
     """Compile SOURCE and run it once, in the emulator or on a board.
 
     \b
@@ -44,6 +45,7 @@ def command(inputs: tuple[str, ...], output: Path, as_json: bool, **build: Any) 
       edgec run kernels.py:matmul --board pi5.toml --input a.npy b.npy -o c.npz
     """
     options.require_one(build["target"], build["board"])
+    from edgec.devices.arguments import whole_inputs
     from edgec.devices.connect import open_device
     from edgec.driver.arrays import check_output, match_inputs, read_inputs, write_outputs
     from edgec.driver.compiler import compile
@@ -58,7 +60,7 @@ def command(inputs: tuple[str, ...], output: Path, as_json: bool, **build: Any) 
         if others:
             first = entry.name.removeprefix(f"{binary.name}_")
             raise UsageError(f"{build['source']} has several kernels. Choose one, as in {build['source']}:{first}.")
-        arrays = match_inputs(inputs_of(entry), given)
+        arrays = whole_inputs(entry, match_inputs(inputs_of(entry), given), sizes)
         advance("Running", 0, 0)
         results = device.load(binary).run(arrays, parallel=entry.threads > 1, zeroed=True)
     keys = write_outputs(output, outputs_of(entry), results)

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from edgec.codegen.lanes import Vector
 from edgec.ir.dtypes import INDEX, INT64, UINT64
-from edgec.ir.expr import Expr, Var
+from edgec.ir.expr import Expr, Parameter, Var
+from edgec.ir.sizes import SizeVariable
 from edgec.vector_ir.function import Function
 from edgec.vector_ir.nodes import Value
 
@@ -146,6 +147,11 @@ class Frame:
 
     def active_lanes(self) -> list[int]:
         return list(range(self.count)) if self.active is None else [int(at) for at in np.flatnonzero(self.active)]
+
+
+def sized_frame(sizes: Mapping[SizeVariable, Value]) -> Frame:
+    """The frame of a whole function, given each size as an int64."""
+    return Frame({Parameter(size): of_symbol(Symbol(value, size.least, size.largest)) for size, value in sizes.items()})
 
 
 class IndexArithmetic:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,9 +15,10 @@ from edgec.codegen.memory import Memory
 from edgec.codegen.registers import NeedsAddress, RegisterFile
 from edgec.codegen.unpacking import load_fields
 from edgec.ir.dtypes import BOOL, INDEX, INT8, INT32, INT64, UINT8, UINT64, DType
-from edgec.ir.expr import COMPARISONS, Buffer, Call, Const, Expr, Load, Var, cast
+from edgec.ir.expr import COMPARISONS, Buffer, Call, Const, Expr, Load, Var, as_expr, cast, size_of
 from edgec.ir.linear import Linear, Ranges, bounds, is_index, linearize
 from edgec.ir.simplify import flat_index
+from edgec.ir.sizes import UNBOUNDED, Size, largest, least, reach
 from edgec.ir.visit import loads
 from edgec.isa.base import Isa
 from edgec.vector_ir.function import Function
@@ -40,6 +42,7 @@ class Evaluator:
         self.memory = Memory(self.arithmetic, self.indices, parameters, read_only)
         self.registers = RegisterFile(self.arithmetic.shuffler)
         self.status: Value | None = None  # the stack slot that records a bad index
+        self.proved: Collection[Load] = ()  # known to lie in their buffers, although ranges do not show it
         self._forms: dict[Any, Linear] = {}
 
     # Indices
@@ -52,6 +55,9 @@ class Evaluator:
             self._forms[expr] = linearize(expr)
         value = self._sum(self._forms[expr], frame)
         if value is not None and value.may_wrap():
+            if size_of(expr) is not None:  # the entry has checked that every buffer can be indexed
+                low, high = (min(max(end, -UNBOUNDED), UNBOUNDED) for end in value.bounds())
+                return of_symbol(Symbol(self.indices.scalar(value), low, high))
             return self._opaque(expr, frame)
         return value
 
@@ -89,7 +95,7 @@ class Evaluator:
             return Affine((), lane.value)
         value = self.function.convert(self.arithmetic.shuffler.gather(INDEX, [lane], 1), INT64)
         low, high = bounds(expr, {var: frame.values[var].bounds() for var in expr.variables})
-        return of_symbol(Symbol(value, low, high, from_data=True))
+        return of_symbol(Symbol(value, low, high, from_data=size_of(expr) is None))
 
     def address(self, buffer: Buffer, indices: Sequence[Expr], frame: Frame) -> Affine | None:
         """The offset in elements. An index that comes from data is checked, and is 0 when it is out of range."""
@@ -104,8 +110,15 @@ class Evaluator:
                 value = self._checked(value, extent, frame)
             if value is None:
                 return None
-            parts.append((value, stride))
+            if (value := self.indices.product(value, self.size(stride, frame))) is None:
+                return None
+            parts.append((value, 1))
         return combine(parts)
+
+    def size(self, size: Size, frame: Frame) -> Affine:
+        value = self.affine(as_expr(size), frame)
+        assert value is not None
+        return value
 
     def _flat(self, buffer: Buffer, indices: tuple[Expr, ...], first_axis: int) -> Linear:
         key = (buffer, indices, first_axis)
@@ -113,16 +126,16 @@ class Evaluator:
             self._forms[key] = flat_index(Load(buffer, indices), first_axis, self._ranges)
         return self._forms[key]
 
-    def _checked(self, index: Affine, extent: int, frame: Frame) -> Affine | None:
+    def _checked(self, index: Affine, extent: Size, frame: Frame) -> Affine | None:
         low, high = index.bounds(frame.active)
-        if low >= 0 and high < extent:
+        if low >= 0 and high < least(extent):
             return index
         if not index.is_uniform:
             return None
-        function, value = self.function, self.indices.scalar(index)
-        bad = function.scalar("le", extent, function.bitcast(value, UINT64, hoist=True))
+        function, (value, limit) = self.function, map(self.indices.scalar, (index, self.size(extent, frame)))
+        bad = function.scalar("le", *(function.bitcast(x, UINT64, hoist=True) for x in (limit, value)))
         self.report(function.convert(self.indices.both(bad, frame.guard) or bad, INT32))
-        return of_symbol(Symbol(function.scalar("select", bad, 0, value), 0, extent - 1))
+        return of_symbol(Symbol(function.scalar("select", bad, 0, value), 0, largest(extent) - 1))
 
     def report(self, status: Value) -> None:
         """Merges an int32 into the status that the function returns."""
@@ -257,7 +270,7 @@ class Evaluator:
             return self.registers.read(buffer, address, frame)
         if address is None:
             return self._lookup(load, frame) or self._lane_by_lane(load, frame)
-        if frame.guard and not fill and not _is_inside(buffer, address, frame):
+        if frame.guard and not fill and load not in self.proved and not self._is_inside(buffer, address, frame):
             fill = Const(0, buffer.dtype)
         if self.memory.is_packed(buffer):
             return load_fields(self.memory, buffer, address, frame, fill) or self._lane_by_lane(load, frame)
@@ -271,8 +284,19 @@ class Evaluator:
                 break
             inner = self._sum(self._flat(buffer, load.indices, axis), frame)
             if inner is not None and not inner.from_data:
-                room = max(room, buffer.shape[axis] * buffer.strides[axis] - 1 - inner.bounds(frame.active)[1])
+                room = max(room, self._extent(buffer, axis) - 1 - inner.bounds(frame.active)[1])
         return room
+
+    def _extent(self, buffer: Buffer, first_axis: int = 0) -> int:
+        """How many elements the axes from this one on are sure to reach."""
+        if buffer not in self.memory.parameters:
+            return math.prod(map(largest, buffer.shape[first_axis:]))
+        shape = buffer.shape[first_axis:]
+        return least(reach(shape, buffer.strides[first_axis:] if buffer.layout else None)) * all(map(least, shape))
+
+    def _is_inside(self, buffer: Buffer, address: Affine, frame: Frame) -> bool:
+        low, high = address.bounds(frame.active)
+        return low >= 0 and high < self._extent(buffer)
 
     def _lookup(self, load: Load, frame: Frame) -> Vector | None:
         table, index = load.buffer, load.indices[0]
@@ -305,12 +329,14 @@ class Evaluator:
         return Vector(expr.dtype, [a if b is None else b for a, b in zip(chosen, rest, strict=True)])
 
     def _is_safe(self, load: Load, frame: Frame) -> bool:
+        if load in self.proved:
+            return True
         if any(index.reads_memory for index in load.indices):
             ranges = {var: frame.values[var].bounds() for var in load.variables}
             spans = [bounds(index, ranges) for index in load.indices]
-            return all(low >= 0 and high < n for (low, high), n in zip(spans, load.buffer.shape, strict=True))
+            return all(low >= 0 and high < least(n) for (low, high), n in zip(spans, load.buffer.shape, strict=True))
         address = self._sum(self._flat(load.buffer, load.indices, 0), frame)
-        return address is not None and not address.from_data and _is_inside(load.buffer, address, frame)
+        return address is not None and not address.from_data and self._is_inside(load.buffer, address, frame)
 
     def _choose(self, flag: Value | None, then: Expr, otherwise: Expr, frame: Frame) -> Vector:
         if flag is None:
@@ -328,11 +354,6 @@ class Evaluator:
             otherwise, frame.but(guard=self.indices.both(frame.guard, self.function.scalar("xor", flag, True)))
         )
         return self.arithmetic.each_register("select", then.dtype, self.value(then, guarded), rest, whole=[flag])
-
-
-def _is_inside(buffer: Buffer, address: Affine, frame: Frame) -> bool:
-    low, high = address.bounds(frame.active)
-    return low >= 0 and high < buffer.size
 
 
 def _half_width_factors(product: Call) -> list[Expr] | None:

@@ -4,31 +4,34 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
-from edgec.codegen.affine import Frame
+from edgec.codegen.affine import sized_frame
 from edgec.codegen.folding import Packer, fold_constants
 from edgec.codegen.interleaving import interleave
-from edgec.codegen.lowering import compact_buffers, lower_blocks
+from edgec.codegen.lowering import compact_buffers, lower_blocks, with_fixed_strides
 from edgec.codegen.parallel import Forker
 from edgec.codegen.prefetching import name_prefetches
 from edgec.codegen.quotients import clear_quotients
 from edgec.codegen.registers import NeedsAddress
 from edgec.codegen.scratch import Scratch
 from edgec.codegen.statements import Emitter, Unit
+from edgec.codegen.tails import loads_inside, settle_tails
 from edgec.codegen.workers import MODULE_SEPARATOR
 from edgec.errors import ScheduleError
-from edgec.ir.dtypes import INT32
-from edgec.ir.expr import Buffer
+from edgec.ir.dtypes import INT32, INT64
+from edgec.ir.expr import Buffer, Load
 from edgec.ir.flatten import loop_ranges
+from edgec.ir.sizes import SizeVariable
+from edgec.ir.specializing import sizes_of
 from edgec.ir.stmt import Loop, PrimFunc, Stmt, Store
 from edgec.ir.visit import buffers_read, buffers_written, statements
 from edgec.target import Target
 from edgec.vector_ir.function import Function, Module
-from edgec.vector_ir.nodes import Pointer
+from edgec.vector_ir.nodes import Pointer, Value
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """`int symbol(parameters..., packed constants..., void *scratch[, parallel_for, void *pool])`.
+    """`int symbol(parameters..., packed constants..., void *scratch, int64_t sizes...[, parallel_for, void *pool])`.
 
     The parameters are the program's, less those in constant scope. A null `parallel_for` runs everything in order.
     """
@@ -42,6 +45,7 @@ class Kernel:
     is_parallel: bool
     may_fail: bool  # whether it can return a status other than 0
     user_objects: tuple[bytes, ...] = field(default=(), repr=False)
+    sizes: tuple[SizeVariable, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,7 @@ class VectorCode:
     packer: Packer
     threads: int
     may_fail: bool
+    sizes: tuple[SizeVariable, ...]
 
     def kernel(self) -> Kernel:
         unit, target = self.unit, self.unit.target
@@ -76,6 +81,7 @@ class VectorCode:
             is_parallel=self.threads > 1,
             may_fail=self.may_fail,
             user_objects=tuple(routine.object_code for routine in routines if routine.object_code),
+            sizes=self.sizes,
         )
 
 
@@ -85,36 +91,48 @@ def lower(program: PrimFunc, target: Target, symbol: str, threads: int = 1) -> K
 
 def vector_code(program: PrimFunc, target: Target, symbol: str, threads: int = 1) -> VectorCode:
     body, packer = fold_constants(replace(program, body=name_prefetches(program.body)))
-    body = clear_quotients(lower_blocks(body))
+    sizes, proved = tuple(sizes_of(program)), set[Load]()
+    body = lower_blocks(with_fixed_strides(body) if sizes else body)
+    if sizes:
+        proved, body = loads_inside(body), settle_tails(body)
+    body = clear_quotients(body)
     parameters = [*(buffer for buffer in program.params if buffer.scope != "constant"), *packer.results]
     addressed: list[Buffer] = []
     while True:
         try:
-            return _emit(compact_buffers(body, addressed), parameters, packer, target, symbol, threads)
+            return _emit(compact_buffers(body, addressed), parameters, packer, target, symbol, threads, sizes, proved)
         except NeedsAddress as refusal:
             assert refusal.buffer not in addressed
             addressed.append(refusal.buffer)
 
 
 def _emit(
-    body: Stmt, parameters: list[Buffer], packer: Packer, target: Target, symbol: str, threads: int
+    body: Stmt,
+    parameters: list[Buffer],
+    packer: Packer,
+    target: Target,
+    symbol: str,
+    threads: int,
+    sizes: tuple[SizeVariable, ...],
+    proved: set[Load],
 ) -> VectorCode:
     stores = [stmt for stmt in statements(body) if isinstance(stmt, Store)]
     accumulators = frozenset(store.buffer for store in stores if store.buffer in buffers_read(store))
     read_only = frozenset(parameters) - set(buffers_written(body))
-    unit = Unit(target, Scratch(body), parameters, read_only, accumulators, loop_ranges(body))
+    unit = Unit(target, Scratch(body), parameters, read_only, accumulators, loop_ranges(body), proved)
     is_parallel = threads > 1 and any(isinstance(stmt, Loop) and stmt.kind == "parallel" for stmt in statements(body))
     # Tasks reach the same memory through a closure, so that no argument is the only way to it.
     pointers = {
-        b: Pointer("argument", detail=None if is_parallel else max(b.nbytes * (b.bits or 8) // 8, 1))
+        b: Pointer("argument", detail=None if is_parallel else max(b.nbytes * (b.bits or 8) // 8, 1) * b.is_fixed)
         for b in parameters
     }
     scratch = Pointer("argument", detail=None if is_parallel else 0)
     pool = [Pointer("argument"), Pointer("argument")] if is_parallel else []
-    function = Function(Module(), symbol, [*pointers.values(), scratch, *pool], "hidden")
+    given = [Value("argument", INT64) for _ in sizes]
+    function = Function(Module(), symbol, [*pointers.values(), scratch, *given, *pool], "hidden")
     emitter = Emitter(function, unit, scratch, Forker(threads, pool[0], pool[1]) if pool else None)
     emitter.memory.pointers.update(pointers)
-    emitter.emit(body, Frame())
+    emitter.emit(body, sized_frame(dict(zip(sizes, given, strict=True))))
     status = emitter.status()
     function.finish(status or function.constant(INT32, 0))
-    return VectorCode(function.module, unit, packer, threads if is_parallel else 1, bool(status))
+    return VectorCode(function.module, unit, packer, threads if is_parallel else 1, bool(status), sizes)

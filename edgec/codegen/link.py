@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -18,12 +16,14 @@ from edgec.codegen.constant_pool import ConstantPool
 from edgec.codegen.entries import EntryWriter
 from edgec.codegen.kernel import Kernel, lower
 from edgec.codegen.workers import compile_object
-from edgec.ir.binary import Binary, Entry, Layer, ObjectFile, Port
-from edgec.ir.calls import Address, KernelCall
-from edgec.ir.dtypes import INT8, DType
+from edgec.ir.binary import Binary, Entry, Layer, ObjectFile, Port, size_port
+from edgec.ir.calls import Address, Flow, KernelCall
+from edgec.ir.dtypes import INT8, INT32, DType
 from edgec.ir.expr import Buffer, Call
 from edgec.ir.packed import pack
-from edgec.ir.stmt import PrimFunc, Store
+from edgec.ir.sizes import Size, largest, least, product, reach, row_gaps
+from edgec.ir.specializing import sizes_of
+from edgec.ir.stmt import If, PrimFunc, Store
 from edgec.ir.visit import blocks, buffers_read, buffers_written, subexpressions
 from edgec.target import Target
 
@@ -33,6 +33,7 @@ class EntryPlan:
     entry: Entry
     calls: Sequence[KernelCall]
     initial_state: bytes = b""
+    flow: Flow | None = None
 
 
 def link(
@@ -54,7 +55,7 @@ def link(
     entries, probes = [], []
     for plan in plans:
         pool = ConstantPool(f"{plan.entry.name}_constants")
-        writer = EntryWriter(plan.entry, kernels, plan.calls, _pack(pool, kernels, plan.calls), pool.symbol)
+        writer = EntryWriter(plan.entry, kernels, plan.calls, _pack(pool, kernels, plan.calls), pool.symbol, plan.flow)
         code = compile_object(target.isa.print(writer.public_functions(plan.initial_state, pool)), target)
         files.append(ObjectFile(f"{plan.entry.name}_run.o", code))
         files += [ObjectFile(f"{pool.symbol}.o", pool.object_file())] if pool else []
@@ -93,17 +94,36 @@ def _stored(array: NDArray[Any], bits: int) -> bytes:
 
 def plan_program(program: PrimFunc, kernel: Kernel, name: str, threads: int = 1, index: int = 0) -> EntryPlan:
     """An entry that is one call of `kernels[index]`, with the program's parameters as its ports."""
-    ports = ports_of(program)
+    ports, declared = ports_of(program), [buffer for buffer in program.params if buffer.scope != "constant"]
     macs, operand_dtype = _multiplies(program)
     layer = Layer(program.name, ("kernel",), kernel.symbol, macs, operand_dtype, kernel.instruction)
     parallel_bytes = kernel.parallel_scratch_bytes if threads > 1 else 0
-    entry = Entry(name, tuple(ports), kernel.scratch_bytes, 0, 0, threads, parallel_bytes, (layer,))
-    arguments = tuple(Address("port", port=position) for position in range(len(ports)))
+    entry = Entry(
+        name, tuple(ports), kernel.scratch_bytes, 0, 0, threads, parallel_bytes, (layer,), _requirements(declared)
+    )
+    arguments = tuple(Address("port", port=position) for position in range(len(declared)))
     return EntryPlan(entry, [KernelCall(index, arguments, dict(program.constants))])
 
 
 def ports_of(program: PrimFunc) -> list[Port]:
-    return [Port(b.name, b.shape, b.dtype, _access(program, b)) for b in program.params if b.scope != "constant"]
+    """The sizes that are not declared parameters follow those that are."""
+    sizes = {size.name: size for size in sizes_of(program)}
+    declared = [
+        Port(b.name, b.shape, b.dtype, _access(program, b), strides=b.layout, by_value=b.by_value)
+        for b in program.params
+        if b.scope != "constant"
+    ]
+    declared = [replace(port, size=sizes.pop(port.name, None)) for port in declared]
+    return [*declared, *map(size_port, sizes.values())]
+
+
+def _requirements(parameters: Sequence[Buffer]) -> tuple[Size, ...]:
+    """No extent is negative, no rows overlap, and every element has a 32-bit index."""
+    found: list[Size] = []
+    for buffer in parameters:
+        found += [*buffer.shape, *(row_gaps(buffer.shape, buffer.layout) if buffer.layout else ())]
+        found += [INT32.limits[1] - size for size in (*buffer.strides, reach(buffer.shape, buffer.layout))]
+    return tuple(dict.fromkeys(size for size in found if least(size) < 0))
 
 
 def _access(program: PrimFunc, buffer: Buffer) -> Literal["read", "write", "update"]:
@@ -113,16 +133,16 @@ def _access(program: PrimFunc, buffer: Buffer) -> Literal["read", "write", "upda
     return "write" if is_overwritten else "update"
 
 
-def _multiplies(program: PrimFunc) -> tuple[int, DType]:
+def _multiplies(program: PrimFunc) -> tuple[Size, DType]:
     """The multiply-accumulates in the program's sums, and the type whose peak they count against."""
-    counts: Counter[DType] = Counter()
-    for block in blocks(program.body):
+    counts: dict[DType, Size] = {}
+    for block in blocks(program.body.then if isinstance(program.body, If) else program.body):
         if isinstance(store := block.body, Store) and any(it.kind == "reduce" for it in block.iterators):
             nodes = subexpressions(store.value)
             if any(isinstance(n, Call) and n.op == "mul" and all(a.reads_memory for a in n.args) for n in nodes):
                 dtype = store.buffer.dtype if store.buffer.dtype.is_float else INT8
-                counts[dtype] += math.prod(it.stop - it.start for it in block.iterators)
-    return counts.total(), max(counts, key=counts.__getitem__, default=INT8)
+                counts[dtype] = counts.get(dtype, 0) + product(it.stop - it.start for it in block.iterators)
+    return sum(counts.values()), max(counts, key=lambda dtype: largest(counts[dtype]), default=INT8)
 
 
 def link_program(program: PrimFunc, target: Target, name: str, threads: int = 1) -> Binary:

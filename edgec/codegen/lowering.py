@@ -10,10 +10,13 @@ from edgec.ir.expr import FALSE, ZERO, Buffer, Call, Const, Expr, Load, Var, cal
 from edgec.ir.flatten import flatten, guarded, loop_range, loop_ranges
 from edgec.ir.linear import Interval, Linear, Ranges, bounds, is_index, linearize
 from edgec.ir.simplify import flat_index, simplify
+from edgec.ir.sizes import dense_strides, largest
 from edgec.ir.stmt import Allocate, Block, If, Loop, Stmt, Store
 from edgec.ir.visit import (
+    allocated,
     children,
     loads,
+    map_buffers,
     map_children,
     map_expressions,
     own_expressions,
@@ -115,6 +118,12 @@ def _holds_throughout(condition: Expr, inner: Ranges) -> Expr:
     return call(condition.op, -varying.bounds(inner)[0], gap.plus(varying, -1).expr())
 
 
+def with_fixed_strides(body: Stmt) -> Stmt:
+    """Lays each of the kernel's own buffers out for its largest sizes, so that no address holds a product of them."""
+    sized = (buffer for buffer in allocated(body) if not buffer.is_fixed)
+    return map_buffers(body, {b: replace(b, layout=dense_strides(list(map(largest, b.shape)))) for b in sized})
+
+
 def compact_buffers(body: Stmt, addressed: Collection[Buffer]) -> Stmt:
     """Shrinks each buffer in memory to what one execution of its Allocate touches.
 
@@ -153,10 +162,10 @@ def _compact(allocation: Allocate, buffer: Buffer, outer: frozenset[Var], ranges
         return replace(allocation, buffers=tuple(other for other in allocation.buffers if other is not buffer))
     boxes = [
         _window([linearize(access.indices[axis]) for access in accesses], extent, outer, ranges)
-        for axis, extent in enumerate(buffer.shape)
+        for axis, extent in enumerate(map(largest, buffer.shape))
     ]
     start, length = _window([flat_index(access) for access in accesses], buffer.size, outer, ranges)
-    small = replace(buffer, shape=tuple(extent for _, extent in boxes), scope="global")
+    small = replace(buffer, shape=tuple(extent for _, extent in boxes), scope="global", layout=None)
     is_flat = length < small.size
     small = replace(small, shape=(length,)) if is_flat else small
 

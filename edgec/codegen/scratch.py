@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from edgec.errors import ProgramError
 from edgec.ir.binary import ALIGNMENT
 from edgec.ir.expr import Buffer
+from edgec.ir.sizes import UNBOUNDED
 from edgec.ir.stmt import Allocate, Loop, Seq, Stmt
 from edgec.ir.visit import buffers_read, buffers_written, children
 
@@ -31,6 +33,10 @@ class Scratch:
             return
         steps = stmt.body.stmts if isinstance(stmt.body, Seq) else (stmt.body,)
         own = {buffer for buffer in stmt.buffers if buffer.scope != "register" and buffer.nbytes > MOST_STACK_BYTES}
+        for buffer in (buffer for buffer in own if buffer.nbytes >= UNBOUNDED and not buffer.is_fixed):
+            raise ProgramError(
+                f"{buffer.name} needs room for its largest shape, and {buffer.shape} is too open. Give its sizes a max."
+            )
         used = [[b for b in (*buffers_written(step), *buffers_read(step)) if b in own] if own else [] for step in steps]
         last_use = {buffer: index for index, buffers in enumerate(used) for buffer in buffers}
         live: dict[Buffer, tuple[int, int]] = {}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
@@ -21,7 +21,7 @@ from edgec.intrinsics.fitting import Fit, fit, routine_tiles
 from edgec.intrinsics.record import Intrinsic
 from edgec.intrinsics.registry import find_intrinsic
 from edgec.ir.dtypes import INT32
-from edgec.ir.expr import Buffer, Call, Expr, conjuncts
+from edgec.ir.expr import Buffer, Call, Expr, Load, conjuncts
 from edgec.ir.linear import Ranges
 from edgec.ir.stmt import Allocate, Block, If, Loop, Seq, Stmt, Store
 from edgec.ir.visit import buffers_written
@@ -42,6 +42,7 @@ class Unit:
     read_only: frozenset[Buffer]
     accumulators: frozenset[Buffer]
     ranges: Ranges  # of the loops
+    proved: Collection[Load] = ()
     intrinsics: dict[str, Intrinsic] = field(default_factory=dict)  # those emitted
     is_vectorized: bool = False
     guards: dict[Loop, Guards] = field(default_factory=dict)
@@ -61,6 +62,7 @@ class Emitter:
             self.evaluator.registers,
             self.evaluator.indices,
         )
+        self.evaluator.proved = unit.proved
         self.task_offset = Affine((), unit.scratch.shared_bytes)
         self.shared_loop: tuple[Loop, int] | None = None  # the loop of a task, and how many share it
 
@@ -241,7 +243,11 @@ class Emitter:
             symbol = Symbol(repeat.counter, start.bounds()[0], stop.bounds()[1] - 1, from_data)
             inside = frame.bind(loop.var, of_symbol(symbol))
             prefetch(self.evaluator, loop, inside)
-            self.emit(loop.body, inside)
+            if loop.condition is None or frame.count > 1 or not isinstance(loop.body, If):
+                self.emit(loop.body, inside)
+            elif (test := self.evaluator.test(loop.condition, inside.but())) is not None:
+                repeat.going = test.flag
+                self._where(test, inside, loop.body, partial(self.emit, loop.body.then), None)
             repeat.final = self.registers.current(carried)
         self.memory.forget_loads()
         self.registers.assume(carried, repeat.final)

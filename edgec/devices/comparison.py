@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from edgec.devices.arguments import Sizes, read_ports, sizes_in, whole_inputs
 from edgec.devices.invocation import DIRT
 from edgec.errors import CompileError
 from edgec.ir.binary import Entry, Port
@@ -41,7 +43,8 @@ def program_reference(program: PrimFunc, entry: Entry) -> Reference:
     outputs = [port for port in entry.ports if port.access != "read"]
 
     def run(inputs: Arrays) -> Arrays:
-        arrays = {port.name: _dirty(port) for port in outputs}
+        inputs = whole_inputs(entry, inputs)
+        arrays = {port.name: _dirty(port.at(sizes_in(entry, inputs))) for port in outputs}
         arrays.update(zip((port.name for port in entry.ports if port.access != "write"), inputs, strict=True))
         written = interpret(program, arrays)
         return [written[port.name] for port in outputs]
@@ -61,7 +64,20 @@ def is_narrow(dtype: DType) -> bool:
 
 def _dirty(port: Port) -> NDArray[Any]:
     """What the emulator leaves in the elements of an output that a kernel does not write."""
-    return np.full(port.nbytes, DIRT, np.uint8).view(port.dtype).reshape(port.shape)
+    return np.full(port.dtype.nbytes(math.prod(port.shape)), DIRT, np.uint8).view(port.dtype).reshape(port.shape)
+
+
+def sample_ports(
+    entry: Entry, sizes: Sizes, bounds: Bounds, integers: tuple[int, int], seed: int
+) -> list[NDArray[Any]]:
+    """A whole list of inputs."""
+    random = np.random.default_rng(seed)
+    return [
+        np.array(sizes[port.size], port.dtype)
+        if port.size
+        else sample_port(port, bounds.get(port.name), integers, random)
+        for port in read_ports(entry.at(sizes))
+    ]
 
 
 def sample_port(

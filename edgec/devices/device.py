@@ -10,12 +10,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from edgec.devices.arguments import Sizes, output_arrays, port_arguments, read_ports, sizes_in, whole_inputs
 from edgec.devices.faults import CodeFault
 from edgec.devices.invocation import Argument, Fence, Invocation, Outcome
 from edgec.devices.loader import load_image
 from edgec.devices.measurement import Cost, Measurement
 from edgec.errors import DeviceError, UsageError
-from edgec.ir.binary import ALIGNMENT, STATUS_INDEX_OUT_OF_RANGE, STATUS_OK, Binary, Entry, Port
+from edgec.ir.binary import ALIGNMENT, STATUS_INDEX_OUT_OF_RANGE, STATUS_OK, Binary, Entry, Port, nearest_sizes
 from edgec.ir.dtypes import BOOL
 from edgec.target import Target
 
@@ -108,9 +109,10 @@ class Session:
         `fence` is the side of each buffer that touches inaccessible memory. What a kernel leaves unwritten in an
         output is dirt, or zeros with `zeroed`.
         """
-        invocation = self._invocation(inputs, parallel or task_order is not None, task_order, zeroed)
+        entry, inputs = self._sized(inputs)
+        invocation = self._invocation(entry, inputs, parallel or task_order is not None, task_order, zeroed)
         outcome = self.device.execute(replace(invocation, fence=fence))
-        outputs = self._outputs(outcome)
+        outputs = self._outputs(entry, outcome)
         if self.entry.state_bytes:
             self._state = outcome.results[-1]
         return outputs
@@ -119,21 +121,29 @@ class Session:
         self, inputs: Arrays | None = None, *, layers: bool = False, parallel: bool | None = None
     ) -> Measurement:
         """Costs a warm call, and leaves the state as it was. A library with threads runs in parallel by default."""
-        inputs = sample_inputs(self.entry) if inputs is None else inputs
-        invocation = self._invocation(inputs, self.entry.threads > 1 if parallel is None else parallel)
+        entry, inputs = self._sized(sample_inputs(self.entry) if inputs is None else inputs)
+        invocation = self._invocation(entry, inputs, self.entry.threads > 1 if parallel is None else parallel)
         outcome, total, each = self.device.cost(invocation, self.entry, layers)
-        return Measurement(self.device.name, self.device.emulated, total, each, self._outputs(outcome))
+        return Measurement(self.device.name, self.device.emulated, total, each, self._outputs(entry, outcome))
+
+    def _sized(self, inputs: Arrays) -> tuple[Entry, Arrays]:
+        whole = whole_inputs(self.entry, inputs)
+        return self.entry.at(sizes_in(self.entry, whole)), whole
 
     def _invocation(
-        self, inputs: Arrays, parallel: bool, task_order: Sequence[int] | None = None, zeroed: bool = False
+        self,
+        entry: Entry,
+        inputs: Arrays,
+        parallel: bool,
+        task_order: Sequence[int] | None = None,
+        zeroed: bool = False,
     ) -> Invocation:
-        entry = self.entry
         order = tuple(range(entry.threads * parallel) if task_order is None else task_order)
         if parallel and entry.threads == 1:
             raise UsageError(f"{entry.name} has no parallel entry. Compile it with threads above 1.")
         if parallel and sorted(order) != list(range(entry.threads)):
             raise UsageError(f"task_order must hold each number from 0 to {entry.threads - 1} once.")
-        arguments = _port_arguments(entry, inputs, zeroed)
+        arguments = port_arguments(entry, inputs, zeroed)
         workspace = entry.parallel_workspace_bytes if parallel else entry.workspace_bytes
         arguments.append(Argument("the workspace", workspace, ALIGNMENT, access="scratch"))
         if entry.state_bytes:
@@ -143,31 +153,32 @@ class Session:
                 (self._state,) = self.device.execute(reset).results
             arguments.append(replace(state, content=self._state))
         symbol = f"{entry.name}_run{'_parallel' * parallel}"
-        return Invocation(self._image, symbol, tuple(arguments), self._stack_bytes, task_order=order)
+        stack_bytes = self._stack_bytes + entry.takes_values * 8 * (len(arguments) + 6)  # for the indirect call
+        return Invocation(
+            self._image, symbol + "_indirect" * entry.takes_values, tuple(arguments), stack_bytes, task_order=order
+        )
 
-    def _outputs(self, outcome: Outcome) -> list[NDArray[Any]]:
+    def _outputs(self, entry: Entry, outcome: Outcome) -> list[NDArray[Any]]:
         if outcome.status != STATUS_OK:
             cause = ": an index that came from the data lies outside its buffer. Check the inputs"
             known = outcome.status == STATUS_INDEX_OUT_OF_RANGE
             raise CodeFault(f"{self.entry.name}_run returned status {outcome.status}{cause * known}.", "status")
-        written = [port for port in self.entry.ports if port.access != "read"]
-        return [
-            np.frombuffer(content, port.dtype).reshape(port.shape).copy()
-            for port, content in zip(written, outcome.results, strict=False)
-        ]
+        return output_arrays(entry, outcome.results)
 
 
-def sample_inputs(entry: Entry, seed: int = 0) -> list[NDArray[Any]]:
+def sample_inputs(entry: Entry, seed: int = 0, sizes: Sizes | None = None) -> list[NDArray[Any]]:
     """Random inputs to measure with. Wide integers are 0, since they may be indices."""
-    random = np.random.default_rng(seed)
+    random, sizes = np.random.default_rng(seed), nearest_sizes(entry, sizes or {})
 
     def sample(port: Port) -> NDArray[Any]:
+        if port.size:
+            return np.array(sizes[port.size], port.dtype)
         if port.dtype.is_float:
             return np.asarray(random.uniform(-1, 1, port.shape)).astype(port.dtype)
         limit = 2 if port.dtype == BOOL else 256 if port.dtype.nbytes() == 1 else 1
         return np.asarray(random.integers(0, limit, port.shape)).astype(port.dtype)
 
-    return [sample(port) for port in entry.ports if port.access != "write"]
+    return list(map(sample, read_ports(entry.at(sizes))))
 
 
 def _find_entry(binary: Binary, name: str | None) -> Entry:
@@ -178,24 +189,3 @@ def _find_entry(binary: Binary, name: str | None) -> Entry:
             return entry
     problem = "has several entries" if name is None else f"has no entry {name!r}"
     raise UsageError(f"{binary.name} {problem}. Name one of {', '.join(entry.name for entry in binary.entries)}.")
-
-
-def _port_arguments(entry: Entry, inputs: Arrays, zeroed: bool) -> list[Argument]:
-    read = [port for port in entry.ports if port.access != "write"]
-    if len(inputs) != len(read):
-        names = ", ".join(port.name for port in read)
-        raise UsageError(f"{entry.name} takes {len(read)} arrays ({names}), but was given {len(inputs)}.")
-    given = iter(inputs)
-    arguments = []
-    for port in entry.ports:
-        content = bytes(port.nbytes) if zeroed else None
-        if port.access != "write":
-            array = np.asarray(next(given))
-            if array.dtype != port.dtype or array.shape != port.shape:
-                raise UsageError(
-                    f"{port.name} must be {port.dtype} of shape {port.shape}, not {array.dtype} of shape {array.shape}."
-                )
-            content = array.tobytes()
-        argument = Argument(port.name, port.nbytes, port.dtype.nbytes(), content)
-        arguments.append(argument if port.access == "read" else replace(argument, access="result"))
-    return arguments

@@ -37,4 +37,4 @@ class Emulator(Device):
         from edgec.devices.estimate.call import estimate_call  # loads LLVM, which a plain run does without
 
         machine = Machine(self.target, invocation, self.time_limit)
-        return estimate_call(machine, self.target, invocation, len(entry.layers), self.cores)
+        return estimate_call(machine, self.target, invocation, entry.layers, self.cores)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -85,3 +85,8 @@ class Invocation:
 class Outcome:
     status: int
     results: tuple[bytes, ...] = field(repr=False)  # of the arguments that are results, in order
+
+
+def next_layer(starts: Sequence[int], last: int, address: int) -> int:
+    """The layer that begins when control reaches a kernel, given where each layer's kernel starts."""
+    return min((index for index, start in enumerate(starts) if start == address), key=lambda index: index <= last)

@@ -33,7 +33,7 @@ class TappedEmulator(Emulator):
         def read_last_layer(*_: object) -> None:
             tapped.append(
                 [
-                    machine.read(at.port if at.base == "port" else positions[f"the {at.base}"], at.offset, size)
+                    machine.read(at.port if at.base == "port" else positions[f"the {at.base}"], int(at.offset), size)
                     for at, size in next(pending, ())
                 ]
             )

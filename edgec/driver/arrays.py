@@ -10,7 +10,7 @@ import tokenize
 import zipfile
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -92,6 +92,11 @@ def match_inputs(ports: Sequence[Port], given: Sequence[GivenArray]) -> list[NDA
 
 def _fitted(port: Port, given: GivenArray) -> NDArray[Any]:
     array = given.array
+    if port.by_value:
+        return array
+    if len(port.shape) == array.ndim:  # the entry checks the sizes that the run chooses
+        sizes = zip(port.shape, array.shape, strict=True)
+        port = replace(port, shape=tuple(own if isinstance(own, int) else given for own, given in sizes))
     if array.dtype.name == port.dtype and array.shape == port.shape:
         return np.array(array, port.dtype)  # in native byte order
     if array.shape != port.shape:

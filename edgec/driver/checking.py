@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from edgec.devices.comparison import INTEGER_RANGES, Arrays, Bounds, compare_output, program_reference, sample_port
+from edgec.devices.arguments import Sizes, trial_sizes, whole_inputs
+from edgec.devices.comparison import INTEGER_RANGES, Arrays, Bounds, compare_output, program_reference, sample_ports
 from edgec.devices.device import Session
 from edgec.devices.emulator import Emulator
 from edgec.devices.faults import CodeFault
@@ -17,12 +17,14 @@ from edgec.driver.options import Options
 from edgec.errors import UsageError
 from edgec.ir.binary import Binary, Entry
 from edgec.package.programs import KnownAnswer
-from edgec.package.signature import inputs_of, outputs_of
+from edgec.package.signature import outputs_of
 
 
-def fenced_runs(entry: Entry) -> list[dict[str, Any]]:
-    """Each side of the buffers is fenced in turn, and state must survive a few calls."""
-    return [{"fence": "end"}, {"fence": "start"}] * (2 if entry.state_bytes else 1)
+def fenced_runs(entry: Entry, given: bool) -> list[tuple[Sizes, dict[str, Any]]]:
+    """Each side of the buffers is fenced in turn, at several sizes, and state must survive a few calls."""
+    sizes = [{}] if given else trial_sizes(entry)
+    rounds = sizes * (2 if entry.state_bytes and len(sizes) == 1 else 1)
+    return [(each, {"fence": fence}) for each in rounds for fence in ("end", "start")]
 
 
 def verdict(calls: int, given: bool, others: str, worst: float) -> str:
@@ -39,10 +41,11 @@ def check_kernels(
     for entry, kernel in zip(binary.entries, kernels.values(), strict=True):
         reference = program_reference(bind_constants(unscheduled(kernel), constants), entry)
         session = Emulator(options.target, cores=entry.threads).load(binary, entry.name)
-        runs = fenced_runs(entry) + [{"task_order": range(entry.threads)[::-1]}] * (entry.threads > 1)
-        for seed, how in enumerate(runs):
+        runs = fenced_runs(entry, given is not None)
+        runs += [(sizes, {"task_order": range(entry.threads)[::-1]}) for sizes, _ in runs[::2] if entry.threads > 1]
+        for seed, (sizes, how) in enumerate(runs):
             options.progress(f"Checking {entry.name}", seed, len(runs))
-            answer = call_on_sample(session, reference.bounds, seed, how, given)
+            answer = call_on_sample(session, reference.bounds, sizes, seed, how, given)
             for port, got, wanted in zip(outputs_of(entry), answer.outputs, reference.run(answer.inputs), strict=True):
                 worst = max(worst, compare_output(f"{entry.name}_run's output {port.name!r}", got, wanted, reference))
             calls += 1
@@ -55,18 +58,19 @@ def known_answers(binary: Binary, kernels: Sequence[Any], options: Options) -> d
     for index, entry in enumerate(binary.entries):
         params = unscheduled(kernels[index]).params if kernels else ()
         bounds = {param.name: param.bounds for param in params if param.bounds}
-        answers[entry.name] = call_on_sample(device.load(binary, entry.name), bounds, 0, {"zeroed": True})
+        answers[entry.name] = call_on_sample(
+            device.load(binary, entry.name), bounds, trial_sizes(entry)[-1], 0, {"zeroed": True}
+        )
     return answers
 
 
 def call_on_sample(
-    session: Session, bounds: Bounds, seed: int, how: Mapping[str, Any], given: Arrays | None = None
+    session: Session, bounds: Bounds, sizes: Sizes, seed: int, how: Mapping[str, Any], given: Arrays | None = None
 ) -> KnownAnswer:
     if given is not None:
-        return KnownAnswer(given, session.run(given, **how))
+        return KnownAnswer(given := whole_inputs(session.entry, given), session.run(given, **how))
     for integers in INTEGER_RANGES:
-        random = np.random.default_rng(seed)
-        inputs = [sample_port(port, bounds.get(port.name), integers, random) for port in inputs_of(session.entry)]
+        inputs = sample_ports(session.entry, sizes, bounds, integers, seed)
         try:
             return KnownAnswer(inputs, session.run(inputs, **how))
         except CodeFault as fault:

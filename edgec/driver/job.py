@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,7 +14,7 @@ from edgec.driver.cache import BuildCache, Files
 from edgec.driver.options import Options
 from edgec.errors import UsageError
 from edgec.ir.binary import Binary, ObjectFile
-from edgec.package.manifest import read_entry
+from edgec.package.manifest import entry_fields, read_entry
 from edgec.package.signature import inputs_of
 
 if TYPE_CHECKING:
@@ -126,7 +126,7 @@ class Job:
             "name": binary.name,
             "target": binary.target,
             "features": sorted(binary.features),
-            "entries": [asdict(entry) for entry in binary.entries],
+            "entries": [entry_fields(entry) for entry in binary.entries],
             "objects": [(file.name, file.from_user) for file in objects],
             "archived": len(binary.objects),
             "notes": [*self._warnings, *([] if records is None else records.notes)],

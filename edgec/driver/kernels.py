@@ -75,6 +75,8 @@ def bind_constants(program: PrimFunc, constants: Mapping[str, ArrayLike]) -> Pri
     for param in program.params:
         params.append(param)
         if param.name in data:
+            if param.by_value or param.layout:
+                raise UsageError(f"{param.name} is a scalar or has strides, so it cannot be constant. Leave it out.")
             if param in written:
                 raise UsageError(f"{program.name} writes {param.name}, so it cannot be constant. Leave it out.")
             # Without -128, two products fit in 16 bits, which cores without sdot rely on.

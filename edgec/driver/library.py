@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 import weakref
+from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from edgec.driver.arrays import GivenArray
@@ -85,14 +85,20 @@ class Library:
         return "\n".join(assemblies(self.job.compilation, self.job.options))
 
     def run(
-        self, *inputs: ArrayLike, entry: str | None = None, board: PathLike | None = None, parallel: bool = False
+        self,
+        *inputs: ArrayLike,
+        entry: str | None = None,
+        board: PathLike | None = None,
+        parallel: bool = False,
+        sizes: Mapping[str, int] | None = None,
     ) -> tuple[NDArray[Any], ...]:
-        """Takes an array for each buffer that is read, and returns a copy of each that is written.
+        """Takes an array for each buffer that is read and a number for each scalar, and returns a copy of each written.
 
         The archive's own code runs, in the built-in emulator or on `board`. `entry` chooses among several kernels,
         and `parallel` calls `NAME_run_parallel`. A model's state lasts from call to call, until `reset`. Elements of
-        an output that a kernel does not write are 0.
+        an output that a kernel does not write are 0. `sizes` gives those that the arrays do not tell.
         """
+        from edgec.devices.arguments import whole_inputs
         from edgec.devices.connect import open_device
 
         place = None if board is None else os.fspath(board)
@@ -101,8 +107,8 @@ class Library:
             self._devices[place] = self._connections.enter_context(device)
         if (place, entry) not in self._sessions:
             self._sessions[place, entry] = self._devices[place].load(self.binary, entry)
-        arrays = [np.asarray(array) for array in inputs]
-        return tuple(self._sessions[place, entry].run(arrays, parallel=parallel, zeroed=True))
+        session = self._sessions[place, entry]
+        return tuple(session.run(whole_inputs(session.entry, inputs, sizes), parallel=parallel, zeroed=True))
 
     def reset(self) -> None:
         """Makes a model with state forget its calls, as `NAME_reset` does."""

@@ -123,10 +123,10 @@ class ModelCheck:
         taps = [[(address, value.nbytes) for value, address in layer.items()] for layer in self._written]
         device = TappedEmulator(target, entry, taps)
         session, threaded = device.load(self._binary), Emulator(target, cores=entry.threads).load(self._binary)
-        runs, worst, worst_layer = fenced_runs(entry), 0.0, 0.0
-        for seed, how in enumerate(runs):
+        runs, worst, worst_layer = fenced_runs(entry, given is not None), 0.0, 0.0
+        for seed, (sizes, how) in enumerate(runs):
             self._options.progress(f"Checking {entry.name}", seed, len(runs))
-            answer = call_on_sample(session, {}, seed, how, given)
+            answer = call_on_sample(session, {}, sizes, seed, how, given)
             built = _Interpreter.begin(self._graph, answer.inputs, self._state)
             worst_layer = max(worst_layer, self._check_layers(built, device.tapped, answer.outputs))
             worst = max(worst, self._check_whole(built, answer.inputs, answer.outputs))

@@ -13,6 +13,7 @@ from edgec.ir.flatten import perfect_nest
 from edgec.ir.interpreter import evaluate
 from edgec.ir.linear import Linear, bounds, linearize
 from edgec.ir.simplify import flat_index
+from edgec.ir.sizes import Symbolic
 from edgec.ir.stmt import Allocate, If, Loop, Stmt, Store
 from edgec.ir.visit import buffers_written, loads, own_expressions, statements
 
@@ -226,7 +227,11 @@ def _require_whole_sums(name: str, nest: Stmt, loops: Sequence[Loop]) -> None:
 def _boxed_tile(name: str, parameter: Parameter, accesses: Sequence[Load], loops: Sequence[Loop]) -> Tile:
     buffer, ranges = accesses[0].buffer, {loop.var: (0, (loop.extent or 1) - 1) for loop in loops}
     origin, axes = Linear(), []
-    for axis, stride in enumerate(buffer.strides):
+    if any(isinstance(stride, Symbolic) for stride in buffer.strides):
+        raise ScheduleError(
+            f"cannot use intrinsic {name}: the run chooses the strides of {buffer.name}; stage it with reindex"
+        )
+    for axis, stride in enumerate(map(int, buffer.strides)):
         parts = [_split(linearize(access.indices[axis]), list(ranges)) for access in accesses]
         if any(
             rest.terms != parts[0][1].terms

@@ -11,9 +11,10 @@ from pathlib import Path
 from edgec.errors import ProgramError, UsageError
 from edgec.intrinsics.record import Effect, Intrinsic, Parameter
 from edgec.ir.dtypes import DTYPES
+from edgec.ir.sizes import shape_at
 from edgec.ir.stmt import PrimFunc
 from edgec.ir.visit import loads
-from edgec.lang.value import static_shape
+from edgec.lang.value import checked_shape
 from edgec.workers import SHARED
 
 
@@ -28,7 +29,10 @@ def described_parameters(name: str, semantics: PrimFunc) -> tuple[Parameter, ...
     if unused := [buffer.name for buffer in semantics.params if buffer not in used]:
         raise ProgramError(f"the semantics of intrinsic {name} does not use {unused[0]}; leave that parameter out")
     effect: Effect = "update" if pattern.output in loads(pattern.store.value) else "write"
-    return tuple(Parameter(b.shape, b.dtype, effect if b is pattern.store.buffer else "read") for b in semantics.params)
+    return tuple(
+        Parameter(shape_at(b.shape, {}), b.dtype, effect if b is pattern.store.buffer else "read")
+        for b in semantics.params
+    )
 
 
 def declared_parameters(name: str, operands: Sequence[object]) -> tuple[Parameter, ...]:
@@ -38,7 +42,7 @@ def declared_parameters(name: str, operands: Sequence[object]) -> tuple[Paramete
             case [[*shape], str(dtype), "read" | "write" | "update" as effect] if dtype in DTYPES and all(
                 isinstance(size, numbers.Integral) and int(size) > 0 for size in shape
             ):
-                parameters.append(Parameter(static_shape(shape, name), DTYPES[dtype], effect))
+                parameters.append(Parameter(checked_shape(shape, name), DTYPES[dtype], effect))
             case _:
                 raise UsageError(f'an operand of intrinsic {name} must be like ((4, 8), "int8", "read"), not {operand}')
     if all(parameter.effect == "read" for parameter in parameters):

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 from numpy.typing import NDArray
+
+from edgec.ir.sizes import Size, SizeVariable
 
 
 @dataclass(frozen=True)
@@ -13,7 +16,7 @@ class Address:
     """A byte offset from one of the pointers that the caller passes."""
 
     base: Literal["port", "workspace", "state"]
-    offset: int = 0
+    offset: Size = 0
     port: int = 0
 
 
@@ -30,3 +33,24 @@ class KernelCall:
     constants: dict[str, NDArray[Any]] = field(default_factory=dict, repr=False)  # by parameter name, not yet packed
     scratch: int = 0
     parallel_scratch: int = 0
+    sizes: Mapping[SizeVariable, Size] = field(default_factory=dict)  # of the kernel, where the entry's differ
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Takes one way or the other, by a bool in memory or by whether a size is positive."""
+
+    condition: Address | Size
+    then: Flow
+    otherwise: Flow
+
+
+@dataclass(frozen=True)
+class Repetition:
+    """Runs the body for as long as a bool in memory is true."""
+
+    condition: Address
+    body: Flow
+
+
+Flow: TypeAlias = "Sequence[int | Choice | Repetition]"  # an int is an index into an entry's calls

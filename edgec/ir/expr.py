@@ -16,6 +16,7 @@ from typing import Any, Literal
 import numpy as np
 
 from edgec.ir.dtypes import BOOL, DTYPES, INDEX, DType
+from edgec.ir.sizes import OPERATORS, Size, SizeVariable, Symbolic, dense_strides, fold, largest
 
 Scope = Literal["global", "register", "constant"]
 
@@ -66,33 +67,40 @@ CONVERSIONS = frozenset({"cast", "bitcast", "sat_cast"})
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Buffer:
-    """A dense row-major array. A "constant" one is a parameter whose contents the compiler is given."""
+    """A row-major array. A "constant" one is a parameter whose contents the compiler is given."""
 
     name: str
-    shape: tuple[int, ...]
+    shape: tuple[Size, ...]
     dtype: DType
     scope: Scope = "global"
     bounds: tuple[int, int] | None = None  # a promise that every element lies in this closed range
     bits: int = 0  # of each element in the library, if under 8: see `edgec.ir.packed`
+    layout: tuple[Size, ...] | None = None  # the strides, where it is not dense
+    by_value: bool = False  # a parameter with no axes that C passes as a number
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "dtype", DTYPES[self.dtype])
 
     @property
     def size(self) -> int:
-        return math.prod(self.shape)
+        """At most, where the shape is chosen at run time. So is `nbytes`."""
+        return math.prod(map(largest, self.shape))
 
     @property
     def nbytes(self) -> int:
         return self.dtype.nbytes(self.size)
 
     @property
-    def strides(self) -> tuple[int, ...]:
+    def strides(self) -> tuple[Size, ...]:
         """In elements."""
-        return tuple(math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
+        return self.layout or dense_strides(self.shape)
+
+    @property
+    def is_fixed(self) -> bool:
+        return not any(isinstance(size, Symbolic) for size in (*self.shape, *(self.layout or ())))
 
 
-def _operators(op: str) -> tuple[Callable[[Expr, Expr | int], Expr], Callable[[Expr, int], Expr]]:
+def _operators(op: str) -> tuple[Callable[[Expr, Expr | Size], Expr], Callable[[Expr, Size], Expr]]:
     """A method and its reflection."""
     return lambda a, b: Call(op, (a, as_expr(b, a.dtype))), lambda b, a: Call(op, (as_expr(a, b.dtype), b))
 
@@ -100,16 +108,18 @@ def _operators(op: str) -> tuple[Callable[[Expr, Expr | int], Expr], Callable[[E
 class Expr:
     """Base of all expressions. The operators here serve compiler passes; users get `edgec.lang.value.Value`."""
 
-    __slots__ = ("__weakref__", "args", "dtype", "reads_memory", "variables")
+    __slots__ = ("__weakref__", "args", "dtype", "has_sizes", "reads_memory", "variables")
     dtype: DType
     args: tuple[Expr, ...]  # operands, or a load's indices
     variables: frozenset[Var]
     reads_memory: bool
+    has_sizes: bool  # whether it holds a `Parameter`
 
     def _fill(self, dtype: DType, args: tuple[Expr, ...]) -> None:
         self.dtype, self.args = dtype, args
         self.variables = _NO_VARIABLES.union(*[arg.variables for arg in args])
         self.reads_memory = isinstance(self, Load) or any(arg.reads_memory for arg in args)
+        self.has_sizes = isinstance(self, Parameter) or any(arg.has_sizes for arg in args)
 
     __add__, __radd__ = _operators("add")
     __sub__, __rsub__ = _operators("sub")
@@ -171,6 +181,27 @@ class Var(Expr):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Var, (self.name,)
+
+
+class Parameter(Var):
+    """A size that is chosen at run time. Every block sees it and nothing changes it, so `variables` leaves it out."""
+
+    __slots__ = ("size",)
+    size: SizeVariable
+
+    def __new__(cls, size: SizeVariable) -> Parameter:
+        node: Parameter | None = _INTERNED.find((size,))
+        if node is None:
+            node = object.__new__(cls)
+            node.size, node.name = size, size.name
+            _INTERNED.add((size,), node, INDEX, ())
+        return node
+
+    def __init__(self, size: SizeVariable) -> None:
+        pass
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Parameter, (self.size,)
 
 
 class Const(Expr):
@@ -243,11 +274,29 @@ class Call(Expr):
 TRUE, FALSE, ZERO = Const(True, BOOL), Const(False, BOOL), Const(0)
 
 
-def as_expr(value: Expr | float, dtype: DType = INDEX) -> Expr:
+def as_expr(value: Expr | Size | float, dtype: DType = INDEX) -> Expr:
+    if isinstance(value, Symbolic):
+        return cast(fold(value, _leaf, lambda op, left, right: Call(op, (left, right))), dtype)
     return value if isinstance(value, Expr) else Const(value, dtype)
 
 
-def call(op: str, *args: Expr | float) -> Expr:
+def _leaf(size: SizeVariable | int) -> Expr:
+    return Parameter(size) if isinstance(size, SizeVariable) else Const(size)
+
+
+def size_of(expr: Expr) -> Size | None:
+    """The inverse of `as_expr`. None for what is no size."""
+    if expr.variables or expr.reads_memory or not expr.dtype.is_integer:
+        return None
+    if isinstance(expr, Call):
+        operands = [size for size in map(size_of, expr.args) if size is not None]
+        if len(operands) == 1 == len(expr.args) and (expr.op == "neg" or expr.dtype.bits >= INDEX.bits):
+            return {"neg": -operands[0], "cast": operands[0], "sat_cast": operands[0]}.get(expr.op)
+        return OPERATORS[expr.op](*operands) if expr.op in OPERATORS and len(operands) == 2 else None
+    return expr.size if isinstance(expr, Parameter) else expr.value if isinstance(expr, Const) else None
+
+
+def call(op: str, *args: Expr | Size | float) -> Expr:
     """A `Call` whose plain numbers take the type of its other operands."""
     dtype = next((arg.dtype for arg in args[op == "select" :] if isinstance(arg, Expr)), INDEX)
     return Call(op, tuple(as_expr(arg, dtype) for arg in args))

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import TypeAlias
 
 from edgec.ir.dtypes import INDEX
-from edgec.ir.expr import Call, Const, Expr, Load, Var
+from edgec.ir.expr import Call, Const, Expr, Load, Parameter, Var
 
 Interval: TypeAlias = tuple[int, int]  # closed
 Ranges: TypeAlias = Mapping[Var, Interval]
@@ -85,15 +85,19 @@ def is_index(expr: Expr) -> bool:
     return expr.dtype == INDEX and not expr.reads_memory
 
 
+def _range(var: Var, ranges: Ranges) -> Interval:
+    return ranges.get(var) or ((var.size.least, var.size.largest) if isinstance(var, Parameter) else UNKNOWN_RANGE)
+
+
 def bounds(expr: Expr, ranges: Ranges) -> Interval:
     """A range that holds every value of an integer or bool expression."""
     if isinstance(expr, Var):
-        return ranges.get(expr, UNKNOWN_RANGE)
+        return _range(expr, ranges)
     known: dict[Expr, Interval] = {}
 
     def visit(node: Expr) -> Interval:
         if isinstance(node, Var):
-            return ranges.get(node, UNKNOWN_RANGE)
+            return _range(node, ranges)
         if isinstance(node, Const):
             return int(node.value), int(node.value)
         if isinstance(node, Load):

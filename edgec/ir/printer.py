@@ -16,7 +16,9 @@ from typing import Any
 import numpy as np
 
 from edgec.ir.dtypes import BOOL, INDEX
-from edgec.ir.expr import CONVERSIONS, TRUE, ZERO, Buffer, Call, Const, Expr, Load, Var
+from edgec.ir.expr import CONVERSIONS, TRUE, ZERO, Buffer, Call, Const, Expr, Load, Parameter, Var, as_expr, size_of
+from edgec.ir.sizes import Size, is_bounded
+from edgec.ir.specializing import sizes_of
 from edgec.ir.stmt import Allocate, Annotations, Block, If, Iterator, Loop, PrimFunc, Region, Seq, Stmt, Store
 from edgec.ir.visit import subexpressions
 
@@ -79,7 +81,7 @@ def _is_plain(stmt: Stmt) -> bool:
 
 
 def _is_count(stmt: Stmt) -> bool:
-    return isinstance(stmt, Loop) and _is_plain(stmt) and stmt.start is ZERO and isinstance(stmt.stop, Const)
+    return isinstance(stmt, Loop) and _is_plain(stmt) and stmt.start is ZERO and stmt.length is not None
 
 
 def _allocates(stmt: Stmt) -> bool:
@@ -94,12 +96,15 @@ class _Printer:
         self._depth = 0
         self._names: dict[Var | Buffer, str] = {}
         self._visible: dict[str, None] = dict.fromkeys(_RESERVED)
-        self._domains: dict[Expr, tuple[int, int]] = {}
+        self._domains: dict[Expr, tuple[Size | None, Size | None]] = {}
         self._texts: dict[Expr, tuple[str, int]] = {}
         self._temporaries = 0
 
     def program(self, program: PrimFunc) -> str:
-        params = [f"{self._declare(buffer)}: T.Buffer({self._traits(buffer)})" for buffer in program.params]
+        for size in sizes_of(program):
+            ends = [f", min={size.least}"] * bool(size.least) + [f", max={size.largest}"] * is_bounded(size)
+            self._line(f'{self._declare(Parameter(size))} = T.var("{size.name}"{"".join(ends)})')
+        params = list(map(self._parameter, program.params))
         name = _identifier(program.name)
         listed = ", ".join(params)
         if len(listed) > 100:
@@ -107,6 +112,18 @@ class _Printer:
         self._line("@T.prim_func")
         self._nested(f"def {name + '_' * (name in _RESERVED)}({listed}):", program.body)
         return "\n".join(self._lines) + "\n"
+
+    def _parameter(self, buffer: Buffer) -> str:
+        if not buffer.by_value:
+            return f"{self._declare(buffer)}: T.Buffer({self._traits(buffer)})"
+        sizes = (name for item, name in self._names.items() if isinstance(item, Parameter) and item.name == buffer.name)
+        return f"{next(sizes, None) or self._declare(buffer)}: T.{buffer.dtype}"
+
+    def _size(self, size: Size) -> str:
+        return self._expressions(as_expr(size))[0]
+
+    def _sizes(self, sizes: Sequence[Size]) -> str:
+        return f"({', '.join(map(self._size, sizes))}{',' * (len(sizes) == 1)})"
 
     def _line(self, text: str) -> None:
         self._lines.append("    " * self._depth + text)
@@ -142,9 +159,11 @@ class _Printer:
 
     def _traits(self, buffer: Buffer) -> str:
         dtype = f"{buffer.dtype.kind}{buffer.bits}" if buffer.bits else buffer.dtype
-        traits = [repr(tuple(map(int, buffer.shape))), _literal(dtype)]
+        traits = [self._sizes(buffer.shape), _literal(dtype)]
         if buffer.scope != "global":
             traits.append(f"scope={_literal(buffer.scope)}")
+        if buffer.layout:
+            traits.append(f"strides={self._sizes(buffer.layout)}")
         if buffer.bounds:
             traits.append(f"bounds={tuple(map(int, buffer.bounds))}")
         if buffer.name != self._names[buffer]:
@@ -188,8 +207,7 @@ class _Printer:
             arguments = self._expressions(loop.start, loop.stop)[loop.start is ZERO :]
             arguments += [f"annotations={_mapping(loop.annotations)}"] if loop.annotations else []
         for each in nest:
-            if isinstance(each.start, Const) and isinstance(each.stop, Const):
-                self._domains[each.var] = each.start.value, each.stop.value
+            self._domains[each.var] = size_of(each.start), size_of(each.stop)
         variables = [self._declare(each.var) for each in nest]
         self._nested(f"for {', '.join(variables)} in {callee}({', '.join(arguments)}):", nest[-1].body)
         for each, name in zip(nest, variables, strict=True):
@@ -223,7 +241,7 @@ class _Printer:
                 self._line(f'{names} = T.axis.remap("{kinds}", [{", ".join(text for _, text in group)}])')
                 continue
             for it, text in group:
-                domain = f"({it.start}, {it.stop})" if it.start else it.stop
+                domain = self._sizes((it.start, it.stop)) if it.start else self._size(it.stop)
                 self._line(f"{self._declare(it.var)} = T.axis.{it.kind}({domain}, {text})")
 
     def _region(self, region: Region) -> str:
@@ -265,6 +283,8 @@ class _Printer:
             return self._name(node), _ATOM
         if isinstance(node, Const):
             return f"T.{node.dtype}({_number(node)})", _ATOM
+        if isinstance(node, Load) and node.buffer.by_value:
+            return self._name(node.buffer), _ATOM
         if isinstance(node, Load):
             inside = ", ".join(self._text(index, bare=True) for index in node.args)
             return f"{self._name(node.buffer)}[{inside or '()'}]", _ATOM

@@ -6,8 +6,9 @@ import math
 from collections.abc import Callable
 
 from edgec.ir.dtypes import INDEX
-from edgec.ir.expr import FALSE, TRUE, Call, Const, Expr, Load, Var
+from edgec.ir.expr import FALSE, TRUE, Call, Const, Expr, Load, Var, as_expr
 from edgec.ir.linear import Linear, Ranges, bounds, is_index, linearize
+from edgec.ir.sizes import Symbolic
 from edgec.ir.visit import with_args
 
 _LINEAR = ("add", "sub", "mul", "neg")
@@ -97,7 +98,12 @@ def flat_index(load: Load, first_axis: int = 0, ranges: Ranges | None = None) ->
     """The offset in elements, over the axes from `first_axis` on, wherever each variable is in its range."""
     form = Linear()
     for index, stride in zip(load.indices[first_axis:], load.buffer.strides[first_axis:], strict=True):
-        form = form.plus(linearize(index), stride)
+        if isinstance(stride, Symbolic):
+            terms, factor = linearize(index), as_expr(stride)
+            form = form.plus(Linear({atom * factor: c for atom, c in terms.terms.items()}))
+            form = form.plus(linearize(factor), terms.constant)
+        else:
+            form = form.plus(linearize(index), stride)
     return rejoin(form) if ranges is None else _rejoin_within(rejoin(form), ranges)
 
 

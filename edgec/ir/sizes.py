@@ -10,8 +10,9 @@ from __future__ import annotations
 import ast
 import math
 import operator
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, reduce
 from numbers import Integral
@@ -23,6 +24,7 @@ from edgec.errors import ProgramError
 
 UNBOUNDED = 1 << 30  # the largest value of a variable that was given none
 _MOST_POINTS = 1 << 20  # that are tried to bound an expression exactly
+_TYPICAL = 240  # most tiles divide it, so none is chosen for its remainder
 
 _T = TypeVar("_T")
 Size: TypeAlias = "int | Symbolic"
@@ -155,6 +157,10 @@ class SizeVariable(Symbolic):
     def __repr__(self) -> str:
         return self.name
 
+    @property
+    def description(self) -> str:
+        return f"{self.name} is from {self.least} to {self.largest}"
+
 
 @dataclass(frozen=True, repr=False)
 class _Operation(Symbolic):
@@ -185,6 +191,22 @@ def ceil_div(dividend: Size, divisor: Size) -> Size:
 def product(sizes: Iterable[Size]) -> Size:
     """`math.prod`, for the type checker."""
     return math.prod(sizes)
+
+
+def dense_strides(shape: Sequence[Size]) -> tuple[Size, ...]:
+    return tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def reach(shape: Sequence[Size], strides: Sequence[Size] | None = None) -> Size:
+    """How many elements lie from an array's first to its last. With strides, it must not be empty."""
+    if strides is None:
+        return product(shape)
+    return 1 + sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=True))
+
+
+def row_gaps(shape: Sequence[Size], strides: Sequence[Size]) -> list[Size]:
+    """By how much each stride exceeds what the axes after it take. None may be negative."""
+    return [stride - reach(shape[axis + 1 :], strides[axis + 1 :]) for axis, stride in enumerate(strides)]
 
 
 def fold(size: Size, leaf: Callable[[Any], _T], apply: Callable[[str, _T, _T], _T]) -> _T:
@@ -268,6 +290,11 @@ def largest(size: Size) -> int:
     return limits(size)[1] if isinstance(size, Symbolic) else size
 
 
+def typical(size: Size) -> int:
+    """What a schedule is shaped for."""
+    return size if isinstance(size, int) else max(least(size), min(largest(size), _TYPICAL))
+
+
 def is_bounded(size: Size) -> bool:
     return all(variable.largest < UNBOUNDED for variable in variables(size))
 
@@ -291,3 +318,20 @@ def _ends(op: str, left: tuple[int, int], right: tuple[int, int]) -> tuple[int, 
     apply: Any = {"min": min, "max": max}.get(op) or OPERATORS[op]
     corners = [apply(a, b) for a in left for b in (*right, *inner)]
     return min(corners), max(corners)
+
+
+def solve(equations: Iterable[tuple[Size, int]], given: Mapping[SizeVariable, int]) -> dict[SizeVariable, int]:
+    """Adds the variables that the equations tell, one at a time. The caller checks that they all hold."""
+    known, pending = dict(given), list(equations)
+    for _ in pending:
+        for size, value in pending:
+            if len(unknown := variables(rest := substitute(size, known))) == 1:
+                # The least value that reaches the goal, if the size grows with it.
+                def reaches(guess: int, rest: Size = rest, value: int = value) -> bool:
+                    return substitute(rest, dict.fromkeys(variables(rest), guess)) >= value
+
+                known[unknown[0]] = value if rest == unknown[0] else bisect_left(range(UNBOUNDED), True, key=reaches)
+        if len(known) == len(given):
+            break
+        given = dict(known)
+    return known

@@ -8,7 +8,8 @@ from typing import Any, Literal, TypeAlias
 
 from numpy.typing import NDArray
 
-from edgec.ir.expr import TRUE, Buffer, Const, Expr, Var
+from edgec.ir.expr import TRUE, Buffer, Const, Expr, Var, size_of
+from edgec.ir.sizes import Size, largest, least, maximum, typical
 
 LoopKind = Literal["serial", "parallel", "vectorized", "unrolled"]
 Annotations: TypeAlias = Mapping[str, int | float | str | bool]
@@ -42,6 +43,26 @@ class Loop:
             return max(0, int(self.stop.value - self.start.value))
         return None
 
+    @property
+    def length(self) -> Size | None:
+        """The trip count, where both bounds are sizes."""
+        start, stop = size_of(self.start), size_of(self.stop)
+        return None if start is None or stop is None else maximum(stop - start, 0)
+
+    @property
+    def typical(self) -> int:
+        """The trip count to shape a schedule for; 0 if it depends on data or on other loops."""
+        return typical(self.length or 0)
+
+    @property
+    def condition(self) -> Expr | None:
+        """Of a `while`: once it fails, no later iteration does anything."""
+        body = self.body
+        is_guarded = isinstance(body, If) and body.otherwise is None and body.condition.reads_memory
+        if is_guarded and isinstance(body, If) and self.kind == "serial" and self.var not in body.condition.variables:
+            return body.condition
+        return None
+
 
 @dataclass(frozen=True, eq=False, slots=True)
 class If:
@@ -73,10 +94,15 @@ class Iterator:
     """A block's iterator: it ranges over [start, stop) and takes the value of `binding`."""
 
     var: Var
-    start: int
-    stop: int
+    start: Size
+    stop: Size
     kind: Literal["spatial", "reduce"]
     binding: Expr
+
+    @property
+    def range(self) -> tuple[int, int]:
+        """A closed one that holds every value."""
+        return least(self.start), max(least(self.start), largest(self.stop) - 1)
 
 
 @dataclass(frozen=True, eq=False, slots=True)

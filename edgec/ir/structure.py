@@ -5,7 +5,8 @@ from __future__ import annotations
 import hashlib
 from typing import Any
 
-from edgec.ir.expr import CONVERSIONS, Buffer, Call, Const, Expr, Load, Var
+from edgec.ir.expr import CONVERSIONS, Buffer, Call, Const, Expr, Load, Parameter, Var, as_expr
+from edgec.ir.sizes import Size, Symbolic
 from edgec.ir.stmt import Allocate, Block, If, Loop, PrimFunc, Region, Seq, Stmt, Store
 
 
@@ -37,10 +38,16 @@ class _Encoding:
             self._expressions.clear()
         traits: tuple[Any, ...] = ()
         if isinstance(item, Buffer):
-            traits = (list(map(int, item.shape)), item.dtype, item.scope, list(map(int, item.bounds or ())))
+            traits = (list(map(self._size, item.shape)), item.dtype, item.scope, list(map(int, item.bounds or ())))
             traits += (item.bits,) if item.bits else ()
+            traits += (list(map(self._size, item.layout)),) if item.layout else ("by value",) * item.by_value
+        elif isinstance(item, Parameter):
+            traits = (item.size.least, item.size.largest)
         self._declared[item] = self._node("declare", len(self._nodes), *traits)
         return self._declared[item]
+
+    def _size(self, size: Size) -> object:
+        return [self._expression(as_expr(size))] if isinstance(size, Symbolic) else int(size)
 
     def _use(self, item: Buffer | Var) -> int:
         return self._declared[item] if item in self._declared else self._declare(item)
@@ -85,7 +92,9 @@ class _Encoding:
                 return self._node("allocate", list(map(self._declare, stmt.buffers)), statement(stmt.body))
             case Block():
                 outside = [expression(stmt.predicate), *(expression(it.binding) for it in stmt.iterators)]
-                iterators = [(self._declare(it.var), int(it.start), int(it.stop), it.kind) for it in stmt.iterators]
+                iterators = [
+                    (self._declare(it.var), *map(self._size, (it.start, it.stop)), it.kind) for it in stmt.iterators
+                ]
                 ports = (outside, iterators, self._regions(stmt.reads), self._regions(stmt.writes))
                 parts = (statement(stmt.init), statement(stmt.body))
                 return self._node("block", *ports, sorted(stmt.annotations.items()), *parts)

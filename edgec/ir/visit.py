@@ -52,7 +52,7 @@ def substitute(root: Expr, values: Mapping[Var, Expr]) -> Expr:
     def visit(node: Expr) -> Expr:
         if isinstance(node, Var):
             return values.get(node, node)
-        if node.variables.isdisjoint(values):
+        if node.variables.isdisjoint(values) and not node.has_sizes:
             return node
         if node not in done:
             done[node] = with_args(node, tuple([visit(arg) for arg in node.args]))
@@ -154,6 +154,29 @@ def substitute_in(stmt: Stmt, values: Mapping[Var, Expr]) -> Stmt:
     return map_expressions(stmt, lambda expr: substitute(expr, values))
 
 
+def map_buffers(root: Stmt, others: Mapping[Buffer, Buffer]) -> Stmt:
+    """Puts other buffers in the place of some. Declared regions are dropped."""
+
+    def read(node: Expr) -> Expr:
+        return Load(others.get(node.buffer, node.buffer), node.args) if isinstance(node, Load) else node
+
+    def visit(stmt: Stmt) -> Stmt:
+        match stmt := map_own_expressions(map_children(stmt, visit), lambda expr: rewrite(expr, read)):
+            case Store():
+                return replace(stmt, buffer=others.get(stmt.buffer, stmt.buffer))
+            case Allocate():
+                return replace(stmt, buffers=tuple(others.get(buffer, buffer) for buffer in stmt.buffers))
+            case Block():
+                return replace(stmt, reads=None, writes=None)
+        return stmt
+
+    return visit(root)
+
+
+def allocated(root: Stmt) -> list[Buffer]:
+    return [buffer for stmt in statements(root) if isinstance(stmt, Allocate) for buffer in stmt.buffers]
+
+
 def buffers_read(root: Stmt) -> list[Buffer]:
     found = loads(*(expr for stmt in statements(root) for expr in own_expressions(stmt)))
     return list(dict.fromkeys(load.buffer for load in found))
@@ -161,3 +184,17 @@ def buffers_read(root: Stmt) -> list[Buffer]:
 
 def buffers_written(root: Stmt) -> list[Buffer]:
     return list(dict.fromkeys(stmt.buffer for stmt in statements(root) if isinstance(stmt, Store)))
+
+
+def with_fresh_variables(stmt: Stmt) -> Stmt:
+    fresh: dict[Var, Var] = {}
+
+    def visit(inner: Stmt) -> Stmt:
+        if isinstance(inner, Loop):
+            inner = replace(inner, var=fresh.setdefault(inner.var, Var(inner.var.name)))
+        elif isinstance(inner, Block):
+            iterators = tuple(replace(it, var=fresh.setdefault(it.var, Var(it.var.name))) for it in inner.iterators)
+            inner = replace(inner, iterators=iterators)
+        return map_children(inner, visit)
+
+    return substitute_in(visit(stmt), fresh)

@@ -161,6 +161,7 @@ class Printer:
         self._body(loop.body)
         following = self._step(f"add nsw {self.typed(loop.counter)}, 1")
         again = self._step(f"icmp ne i64 {following}, {self.name(loop.stop)}")
+        again = self._step(f"and i1 {again}, {self.name(loop.going)}") if loop.going else again
         self._lines.append(f"br i1 {again}, label %{head}, label %{after}")
         ends = zip([loop.start, *loop.initial], [following, *map(self.name, loop.final)], strict=True)
         self._lines[top:top] = [

@@ -11,7 +11,7 @@ import numpy as np
 from edgec.errors import ProgramError
 from edgec.ir.dtypes import BOOL
 from edgec.ir.expr import Call, conjoin
-from edgec.lang.value import Scalar, Value, apply, as_value, condition, element_type, literal, unify
+from edgec.lang.value import Scalar, Value, apply, as_value, condition, element_type, lifted, literal, unify
 
 __all__ = [
     "abs",
@@ -67,7 +67,7 @@ def max_value(dtype: Any) -> Value:
 
 def cast(value: Scalar, dtype: Any) -> Value:
     """The same as `value.astype(dtype)`, for numbers too."""
-    return value.astype(dtype) if isinstance(value, Value) else const(value, dtype)
+    return value.astype(dtype) if isinstance(value := lifted(value), Value) else const(value, dtype)
 
 
 def bitcast(value: Scalar, dtype: Any) -> Value:

@@ -7,6 +7,7 @@ from typing import overload
 
 from edgec.errors import ProgramError
 from edgec.ir.linear import linearize
+from edgec.ir.sizes import largest, least
 from edgec.ir.visit import loads
 from edgec.lang.stages import Formula, Recurrence, Stage, free_axes, in_dependency_order, producers
 from edgec.lang.tensor import Tensor
@@ -48,7 +49,9 @@ def scan(
         rest = state.shape[1:]
         if not (later.shape == state.shape == (states[0].shape[0], *rest) and later.dtype == state.dtype):
             raise ProgramError(f"{later.name} must have the shape and type of {state.name}, with the scan's steps.")
-        fits = first.shape and first.shape == (*inits[0].shape[:1], *rest) and first.shape[0] <= state.shape[0]
+        fits = (
+            first.shape and first.shape == (*inits[0].shape[:1], *rest) and least(state.shape[0] - first.shape[0]) >= 0
+        )
         if not fits or first.dtype != state.dtype:
             raise ProgramError(f"{first.name} must be the first steps of {state.name}, such as shape {(1, *rest)}.")
     recurrence = Recurrence(states, inits, updates, _cell(updates, states))
@@ -83,9 +86,9 @@ def _check_steps(stage: Stage, stepped: set[Stage], states: tuple[Stage, ...]) -
     for load in loads(*formula.expressions):
         if load.buffer in stepped:
             lag = linearize(formula.axes[0] - load.args[0])
-            ranges = {axis: (0, axis.extent - 1) for axis in free_axes([load.args[0]], ())}
-            least, most = lag.bounds(dict(ranges.items()))
-            if load.buffer in states and least < 1:
+            ranges = {axis: (0, largest(axis.extent) - 1) for axis in free_axes([load.args[0]], ())}
+            low, high = lag.bounds(dict(ranges.items()))
+            if load.buffer in states and low < 1:
                 raise ProgramError(f"{stage.name} may read only earlier steps of {load.buffer.name}, such as t - 1.")
-            if load.buffer not in states and (least, most) != (0, 0):
+            if load.buffer not in states and (low, high) != (0, 0):
                 raise ProgramError(f"{stage.name} may read only the current step of {load.buffer.name}. Add a state.")

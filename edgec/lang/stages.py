@@ -13,6 +13,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from edgec.ir.expr import Buffer, Expr, Var
+from edgec.ir.sizes import Size
 from edgec.ir.stmt import Stmt
 from edgec.ir.visit import loads
 
@@ -24,7 +25,7 @@ class AxisVar(Var):
 
     __slots__ = ("extent", "reducing", "serial")
 
-    def __init__(self, name: str, extent: int, reducing: bool) -> None:
+    def __init__(self, name: str, extent: Size, reducing: bool) -> None:
         super().__init__(name)
         self.extent, self.reducing, self.serial = extent, reducing, next(_SERIALS)
 

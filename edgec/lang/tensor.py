@@ -6,14 +6,16 @@ import inspect
 import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any, NoReturn, overload
+from typing import Any, NoReturn, TypeAlias, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from edgec.errors import ProgramError
+from edgec.ir import sizes
 from edgec.ir.dtypes import BOOL, FLOAT32, FLOAT64, INDEX, INT64, DType
-from edgec.ir.expr import Const, Expr, Load, call
+from edgec.ir.expr import Const, Expr, Load, Parameter, call
+from edgec.ir.sizes import UNBOUNDED, Size, SizeVariable, Symbolic
 from edgec.ir.stmt import PrimFunc
 from edgec.lang.functions import if_then_else, isnan, maximum, minimum
 from edgec.lang.nests import joint_reduction, program_of
@@ -23,11 +25,13 @@ from edgec.lang.value import (
     Value,
     as_value,
     check_depth,
+    checked_shape,
+    checked_strides,
     condition,
     converted,
     element_type,
     indices,
-    static_shape,
+    known_size,
     stored_type,
 )
 
@@ -46,9 +50,11 @@ __all__ = [
     "prod",
     "reduce_axis",
     "sum",
+    "var",
 ]
 
-Shape = Sequence[int] | int
+Extent: TypeAlias = "Size | Value"
+Shape: TypeAlias = "Sequence[Extent] | Extent"
 
 
 class Tensor:
@@ -64,7 +70,8 @@ class Tensor:
         return self.stage.name
 
     @property
-    def shape(self) -> tuple[int, ...]:
+    def shape(self) -> tuple[Any, ...]:
+        """An int for each axis, or a size that is chosen at run time, with which Python's arithmetic works too."""
         return self.stage.shape
 
     @property
@@ -98,7 +105,7 @@ class ReduceAxis(Value):
 
     __slots__ = ("var",)
 
-    def __init__(self, var: AxisVar, start: int) -> None:
+    def __init__(self, var: AxisVar, start: Size) -> None:
         super().__init__(var + start if start else var)
         self.var = var
 
@@ -106,12 +113,40 @@ class ReduceAxis(Value):
 Axes = ReduceAxis | Sequence[ReduceAxis]
 
 
+def var(name: str, dtype: Any = None, *, min: int = 0, max: int | None = None) -> Value:
+    """A size that is chosen at run time, from `min` to `max`; or, with a type, a scalar argument.
+
+    `max` may be left out where no memory depends on it.
+    """
+    if not (isinstance(name, str) and name.isascii() and name.isidentifier()):
+        raise ProgramError(f"the name of a var must be an identifier, not {name!r}.")
+    dtype, top = None if dtype is None else element_type(dtype), UNBOUNDED if max is None else max
+    if dtype is not None and (min, max) == (0, None):
+        return Value(Load(Stage(name, (), dtype, by_value=True), ()))
+    if dtype not in (None, INDEX, INT64):
+        raise ProgramError(f"only a size has a min and a max, and {name} is {dtype}. Leave out one or the other.")
+    if not (isinstance(min, int | np.integer) and isinstance(top, int | np.integer) and 0 <= min <= top <= UNBOUNDED):
+        raise ProgramError(
+            f"the range of {name} must be whole numbers with 0 <= min <= max <= 2**30, not {min} to {max}."
+        )
+    return Value(Parameter(SizeVariable(name, int(min), int(top))))
+
+
 def placeholder(
-    shape: Shape, dtype: Any = FLOAT32, name: str = "placeholder", bounds: tuple[int, int] | None = None
+    shape: Shape,
+    dtype: Any = FLOAT32,
+    name: str = "placeholder",
+    bounds: tuple[int, int] | None = None,
+    *,
+    strides: Shape | None = None,
 ) -> Tensor:
-    """An input. `bounds` promises that every element of an integer tensor lies in that closed range."""
+    """An input. `bounds` promises that every element of an integer tensor lies in that closed range.
+
+    `strides`, in elements, gives it padded rows.
+    """
+    shape = checked_shape(shape, name)
     dtype, bounds, bits = stored_type(dtype, bounds, name)
-    return Tensor(Stage(name, static_shape(shape, name), dtype, "global", bounds, bits))
+    return Tensor(Stage(name, shape, dtype, "global", bounds, bits, checked_strides(strides, shape, name)))
 
 
 def constant(
@@ -130,7 +165,7 @@ def constant(
     if bounds and data.size and not bounds[0] <= data.min() <= data.max() <= bounds[1]:
         raise ProgramError(f"{name} holds {data.min()} to {data.max()}, outside its bounds {bounds}. Widen them.")
     return Tensor(
-        Stage(name, static_shape(data.shape, name), dtype, "constant", bounds, bits, data=np.asarray(data, dtype))
+        Stage(name, checked_shape(data.shape, name), dtype, "constant", bounds, bits, data=np.asarray(data, dtype))
     )
 
 
@@ -149,9 +184,9 @@ def compute(
 
     `dtype` is needed only to give a plain number its type. `tag` is accepted only because TVM takes it.
     """
-    sizes = static_shape(shape, name)
-    names = _axis_names(fcompute, len(sizes), name)
-    axes = tuple(AxisVar(axis, size, reducing=False) for axis, size in zip(names, sizes, strict=True))
+    shape = checked_shape(shape, name)
+    names = _axis_names(fcompute, len(shape), name)
+    axes = tuple(AxisVar(axis, size, reducing=False) for axis, size in zip(names, shape, strict=True))
     result = fcompute(*map(Value, axes))
     if isinstance(result, tuple | list):
         return tuple(_define(f"{name}_{n}", axes, element, dtype) for n, element in enumerate(result))
@@ -181,16 +216,15 @@ def _define(name: str, axes: tuple[AxisVar, ...], element: Scalar, dtype: Any) -
     return Tensor(Stage(name, tuple(axis.extent for axis in axes), body.dtype, definition=formula))
 
 
-def reduce_axis(dom: tuple[int, int] | int, name: str = "k") -> ReduceAxis:
-    """An axis over the half-open range `(start, stop)`, or from 0 to a number."""
-    ends = dom if isinstance(dom, tuple | list) else (0, dom)
-    if len(ends) != 2 or not all(isinstance(end, int | np.integer) and abs(end) < 1 << 30 for end in ends):
+def reduce_axis(dom: tuple[Extent, Extent] | Extent, name: str = "k") -> ReduceAxis:
+    """An axis over the half-open range `(start, stop)`, or from 0 to a size."""
+    ends = [known_size(end) for end in (dom if isinstance(dom, tuple | list) else (0, dom))]
+    if len(ends) != 2 or not all(isinstance(e, Symbolic) or (isinstance(e, int) and abs(e) < 1 << 30) for e in ends):
         raise ProgramError(
-            f"the range of {name} must be (start, stop), known at compile time, not {dom!r}. "
+            f"the range of {name} must be (start, stop), known at compile time or made of sizes, not {dom!r}. "
             "To leave out some terms, give the reduction a condition with where=."
         )
-    start, stop = map(int, ends)
-    return ReduceAxis(AxisVar(name, stop - start if stop > start else 0, reducing=True), start)
+    return ReduceAxis(AxisVar(name, sizes.maximum(ends[1] - ends[0], 0), reducing=True), ends[0])
 
 
 def _axis_list(axis: Axes) -> list[ReduceAxis]:
@@ -325,10 +359,15 @@ def _place_of(op: str, term: Value, axes: list[ReduceAxis], last: bool) -> Value
     return _reduce("max" if last else "min", place, axes, None, found | isnan(term) if term.dtype.is_float else found)
 
 
-def create_prim_func(tensors: Iterable[Tensor], name: str = "main") -> PrimFunc:
-    """The program whose parameters are these inputs and outputs, in order, followed by the constants it uses."""
-    arguments = list(tensors)
-    for argument in arguments:
-        if not isinstance(argument, Tensor):
-            raise ProgramError(f"create_prim_func takes a list of tensors, and {argument!r} is not one.")
-    return program_of([tensor.stage for tensor in arguments], name)
+def create_prim_func(tensors: Iterable[Tensor | Value], name: str = "main") -> PrimFunc:
+    """The program whose parameters are these inputs, outputs and `var`s, in order, then the constants that it uses."""
+    return program_of(list(map(_argument, tensors)), name)
+
+
+def _argument(given: Tensor | Value) -> Stage:
+    match given.expr if isinstance(given, Value) else given:
+        case Tensor(stage=stage) | Load(buffer=Stage(by_value=True) as stage):
+            return stage
+        case Parameter() as size:
+            return Stage(size.name, (), INDEX, by_value=True)
+    raise ProgramError(f"create_prim_func takes a list of tensors and vars, and {given!r} is not one.")

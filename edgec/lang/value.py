@@ -13,12 +13,14 @@ from typing import Any, ClassVar, NoReturn, TypeAlias
 import numpy as np
 
 from edgec.errors import ProgramError
-from edgec.ir.dtypes import BOOL, DTYPES, FLOAT32, INDEX, INT16, INT32, DType
-from edgec.ir.expr import Call, Const, Expr, cast
+from edgec.ir.dtypes import BOOL, DTYPES, FLOAT32, INDEX, INT16, INT32, INT64, DType
+from edgec.ir.expr import Call, Const, Expr, Load, Parameter, as_expr, cast, size_of
 from edgec.ir.packed import PACKED_TYPES, field_limits
+from edgec.ir.sizes import Size, SizeVariable, Symbolic, dense_strides, is_bounded, largest, row_gaps
+from edgec.ir.visit import rewrite
 
 Number: TypeAlias = int | float | np.number[Any] | np.bool_
-Scalar: TypeAlias = "Value | Number"
+Scalar: TypeAlias = "Value | Number | Symbolic"
 
 _Operator: TypeAlias = "Callable[[Value, Scalar], Value]"
 
@@ -126,23 +128,50 @@ def element_type(dtype: Any) -> DType:
     return DTYPES[name]
 
 
-def known_integer(size: Any) -> Any:
-    """A typed constant, such as TVM's `T.int64(128)`, as a Python number. Anything else as it is."""
-    is_known = isinstance(size, Value) and isinstance(size.expr, Const) and size.dtype.is_integer
-    return size.expr.value if is_known else size
+def known_size(size: Any) -> Any:
+    """A typed constant, such as TVM's `T.int64(128)`, or an expression of `var`s, as a size. All else as it is."""
+    if not isinstance(size, Value):
+        return int(size) if isinstance(size, np.integer) else size
+
+    def as_size(node: Expr) -> Expr:  # TVM declares its sizes as integer scalars
+        is_scalar = isinstance(node, Load) and node.buffer.by_value and node.dtype in (INT32, INT64)
+        return (
+            cast(Parameter(SizeVariable(node.buffer.name)), node.dtype)
+            if is_scalar and isinstance(node, Load)
+            else node
+        )
+
+    found = size_of(rewrite(size.expr, as_size))
+    return size if found is None else found
 
 
-def static_shape(shape: Any, name: str) -> tuple[int, ...]:
+def checked_shape(shape: Any, name: str, what: str = "shape") -> tuple[Any, ...]:
     """A buffer's shape, from a sequence of sizes or from one size."""
-    sizes = tuple(map(known_integer, shape if isinstance(shape, Sequence | np.ndarray) else (shape,)))
-    if not all(isinstance(size, int | np.integer) and size >= 0 for size in sizes):
-        raise ProgramError(f"the shape of {name} must be whole numbers known at compile time, not {shape!r}.")
+    sizes = tuple(map(known_size, shape if isinstance(shape, Sequence | np.ndarray) else (shape,)))
+    if not all(isinstance(size, int | Symbolic) and largest(size) >= 0 for size in sizes):
+        raise ProgramError(
+            f"the {what} of {name} must be whole numbers known at compile time, or sizes from var, not {shape!r}."
+        )
     elements = 1
-    for size in sizes:
-        elements *= max(1, int(size))
-        if elements > INDEX.limits[1]:
+    for size in filter(is_bounded, sizes if what == "shape" else ()):
+        if (elements := elements * max(1, largest(size))) > INDEX.limits[1]:
             raise ProgramError(f"{name} is too large: indices are 32-bit, so a buffer has under 2**31 elements.")
-    return tuple(map(int, sizes))
+    return tuple(size if isinstance(size, Symbolic) else int(size) for size in sizes)
+
+
+def checked_strides(strides: Any, shape: tuple[Size, ...], name: str) -> tuple[Size, ...] | None:
+    """A buffer's `layout`."""
+    layout = dense_strides(shape) if strides is None else checked_shape(strides, name, "strides")
+    if len(layout) != len(shape):
+        raise ProgramError(f"{name} has shape {shape}, so it takes {len(shape)} strides, not {len(layout)}.")
+    if layout == dense_strides(shape):
+        return None
+    if any(largest(room) < 0 for room in row_gaps(shape, layout)):
+        raise ProgramError(
+            f"the strides {layout} make the rows of {name} overlap. They count elements, and each must cover the axes "
+            "after it."
+        )
+    return layout
 
 
 def promised_range(bounds: Any, dtype: DType, name: str) -> tuple[int, int] | None:
@@ -192,13 +221,18 @@ def literal(operand: Any, dtype: DType) -> Const:
     return Const(value, dtype)
 
 
+def lifted(operand: Any) -> Any:
+    """A size that only the run knows is a value like any other."""
+    return Value(as_expr(operand)) if isinstance(operand, Symbolic) else operand
+
+
 def as_value(operand: Scalar) -> Value:
     return operand if isinstance(operand, Value) else Value(unify(operand)[0])
 
 
 def converted(operand: Scalar, dtype: DType) -> Expr:
     """The operand as `dtype`, where that loses nothing that the author would want to be told of."""
-    if not isinstance(operand, Value):
+    if not isinstance(operand := lifted(operand), Value):
         return literal(operand, dtype)
     if _common_type(operand.dtype, dtype) != dtype:
         if choice := _retyped_choice(operand.expr, dtype):
@@ -231,6 +265,7 @@ def _common_type(left: DType, right: DType) -> DType:
 
 def unify(*operands: Scalar) -> tuple[Expr, ...]:
     """The operands, all of one type."""
+    operands = tuple(map(lifted, operands))
     types = [operand.dtype for operand in operands if isinstance(operand, Value)]
     numbers = [operand for operand in operands if not isinstance(operand, Value)]
     if not types:
@@ -294,15 +329,17 @@ def index(operand: Scalar) -> Expr:
     """An index or a loop bound. A wide one saturates, so that one out of range stays out of range."""
     if isinstance(operand, slice):
         raise ProgramError("a kernel reads and writes one element at a time: write a loop or an axis for the slice.")
-    expr = operand.expr if isinstance(operand, Value) else unify(number(operand))[0]
+    expr = unify(operand if isinstance(operand, Value | Symbolic) else number(operand))[0]
     if not expr.dtype.is_integer:
         raise ProgramError(f'an index must be an integer, not {expr.dtype}. Convert it with .astype("int32").')
+    if expr.has_sizes and expr.dtype != INDEX and (size := size_of(expr)) is not None:
+        return as_expr(size)
     if isinstance(expr, Const) and abs(expr.value) <= INDEX.limits[1]:
         return Const(expr.value)
     return cast(expr, INDEX) if np.can_cast(expr.dtype, INDEX) else Call("sat_cast", (expr,), INDEX)
 
 
-def indices(name: str, shape: tuple[int, ...], key: Any) -> tuple[Expr, ...]:
+def indices(name: str, shape: tuple[Size, ...], key: Any) -> tuple[Expr, ...]:
     """What stands between the brackets of `name[...]`."""
     items = tuple(key) if isinstance(key, tuple | list) else (key,)
     if len(items) != len(shape):

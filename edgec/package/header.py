@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import math
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from edgec.ir.binary import ALIGNMENT, STATUS_INDEX_OUT_OF_RANGE, STATUS_OK, Binary, Entry
+from edgec.ir.binary import ALIGNMENT, STATUS_INDEX_OUT_OF_RANGE, STATUS_OK, STATUS_SIZE_OUT_OF_RANGE, Binary, Entry
 from edgec.ir.dtypes import BOOL, FLOAT16
+from edgec.ir.sizes import Size, SizeVariable, fold, is_bounded, largest
 from edgec.package.names import quoted
 from edgec.package.signature import (
     NOTICE,
@@ -39,6 +39,12 @@ typedef __fp16 edgec_float16_t;
 typedef uint16_t edgec_float16_t; /* the bits of an IEEE 754 half */
 #endif
 #endif"""
+_SIZE_ARITHMETIC = """\
+#ifndef EDGEC_FLOORDIV
+#define EDGEC_FLOORDIV(a, b) ((b) ? ((a) - ((a) < 0 ? (b) - 1 : 0)) / (b) : 0)
+#define EDGEC_MIN(a, b) ((a) < (b) ? (a) : (b))
+#define EDGEC_MAX(a, b) ((a) > (b) ? (a) : (b))
+#endif"""
 
 
 def write_header(binary: Binary) -> str:
@@ -55,6 +61,7 @@ def write_header(binary: Binary) -> str:
         "#include <stdint.h>",
         '#ifdef __cplusplus\nextern "C" {\n#endif',
         *([_FLOAT16] if has_float16 else []),
+        *([_SIZE_ARITHMETIC] if any(entry.sizes for entry in binary.entries) else []),
         *_library_macros(binary),
         *(paragraph for entry in binary.entries for paragraph in _entry(entry)),
         "#ifdef __cplusplus\n}\n#endif",
@@ -94,6 +101,8 @@ def _library_macros(binary: Binary) -> Iterator[str]:
         binary.name,
         ("OK", STATUS_OK, ""),
         ("INDEX_OUT_OF_RANGE", STATUS_INDEX_OUT_OF_RANGE, "an index in the data left its tensor; ignore the outputs"),
+        *[("SIZE_OUT_OF_RANGE", STATUS_SIZE_OUT_OF_RANGE, "nothing was written")]
+        * any(each.sizes for each in binary.entries),
         ("ALIGNMENT", ALIGNMENT, "of the workspace and the state"),
     )
     if all(entry.name != binary.name for entry in binary.entries):
@@ -111,12 +120,15 @@ def _entry(entry: Entry) -> Iterator[str]:
         ("WORKSPACE_BYTES", entry.workspace_bytes, f"scratch: any content on entry, aligned to {ALIGNMENT}; may be 0"),
         ("STACK_BYTES", entry.stack_bytes, "the deepest that a call goes"),
         ("STATE_BYTES", entry.state_bytes, "above 0 only for a model that remembers between calls"),
-        ("INPUT_COUNT", len(inputs_of(entry)), ""),
+        ("INPUT_COUNT", sum(not port.by_value for port in inputs_of(entry)), ""),
         ("OUTPUT_COUNT", len(outputs_of(entry)), ""),
     )
+    names = {each.port.size: each.identifier for each in parameters if each.port.size}
+    if names:
+        yield _sizes(entry, names)
     for parameter in parameters:
         for role in parameter.roles:
-            yield from _tensor(entry.name, parameter, role)
+            yield from _tensor(entry.name, parameter, role, names)
     declarations = [parameter.declaration for parameter in parameters]
     declarations += [f"void *{name}" for name in memory_parameters(entry)]
     if entry.state_bytes:
@@ -144,15 +156,46 @@ def _prototype(remark: str, head: str, declarations: list[str]) -> str:
     return f"{_comment(remark)}\n{line}"
 
 
-def _tensor(name: str, parameter: Parameter, role: str) -> Iterator[str]:
+def _in_c(size: Size, names: Mapping[SizeVariable, str]) -> str:
+    def apply(op: str, left: str, right: str) -> str:
+        symbol = {"add": "+", "sub": "-", "mul": "*"}.get(op)
+        return f"({left} {symbol} {right})" if symbol else f"EDGEC_{op.upper()}({left}, {right})"
+
+    return fold(size, lambda leaf: f"(int64_t)({names[leaf]})" if leaf in names else str(leaf), apply)
+
+
+def _sizes(entry: Entry, names: Mapping[SizeVariable, str]) -> str:
+    ends = [
+        (f"{end}_{name.upper()}", value, "")
+        for size, name in names.items()
+        for end, value in (("MIN", size.least), ("MAX", size.largest))
+    ]
+    remark = (
+        "Sizes that each call chooses. A tensor is dense at its actual size, unless it has strides. Its plain macros "
+        "are for the largest sizes, and those that end in _FOR take all the sizes."
+    )
+    needs = [f"The sizes must also meet {each} >= 0." for each in entry.requirements]
+    return f"{_comment(remark, *needs)}\n{_defines(entry.name, *ends)}"
+
+
+def _tensor(name: str, parameter: Parameter, role: str, names: Mapping[SizeVariable, str]) -> Iterator[str]:
     port, prefix = parameter.port, f"{name}_{role}"
+    shape, listed = tuple(map(largest, port.shape)), ", ".join(names.values())
     rows: list[tuple[str, object, str]] = [
         ("BYTES", port.nbytes, ""),
-        ("ELEMENTS", math.prod(port.shape), ""),
-        ("RANK", len(port.shape), ""),
-        ("SHAPE", "{" + ", ".join(map(str, port.shape or (1,))) + "}", ""),
-        *((f"DIM{axis}", size, "") for axis, size in enumerate(port.shape)),
+        ("ELEMENTS", largest(port.reach), ""),
+        ("RANK", len(shape), ""),
+        ("SHAPE", "{" + ", ".join(map(str, shape or (1,))) + "}", ""),
+        *((f"DIM{axis}", size, "") for axis, size in enumerate(shape)),
     ]
+    rows = rows if is_bounded(port.reach) else rows[2:3]
+    if names:
+        given = {
+            "BYTES": port.reach * port.dtype.nbytes(),
+            "ELEMENTS": port.reach,
+            **{f"DIM{axis}": size for axis, size in enumerate(port.shape)},
+        }
+        rows += [(f"{macro}_FOR({listed})", f"({_in_c(size, names)})", "") for macro, size in given.items()]
     if is_quantized(port):
         scale = np.float32(port.scale or 0)
         rows += [
@@ -170,6 +213,7 @@ def _tensor(name: str, parameter: Parameter, role: str) -> Iterator[str]:
             ("Y_OFFSET", f"({frame.y_offset:.9e}f)", ""),
         ]
     detail = {BOOL: ", each 0 or 1"}.get(port.dtype, "") + (", updated in place" if port.access == "update" else "")
+    detail += f", strides {port.strides}" * bool(port.strides)
     summary = f"{parameter.identifier}: {quoted(port.name)}, {port.dtype}, {shape_text(port.shape)}{detail}"
     yield f"/* {summary} */\n{_defines(prefix, *rows)}"
     if is_quantized(port) and role.startswith("input"):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edgec.ir.binary import ALIGNMENT, Binary, Entry
+from edgec.ir.binary import ALIGNMENT, Binary, Entry, Port, nearest_sizes
 from edgec.package.signature import NOTICE, is_quantized, memory_parameters, parameters_of
 
 Arrays = Sequence[NDArray[Any]]
@@ -64,10 +64,14 @@ int main(void) {{
 
 def _example_call(entry: Entry) -> str:
     declarations, fills, prints, arguments = list(_memory(entry)), [], [], []
-    for parameter in parameters_of(entry):
-        array, port = parameter.roles[0], parameter.port
-        count = f"{entry.name}_{array}_ELEMENTS".upper()
-        declarations.append(f"static {parameter.element} {array}[{count}];")
+    sizes = nearest_sizes(entry, {})
+    for parameter in parameters_of(entry.at(sizes)):
+        if (port := parameter.port).by_value:
+            arguments.append(f"{sizes[port.size] if port.size else 1} /* {parameter.identifier} */")
+            continue
+        array = parameter.roles[0]
+        count = f"{entry.name}_{array}_ELEMENTS".upper() + f"_FOR({', '.join(map(str, sizes.values()))})" * bool(sizes)
+        declarations.append(f"static {parameter.element} {array}[{count if port.reach else 1}];")
         arguments.append(array)
         for role in parameter.roles:
             if role.startswith("input"):
@@ -126,17 +130,20 @@ def _entry_test(entry: Entry, answer: KnownAnswer) -> str:
     """Every tensor is held as unsigned integers of its width, which spell any float exactly."""
     inputs, outputs = iter(answer.inputs), iter(answer.outputs)
     declarations, setup, checks, arguments = list(_memory(entry)), [], [], []
-    for parameter in parameters_of(entry):
-        port, array = parameter.port, parameter.roles[0]
-        word, count = f"uint{8 * port.dtype.nbytes()}_t", max(1, math.prod(port.shape))
-        each = f"for (long i = 0; i < {math.prod(port.shape)}; i++)"
+    read = zip((port for port in entry.ports if port.access != "write"), answer.inputs, strict=True)
+    for parameter in parameters_of(entry.at({port.size: int(array) for port, array in read if port.size})):
+        if (port := parameter.port).by_value:
+            arguments.append(float(next(inputs)).hex() if port.dtype.is_float else str(int(next(inputs))))
+            continue
+        array, word, count = parameter.roles[0], f"uint{8 * port.dtype.nbytes()}_t", max(1, port.reach)
+        each = f"for (long i = 0; i < {port.reach}; i++)"
         if port.access != "write":
-            declarations.append(f"static const {word} {array}[{count}] = {_initializer(next(inputs))};")
+            declarations.append(f"static const {word} {array}[{count}] = {_initializer(port, next(inputs))};")
         if port.access == "read":
             arguments.append(f"(const {parameter.element} *){array}")
             continue
         result = parameter.roles[-1]
-        declarations.append(f"static const {word} known_{result}[{count}] = {_initializer(next(outputs))};")
+        declarations.append(f"static const {word} known_{result}[{count}] = {_initializer(port, next(outputs))};")
         declarations.append(f"static volatile {word} {result}[{count}];")  # volatile keeps memcpy and memset out
         setup.append(f"{each} {result}[i] = {f'{array}[i]' if port.access == 'update' else 0};")
         arguments.append(f"({parameter.element} *)(uintptr_t){result}")
@@ -148,8 +155,9 @@ def _entry_test(entry: Entry, answer: KnownAnswer) -> str:
     return _function(f"static int fails_{entry.name}(void)", [*declarations, "", *setup, *run, *checks, "return 0;"])
 
 
-def _initializer(array: NDArray[Any]) -> str:
-    words = np.ascontiguousarray(array).reshape(-1).view(f"u{array.itemsize}").tolist() or [0]
+def _initializer(port: Port, array: NDArray[Any]) -> str:
+    port.view(content := bytearray(port.nbytes))[...] = array
+    words = np.frombuffer(content, f"u{array.itemsize}").tolist() or [0]
     step = max(4, 16 // array.itemsize)
     rows = (", ".join(map(hex, words[start : start + step])) for start in range(0, len(words), step))
     return "{\n    " + ",\n    ".join(rows) + "}"

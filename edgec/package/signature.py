@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from edgec.ir.binary import Entry, Port
 from edgec.ir.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64
+from edgec.ir.sizes import Size
 from edgec.package.names import parameter_names
 from edgec.version import VERSION
 
@@ -19,7 +20,7 @@ _C_TYPES = {BOOL: "uint8_t", FLOAT16: "edgec_float16_t", FLOAT32: "float", FLOAT
 class Parameter:
     port: Port
     identifier: str
-    roles: tuple[str, ...]  # "input0", "output1"; a buffer that is updated in place is both
+    roles: tuple[str, ...]  # "input0", "output1"; a buffer that is updated in place is both, and a number neither
 
     @property
     def element(self) -> str:
@@ -27,6 +28,8 @@ class Parameter:
 
     @property
     def declaration(self) -> str:
+        if self.port.by_value:
+            return f"{self.element} {self.identifier}"
         return f"{'const ' if self.port.access == 'read' else ''}{self.element} *{self.identifier}"
 
 
@@ -36,7 +39,7 @@ def is_quantized(port: Port) -> bool:
 
 
 def inputs_of(entry: Entry) -> list[Port]:
-    return [port for port in entry.ports if port.access != "write"]
+    return [port for port in entry.ports if port.access != "write" and not port.size]
 
 
 def outputs_of(entry: Entry) -> list[Port]:
@@ -48,7 +51,9 @@ def parameters_of(entry: Entry) -> list[Parameter]:
     counts = {"input": 0, "output": 0}
     for port, identifier in zip(entry.ports, parameter_names(port.name for port in entry.ports), strict=True):
         roles = []
-        for kind in {"read": ["input"], "write": ["output"], "update": ["input", "output"]}[port.access]:
+        for kind in {"read": ["input"], "write": ["output"], "update": ["input", "output"]}[port.access] * (
+            not port.by_value
+        ):
             roles.append(f"{kind}{counts[kind]}")
             counts[kind] += 1
         parameters.append(Parameter(port, identifier, tuple(roles)))
@@ -59,5 +64,5 @@ def memory_parameters(entry: Entry) -> list[str]:
     return ["workspace", "state"] if entry.state_bytes else ["workspace"]
 
 
-def shape_text(shape: tuple[int, ...]) -> str:
-    return "x".join(map(str, shape)) or "scalar"
+def shape_text(shape: tuple[Size, ...]) -> str:
+    return "x".join(str(size) if isinstance(size, int) else f"({size})" for size in shape) or "scalar"

@@ -83,7 +83,7 @@ def cache_read(
     place = _outermost(path, buffer, hazards.users(program.body, buffer, writes=True))
     context = Context.around(place)
     name = Names(program).stage(f"{buffer.name}_{storage_scope}")
-    cache = replace(buffer, name=name, scope=scope)
+    cache = replace(buffer, name=name, scope=scope, layout=None, by_value=False)
     uses = uses_by_buffer(site for site in sites(place[-1], context) if site.is_in(node.name))[buffer]
     reader = rebuild(path[len(place) - 1 :], replace_buffer(node, buffer, cache))
     new = allocate([cache], seq([copy_region(name, buffer, cache, box(uses, context), context), reader]))
@@ -111,7 +111,7 @@ def cache_write(
     place = _outermost(path, buffer, others)
     context, names = Context.around(place), Names(program)
     name = names.stage(f"{buffer.name}_{storage_scope}")
-    cache = replace(buffer, name=name, scope=scope)
+    cache = replace(buffer, name=name, scope=scope, layout=None, by_value=False)
     uses = uses_by_buffer(site for site in sites(place[-1], context) if site.is_in(node.name))[buffer]
     writer = rebuild(path[len(place) - 1 :], replace_buffer(node, buffer, cache))
     region = box(uses, context)

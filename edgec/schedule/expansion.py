@@ -7,8 +7,9 @@ from dataclasses import replace
 from edgec.analysis.sites import Context, Path
 from edgec.errors import ScheduleError
 from edgec.ir.dtypes import INDEX
-from edgec.ir.expr import Const, Expr, Load, Var
+from edgec.ir.expr import Const, Expr, Load, Var, as_expr
 from edgec.ir.simplify import simplify
+from edgec.ir.sizes import least
 from edgec.ir.stmt import Block, Loop, PrimFunc, Seq, Store, allocate, seq
 from edgec.ir.visit import buffers_read, substitute_in
 from edgec.schedule import hazards
@@ -51,7 +52,8 @@ def expand_buffer(program: PrimFunc, block: BlockLike, buffer: BufferLike, loop:
     low, high = context.ranges[node.var]
     if node.start.reads_memory or node.stop.reads_memory or old.size * (high - low + 1) > INDEX.limits[1]:
         raise ScheduleError(f"cannot {action}: its bounds depend on data, or the buffer would be too large.")
-    new, at = replace(old, shape=(high - low + 1, *old.shape), scope="global"), Var(f"v{loop.name}")
+    extent = (node.length if node.start is Const(low) else None) or high - low + 1
+    new, at = replace(old, shape=(extent, *old.shape), scope="global"), Var(f"v{loop.name}")
     first = simplify(at - low)
     body = replace_buffer(without_allocation(node.body, old), old, new, lambda indices, _: (first, *indices))
     expanded = replace(node, body=pass_down(body, {at: node.var}, context))
@@ -116,15 +118,15 @@ def _require_plain_reduction(path: Path, action: str) -> None:
     """An init must then run in the first iteration of the block's own loops, and in no other."""
     block, loops = block_at(path), [stmt for stmt in path[len(own_nest(path)) - 1 :] if isinstance(stmt, Loop)]
     starts = {loop.var: loop.start for loop in loops}
-    reducing = [(it.binding, Const(it.start)) for it in block.iterators if it.kind == "reduce"]
+    reducing = [(it.binding, as_expr(it.start)) for it in block.iterators if it.kind == "reduce"]
     others = [block.predicate, *(it.binding for it in block.iterators if it.kind == "spatial")]
     if (
         not loops
         or set(reducing) != set(starts.items())
-        or not all(loop.extent for loop in loops)
+        or not all(least(loop.length or 0) for loop in loops)
         or any(expr.reads_memory or not expr.variables.isdisjoint(starts) for expr in others)
     ):
         raise ScheduleError(
-            f"cannot {action}: each of that block's own loops must have constant bounds and a reducing iterator to "
-            "itself, and no other iterator may reduce. Do this before splitting."
+            f"cannot {action}: each of that block's own loops must have constant bounds, not be empty, and have a "
+            "reducing iterator to itself, and no other iterator may reduce. Do this before splitting."
         )

@@ -9,16 +9,17 @@ from edgec.analysis.dependences import init_runs_first, is_one_to_one
 from edgec.analysis.facts import Facts
 from edgec.analysis.sites import Context, Path
 from edgec.analysis.updates import Update, as_update
+from edgec.analysis.witness import counterexample
 from edgec.errors import ScheduleError
-from edgec.ir.expr import Buffer, Call, Const, Expr, Load, Var, call, conjoin, conjuncts
+from edgec.ir.expr import Buffer, Call, Expr, Load, Var, as_expr, call, conjoin, conjuncts
 from edgec.ir.simplify import simplify
 from edgec.ir.stmt import Block, Iterator, Loop, PrimFunc, Stmt, Store, allocate, seq
-from edgec.ir.visit import loads, substitute, substitute_in
+from edgec.ir.visit import loads, substitute, substitute_in, with_fresh_variables
 from edgec.schedule.handles import BlockHandle, LoopHandle, block_path, child_blocks, integer, loop_path
 from edgec.schedule.hazards import checked
 from edgec.schedule.instances import instance_context, own_nest, within_domain
 from edgec.schedule.reductions import init_site, is_pointwise_init
-from edgec.schedule.tree import Indices, Names, block_at, loop_at, splice, with_fresh_variables, wrap
+from edgec.schedule.tree import Indices, Names, block_at, loop_at, splice, wrap
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ def rfactor(program: PrimFunc, loop: LoopHandle, factor_axis: int = 0) -> tuple[
     rank = len(result.shape) + 1
     axis = integer(factor_axis, "factor_axis", -rank, rank - 1) % rank
     name = Names(program).stage(f"{result.name}_rf")
-    partials = Buffer(name, (*result.shape[:axis], factored.extent or 0, *result.shape[axis:]), result.dtype)
+    partials = Buffer(name, (*result.shape[:axis], factored.length or 0, *result.shape[axis:]), result.dtype)
     nests = [part(reduction, factored, partials, axis) for part in (_partial_nest, _final_nest)]
     return checked(program, splice(program, own_nest(path), allocate([partials], seq(nests)))), BlockHandle(name)
 
@@ -80,13 +81,17 @@ def _reduction_at(path: Path, action: str) -> _Reduction:
     reducing = [each for each in loops if each not in spatial]
     free = {each.var for each in reducing}
     element = [context.flatten(index) for index in store.indices]
-    if len(context.control) > len(outer.control) or not all(each.extent for each in reducing):
-        raise ScheduleError(f"cannot {action}: the loops that reduce in block {block.name} must have constant bounds.")
+    runs = (each.length and counterexample(outer, call("lt", each.start, each.stop)) is None for each in reducing)
+    if len(context.control) > len(outer.control) or not all(runs):
+        raise ScheduleError(
+            f"cannot {action}: the loops that reduce in block {block.name} must have constant bounds, "
+            "or sizes that never leave them empty."
+        )
     guards = conjuncts(block.predicate)
     spatial_guards = [test for test in guards if test.variables.isdisjoint(free)]
     reducing_guards = [test for test in guards if test not in spatial_guards]
     points = _under(spatial, spatial_guards, outer)
-    facts = Facts(points.ranges, points.conditions)
+    facts = Facts(points.ranges, points.known)
     is_apart = all((each.start.variables | each.stop.variables).isdisjoint(free) for each in spatial) and (
         all(test.variables <= free for test in reducing_guards)
         or all(facts.proves(test) for it in kept for test in within_domain(it, it.binding))
@@ -120,7 +125,7 @@ def _partial_nest(reduction: _Reduction, factored: Loop, partials: Buffer, axis:
     context = _under(reduction.loops, guards, reduction.outer)
     term = substitute(update.term, {it.var: it.binding for it in reduction.block.iterators if it not in reduction.kept})
     first = {loop.var: loop.start for loop in reduction.reducing if loop is not factored}
-    facts = Facts(context.ranges, guards)
+    facts = Facts(context.ranges, [*reduction.outer.known, *guards])
     if all(facts.proves(substitute(test, first)) for test in reduction.reducing_guards):
         guards = [*guards, *reduction.reducing_guards]
     else:  # as a predicate, they would keep the init of some partial results from running
@@ -142,7 +147,7 @@ def _final_nest(reduction: _Reduction, factored: Loop, partials: Buffer, axis: i
     low, high = _under([factored], [], Context()).ranges[factored.var]
     across = Iterator(Var(f"v{factored.var.name}"), low, high + 1, "reduce", factored.var)
     operands = Load(store.buffer, store.indices), Load(partials, _slot(store, axis, factored, across.var))
-    starts: dict[Var, Expr] = {it.var: Const(it.start) for it in block.iterators if it not in reduction.kept}
+    starts: dict[Var, Expr] = {it.var: as_expr(it.start) for it in block.iterators if it not in reduction.kept}
     total = Block(
         block.name,
         (*reduction.kept, across),

@@ -11,8 +11,9 @@ from edgec.analysis.facts import Facts
 from edgec.analysis.regions import Extremes, box, windows
 from edgec.analysis.sites import Context, Path, Site, sites
 from edgec.errors import ScheduleError
-from edgec.ir.expr import Buffer, Const, Expr, Var, call
+from edgec.ir.expr import Buffer, Const, Expr, Var, call, size_of
 from edgec.ir.simplify import simplify
+from edgec.ir.sizes import largest
 from edgec.ir.stmt import Block, Stmt, Store
 from edgec.ir.visit import buffers_read, buffers_written
 from edgec.schedule import hazards
@@ -136,7 +137,7 @@ def _runs_whole_buffer(path: Path, outer: Context, buffer: Buffer) -> bool:
     for it in block.iterators:
         level = own.pop(it.binding, None) if isinstance(it.binding, Var) else None
         extent = buffer.shape[axes[it.var]] if it.var in axes else 1
-        if level is None or (level.start, level.stop, it.start, it.stop) != (Const(0), Const(extent), 0, extent):
+        if level is None or (level.start, size_of(level.stop), it.start, it.stop) != (Const(0), extent, 0, extent):
             return False
     return True
 
@@ -163,7 +164,7 @@ def _follow_regions(block: Block, run: Instances, producers: Sequence[Site], con
                 continue
             it, stride = window.iterator, window.stride
             first, last = (low - window.last + (stride - 1)) // stride, (high - window.last) // stride
-            if (it.stop - 1) * stride + window.last >= size:
+            if largest((it.stop - 1) * stride + window.last - size) >= 0:
                 # Windows that hang over the end, as with padding, fall to the iteration that reaches the end.
                 reach = call("max", high - (size - 2), 0) * (it.stop - it.start)
                 last = last + reach

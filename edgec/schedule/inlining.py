@@ -9,7 +9,7 @@ from dataclasses import replace
 from edgec.analysis.facts import Facts
 from edgec.analysis.sites import Context, Path
 from edgec.errors import ScheduleError
-from edgec.ir.expr import Buffer, Call, Const, Expr, Load, Var, call
+from edgec.ir.expr import Buffer, Call, Const, Expr, Load, Var, as_expr, call
 from edgec.ir.linear import Ranges, bounds
 from edgec.ir.simplify import simplify
 from edgec.ir.stmt import Block, Iterator, PrimFunc, Stmt, Store
@@ -68,7 +68,7 @@ def axes_of(block: Block, indices: Sequence[Expr], buffer: Buffer) -> dict[Var, 
 
 
 def unit_values(block: Block) -> dict[Var, Expr]:
-    return {it.var: Const(it.start) for it in block.iterators if it.stop - it.start == 1}
+    return {it.var: as_expr(it.start) for it in block.iterators if it.stop - it.start == 1}
 
 
 def elementwise_read(block: Block, buffer: Buffer, fixed: Iterable[Var] = ()) -> dict[Var, int] | None:

@@ -11,7 +11,7 @@ from edgec.analysis.facts import Facts
 from edgec.analysis.regions import Extremes
 from edgec.analysis.sites import Context, Level, Path, Site, sites, uses_by_buffer
 from edgec.errors import ScheduleError
-from edgec.ir.expr import TRUE, ZERO, Const, Expr, Var, call, conjuncts
+from edgec.ir.expr import TRUE, ZERO, Const, Expr, Var, as_expr, call, conjuncts
 from edgec.ir.linear import Linear, linearize
 from edgec.ir.simplify import simplify
 from edgec.ir.stmt import Block, Iterator, Loop, Stmt
@@ -59,11 +59,11 @@ def instances(path: Path, outer: Context, action: str) -> Instances:
     inner = {level.var for level in own}
     free = [it for it in block.iterators if not it.binding.variables.isdisjoint(inner)]
     if (inverse := _invert(free, own, context)) is not None:
-        tests = [
-            test for level in own for test in (call("le", level.start, level.var), call("lt", level.var, level.stop))
-        ]
-        ranges = {**outer.ranges, **{it.var: (it.start, it.stop - 1) for it in free}}
-        condition = tidy_condition((substitute(test, inverse) for test in (*tests, *conditions)), ranges)
+        tests = [test for level in own for test in level.limits]
+        ranges = {**outer.ranges, **{it.var: it.range for it in free}}
+        domains = Facts(ranges, [test for it in free for test in within_domain(it, it.var) if test.has_sizes])
+        tests = [substitute(test, inverse) for test in (*tests, *conditions)]
+        condition = tidy_condition((test for test in tests if not (test.has_sizes and domains.proves(test))), ranges)
         order = [level.var for level in own]
         free.sort(key=lambda it: min(order.index(var) for var in it.binding.variables & inner))
         return Instances(tuple(free), tuple(conjuncts(condition)))
@@ -138,7 +138,7 @@ def cover(wanted: Iterable[tuple[Iterator, Extremes | None]], context: Context) 
     result = Cover([], {}, [])
     for iterator, interval in wanted:
         var = Var(iterator.var.name.removeprefix("v") or "ax")
-        first, last = Const(iterator.start), Const(iterator.stop - 1)
+        first, last = as_expr(iterator.start), as_expr(iterator.stop - 1)
         low, high = interval or (first, last)
         extent = simplify(high - low + 1, context.ranges)
         clipped = [simplify(call(*end), context.ranges) for end in (("max", low, first), ("min", high, last))]
@@ -147,7 +147,9 @@ def cover(wanted: Iterable[tuple[Iterator, Extremes | None]], context: Context) 
         if isinstance(extent, Const):
             result.loops.append((var, ZERO, Const(max(0, extent.value))))
             result.values[iterator.var] = low + var
-            result.conditions.extend(within_domain(iterator, low + var))
+            facts = Facts({**context.ranges, var: (0, max(0, extent.value - 1))}, context.known)
+            tests = within_domain(iterator, low + var)
+            result.conditions.extend(test for test in tests if not (test.has_sizes and facts.proves(test)))
         else:
             result.loops.append((var, clipped[0], clipped[1] + 1))
             result.values[iterator.var] = var
@@ -170,7 +172,7 @@ class Mirror:
         if self.is_loose:
             for var, start, stop in self.loops:
                 context = context.enter(nest([(var, start, stop)], NOTHING), NOTHING)
-            facts = Facts(context.ranges, [*context.conditions, *conditions])
+            facts = Facts(context.ranges, [*context.known, *conditions])
             tests = [test for it in iterators for test in within_domain(it, renamed[it.var])]
             conditions += [test for test in tests if not facts.proves(test)]
         return Cover(self.loops, renamed, conditions)

@@ -10,9 +10,10 @@ from dataclasses import replace
 from edgec.analysis.regions import box
 from edgec.analysis.sites import Context, Path, sites, uses_by_buffer
 from edgec.errors import ScheduleError
-from edgec.ir.expr import TRUE, ZERO, Buffer, Const, Expr, Var, call
+from edgec.ir.expr import TRUE, ZERO, Buffer, Const, Expr, Var, as_expr, call
 from edgec.ir.linear import Ranges
 from edgec.ir.simplify import simplify
+from edgec.ir.sizes import Size, largest
 from edgec.ir.stmt import Allocate, Block, Iterator, Loop, PrimFunc, Stmt, Store, seq
 from edgec.ir.visit import buffers_read, buffers_written, map_expressions, substitute
 from edgec.schedule import hazards
@@ -35,7 +36,7 @@ def _pad_constant(value: float, buffer: Buffer) -> Const:
 
 
 def _sweep(
-    name: str, variables: Sequence[Var], shape: Sequence[int], store: Store, where: Expr, context: Context
+    name: str, variables: Sequence[Var], shape: Sequence[Size], store: Store, where: Expr, context: Context
 ) -> Stmt:
     iterators = tuple(Iterator(var, 0, size, "spatial", ZERO) for var, size in zip(variables, shape, strict=True))
     return cover([(it, None) for it in iterators], context).around(Block(name, iterators, store), context, [where])
@@ -46,7 +47,7 @@ def transform_layout(
 ) -> PrimFunc:
     old = find_buffer(program, block, buffer, "read")
     action = f"change the layout of {old.name}"
-    spans = [(0, size - 1) for size in old.shape]
+    spans = [(0, (largest(size) if pad_value is None else int(size)) - 1) for size in old.shape]
     shape = image_shape(index_map, spans, action)
     padding = None if pad_value is None else _pad_constant(pad_value, old)
     if old in program.params:
@@ -89,7 +90,7 @@ def transform_block_layout(program: PrimFunc, block: BlockLike, index_map: Index
     path = block_path(program, block)
     node, top = block_at(path), own_nest(path)
     action, context = f"change the iterators of block {node.name}", Context.around(top)
-    spans = [(it.start, it.stop - 1) for it in node.iterators]
+    spans = [(int(it.start), int(it.stop) - 1) for it in node.iterators]
     shape = image_shape(index_map, spans, action)
     run, inverse = instances(path, context, action), invert(index_map, spans, shape)
     if inverse is None:
@@ -111,7 +112,7 @@ def transform_block_layout(program: PrimFunc, block: BlockLike, index_map: Index
             )
         iterators.append(Iterator(var, 0, size, "reduce" if reduces else "spatial", ZERO))
     values = {it.var: source for it, source in zip(node.iterators, inverse.sources, strict=True)}
-    ranges = {it.var: (0, it.stop - 1) for it in iterators if it.stop > 1}
+    ranges = {it.var: it.range for it in iterators if it.stop != 1}
     new = map_expressions(
         replace(node, iterators=(), predicate=TRUE), lambda e: simplify(substitute(e, values), ranges)
     )
@@ -144,7 +145,7 @@ def storage_align(
     path = allocation_of(root, old)
     assert path is not None
     is_tiled = any(isinstance(stmt, Loop) for stmt in path)
-    sizes = (_tile_shape(old, path) if is_tiled else old.shape)[place + 1 :]
+    sizes = list(map(int, (_tile_shape(old, path) if is_tiled else old.shape)[place + 1 :]))
     stride = math.prod(sizes) + (offset - math.prod(sizes)) % factor
     if not is_tiled and stride % math.prod(sizes[1:]) == 0:
         new = replace(old, shape=(*old.shape[: place + 1], stride // math.prod(sizes[1:]), *sizes[1:]))
@@ -154,7 +155,7 @@ def storage_align(
         def flat(indices: Indices, ranges: Ranges) -> Indices:
             index = indices[place] * stride
             for k, inner in enumerate(indices[place + 1 :]):
-                index += (inner % sizes[k] if sizes[k] < old.shape[place + 1 + k] else inner) * math.prod(
+                index += (inner % sizes[k] if sizes[k] != old.shape[place + 1 + k] else inner) * math.prod(
                     sizes[k + 1 :]
                 )
             return (*indices[:place], simplify(index, ranges))
@@ -163,7 +164,7 @@ def storage_align(
     return replace(program, body=body)
 
 
-def _tile_shape(buffer: Buffer, allocation: Path) -> tuple[int, ...]:
+def _tile_shape(buffer: Buffer, allocation: Path) -> tuple[Size, ...]:
     """Along each axis, the size of the aligned tile that one execution of the allocation stays in."""
     context = Context.around(allocation)
     shape = []
@@ -174,7 +175,7 @@ def _tile_shape(buffer: Buffer, allocation: Path) -> tuple[int, ...]:
         is_tile = (
             isinstance(extent, Const) and extent.value > 0 and simplify(low % extent.value, context.ranges) is ZERO
         )
-        shape.append(min(size, extent.value) if is_tile and isinstance(extent, Const) else size)
+        shape.append(min(largest(size), extent.value) if is_tile and isinstance(extent, Const) else size)
     return tuple(shape)
 
 
@@ -193,5 +194,7 @@ def _plain_producer(writer: Path, buffer: Buffer) -> Path | None:
     loops = [(s.var, s.start, s.stop, s.kind) for s in path[len(top) - 1 :] if isinstance(s, Loop)]
     if store.indices != tuple(it.var for it in block.iterators):
         return None
-    wanted = [(it.binding, ZERO, Const(size), "serial") for it, size in zip(block.iterators, buffer.shape, strict=True)]
+    wanted = [
+        (it.binding, ZERO, as_expr(size), "serial") for it, size in zip(block.iterators, buffer.shape, strict=True)
+    ]
     return top if loops == wanted else None

@@ -178,7 +178,10 @@ def fuse(program: PrimFunc, *loops: LoopHandle) -> tuple[PrimFunc, LoopHandle]:
         require_serial(node, "fuse")
         require_steady_bounds(node, "fuse")
     low, high = span(ZERO, simplify(chain[0].stop - chain[0].start, context.ranges), context.ranges)
-    if not chain[0].stop.reads_memory and (high - low + 1) * math.prod(sizes) > _MOST_ITERATIONS:
+    if (
+        not (chain[0].stop.reads_memory or chain[0].stop.has_sizes)
+        and (high - low + 1) * math.prod(sizes) > _MOST_ITERATIONS
+    ):
         raise ScheduleError("the fused loop would have too many iterations for its 32-bit variable.")
     fused = Var("_".join(node.var.name for node in chain))
     values: dict[Var, Expr] = {}

@@ -30,12 +30,16 @@ Signature: TypeAlias = tuple[bool, ...]  # whether a loop indexes the output, th
 
 @dataclass(frozen=True)
 class Nest:
-    """A block of one store, in terms of loop variables. `extents` holds the rectangular loops that are its alone."""
+    """A block of one store, in terms of loop variables. `extents` holds the rectangular loops that are its alone.
+
+    For a loop whose length the run chooses, that is a typical one.
+    """
 
     block: Block
     extents: dict[LoopHandle, int]
     store: Store
     ranges: Ranges
+    open: frozenset[LoopHandle] = frozenset()  # those whose length the run chooses
 
     @staticmethod
     def at(path: Path) -> Nest | None:
@@ -44,13 +48,14 @@ class Nest:
             return None
         own: list[Loop] = []
         for stmt in reversed(path[:-1]):
-            if not (isinstance(stmt, Loop) and stmt.extent):
+            if not (isinstance(stmt, Loop) and stmt.typical):
                 break
             own.insert(0, stmt)
         values = {it.var: it.binding for it in block.iterators}
         indices = tuple(simplify(substitute(index, values), context.ranges) for index in block.body.indices)
         store = Store(block.body.buffer, indices, simplify(substitute(block.body.value, values), context.ranges))
-        return Nest(block, {LoopHandle(loop.var): loop.extent or 0 for loop in own}, store, context.ranges)
+        open_loops = frozenset(LoopHandle(loop.var) for loop in own if loop.extent is None)
+        return Nest(block, {LoopHandle(loop.var): loop.typical for loop in own}, store, context.ranges, open_loops)
 
     @cached_property
     def output(self) -> Load:
@@ -69,7 +74,9 @@ class Nest:
     def runs(self) -> int:
         """How often, at most, the loops around it run the nest."""
         return math.prod(
-            high - low + 1 for var, (low, high) in self.ranges.items() if LoopHandle(var) not in self.extents
+            min(high - low + 1, 1 << 16)
+            for var, (low, high) in self.ranges.items()
+            if LoopHandle(var) not in self.extents
         )
 
     @property

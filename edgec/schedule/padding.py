@@ -9,7 +9,8 @@ from dataclasses import replace
 from edgec.analysis.sites import Context
 from edgec.analysis.updates import as_update
 from edgec.errors import ScheduleError
-from edgec.ir.expr import TRUE, ZERO, Buffer, Call, Const, Expr, Load, Var, call, conjoin
+from edgec.ir.expr import TRUE, ZERO, Buffer, Call, Const, Expr, Load, Var, as_expr, call, conjoin
+from edgec.ir.sizes import Size
 from edgec.ir.stmt import Block, PrimFunc, Stmt, Store, allocate, seq
 from edgec.ir.visit import buffers_read, loads, own_expressions, statements
 from edgec.schedule.caching import copy_block
@@ -37,7 +38,7 @@ def _filled(name: str, source: Buffer, padded: Buffer, context: Context) -> Stmt
     block = copy_block(name, padded, padded)
     indices = tuple(it.var for it in block.iterators)
     inside = conjoin(
-        call("lt", var, old) for var, old, new in zip(indices, source.shape, padded.shape, strict=True) if old < new
+        call("lt", var, old) for var, old, new in zip(indices, source.shape, padded.shape, strict=True) if old != new
     )
     value = call("select", inside, Load(source, indices), Const(0, source.dtype))
     return _whole(replace(block, body=Store(padded, indices, value)), context)
@@ -65,13 +66,15 @@ def pad_einsum(program: PrimFunc, block: BlockLike, padding: Sequence[int]) -> P
             f"pad_einsum takes one multiple for each of the {len(node.iterators)} iterators of {node.name}."
         )
     multiples = [integer(multiple, "a multiple of pad_einsum", 1, 1 << 16) for multiple in padding]
-    grown = {it.var: it.stop + -it.stop % m for it, m in zip(node.iterators, multiples, strict=True) if it.stop % m}
+    grown = {
+        it.var: int(it.stop + -it.stop % m) for it, m in zip(node.iterators, multiples, strict=True) if it.stop % m
+    }
     if not grown:
         return program
     loops = {loop.var: loop for loop in (loop_at((stmt,)) for stmt in path[len(top) - 1 : -1])}
     for it in node.iterators:
         loop = loops.get(it.binding) if isinstance(it.binding, Var) else None
-        is_plain = loop is not None and (loop.start, loop.stop, it.start) == (ZERO, Const(it.stop), 0)
+        is_plain = loop is not None and (loop.start, loop.stop, it.start) == (ZERO, as_expr(it.stop), 0)
         if (
             not is_plain
             or not len(loops) == len({each.binding for each in node.iterators}) == len(node.iterators)
@@ -95,20 +98,20 @@ def pad_einsum(program: PrimFunc, block: BlockLike, padding: Sequence[int]) -> P
             before.append(_filled(names.block(f"{name}_load") if buffer is result else name, buffer, padded, context))
         new = replace_buffer(new, buffer, padded)
         buffers.append(padded)
-    stops = {it.binding: Const(grown.get(it.var, it.stop)) for it in node.iterators}
+    stops = {it.binding: as_expr(grown.get(it.var, it.stop)) for it in node.iterators}
     for loop in reversed(loops.values()):
         new = replace(loop, stop=stops[loop.var], body=new)
     return checked(program, splice(program, top, allocate(buffers, seq([*before, new, *after]))))
 
 
-def _padded_shapes(block: Block, grown: dict[Var, int], action: str) -> dict[Buffer, tuple[int, ...]]:
+def _padded_shapes(block: Block, grown: dict[Var, int], action: str) -> dict[Buffer, tuple[Size, ...]]:
     store, stops = block.body, {it.var: it.stop for it in block.iterators}
     if not isinstance(store, Store) or not (block.init is None or isinstance(block.init, Store)):
         raise ScheduleError(f"cannot {action}: it is more than a single store.")
     stores = [stmt for stmt in statements(block) if isinstance(stmt, Store)]
     accesses = [Load(each.buffer, each.indices) for each in stores]
     accesses += loads(*(expr for each in stores for expr in own_expressions(each)))
-    shapes: dict[Buffer, set[tuple[int, ...]]] = {}
+    shapes: dict[Buffer, set[tuple[Size, ...]]] = {}
     for access in accesses:
         axes = list(zip(access.indices, access.buffer.shape, strict=True))
         is_einsum = all(

@@ -9,7 +9,7 @@ from edgec.analysis.exact import Move, reversed_dependence, same_values
 from edgec.analysis.facts import Facts
 from edgec.analysis.sites import Context, Path, Site, sites
 from edgec.errors import ScheduleError
-from edgec.ir.expr import Const, Expr, Var
+from edgec.ir.expr import Expr, Var, as_expr
 from edgec.ir.flatten import perfect_nest
 from edgec.ir.stmt import Block, Iterator, Loop, PrimFunc, Stmt, Store, seq
 from edgec.ir.visit import buffers_read, buffers_written, statements, substitute_in
@@ -108,7 +108,7 @@ def decompose_reduction(program: PrimFunc, block: BlockLike, loop: LoopHandle) -
     copies = mirror(site, outer, [it.binding for it in spatial], site.context.starts or ())
     if copies is None or any(it.binding.reads_memory for it in node.iterators):
         raise ScheduleError(f"cannot {action}: whether the init runs depends on data. Write it as a block of its own.")
-    starts: dict[Var, Expr] = {it.var: Const(it.start) for it in _iterators(node, "reduce")}
+    starts: dict[Var, Expr] = {it.var: as_expr(it.start) for it in _iterators(node, "reduce")}
     names = Names(program)
     init = duplicate(Block(node.name, tuple(spatial), substitute_in(node.init, starts)), names, "_init")
     assert isinstance(init, Block)

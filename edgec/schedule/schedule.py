@@ -14,6 +14,7 @@ from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar, cast, overlo
 from edgec.errors import ScheduleError
 from edgec.ir.expr import Const
 from edgec.ir.printer import to_script
+from edgec.ir.sizes import UndecidedSize
 from edgec.ir.stmt import Block, Loop, PrimFunc
 from edgec.ir.visit import blocks, buffers_read, buffers_written, children
 from edgec.lang.value import Value
@@ -94,7 +95,10 @@ def _primitive(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def method(self: Schedule, /, *args: Any, **kwargs: Any) -> Any:
-        result = function(self.program, *args, **kwargs)
+        try:
+            result = function(self.program, *args, **kwargs)
+        except UndecidedSize as error:
+            raise ScheduleError(f"cannot apply {function.__name__}: {error}") from None
         self.program, handles = result if isinstance(result, tuple) else (result, None)
         return handles
 
@@ -174,6 +178,7 @@ class Schedule:
     bind_to_loops = _primitive(staging.bind_to_loops)
     reindex = _primitive(staging.reindex)
     pad_reduction = _primitive(staging.pad_reduction)
+    pad_result = _primitive(staging.pad_result)
     pad_einsum = _primitive(padding.pad_einsum)
     annotate = _primitive(notes.annotate)
     unannotate = _primitive(notes.unannotate)

@@ -13,8 +13,9 @@ from edgec.analysis.updates import as_update
 from edgec.errors import ScheduleError
 from edgec.ir.dtypes import BOOL
 from edgec.ir.expr import TRUE, Buffer, Call, Const, Expr, Load, Var, call, conjoin, conjuncts
-from edgec.ir.linear import Linear, Ranges, bounds
+from edgec.ir.linear import Linear, Ranges, bounds, linearize
 from edgec.ir.simplify import simplify
+from edgec.ir.sizes import Size, is_bounded, least
 from edgec.ir.stmt import Block, Iterator, Loop, PrimFunc, Stmt, Store, allocate, seq
 from edgec.ir.visit import (
     buffers_read,
@@ -29,6 +30,7 @@ from edgec.ir.visit import (
     substitute_in,
     with_args,
 )
+from edgec.schedule import hazards
 from edgec.schedule.caching import excuse_copy, storage_scope_named
 from edgec.schedule.handles import (
     BlockHandle,
@@ -41,7 +43,18 @@ from edgec.schedule.handles import (
     loop_path,
 )
 from edgec.schedule.hazards import checked
-from edgec.schedule.tree import NOTHING, Names, block_at, loop_at, nest, rebuild, replace_buffer, scope_start, splice
+from edgec.schedule.tree import (
+    NOTHING,
+    Names,
+    block_at,
+    loop_at,
+    nest,
+    path_to_block,
+    rebuild,
+    replace_buffer,
+    scope_start,
+    splice,
+)
 
 
 def _on_loops(path: Path, action: str) -> tuple[Block, Store, dict[Var, Expr]]:
@@ -65,7 +78,7 @@ def _on_loops(path: Path, action: str) -> tuple[Block, Store, dict[Var, Expr]]:
         for low, high in [context.ranges[var]]
     )
     own = {it.binding: it.var for it in iterators if isinstance(it.binding, Var)}
-    ranges = {it.var: (it.start, it.stop - 1) for it in iterators}
+    ranges = {it.var: it.range for it in iterators}
     values = {it.var: substitute(it.binding, own) for it in block.iterators}
 
     def moved(stmt: Stmt) -> Stmt:
@@ -116,9 +129,9 @@ def _needs_of(load: Load, ranges: Ranges, known: Sequence[Expr]) -> list[Expr]:
     return [simplify(limit, ranges) for limit in limits if not facts.proves(limit)]
 
 
-def _within_bounds(value: Expr, ranges: Ranges, known: Sequence[Expr]) -> Expr:
+def _within_bounds(value: Expr, ranges: Ranges, known: Sequence[Expr], but: Buffer | None = None) -> Expr:
     """The same value wherever its loads are inside their buffers, and one that reads nothing elsewhere."""
-    if not value.reads_memory:
+    if not value.reads_memory or (isinstance(value, Load) and value.buffer is but):
         return value
     if isinstance(value, Load):
         if any(index.reads_memory for index in value.indices):
@@ -133,8 +146,13 @@ def _within_bounds(value: Expr, ranges: Ranges, known: Sequence[Expr]) -> Expr:
         if isinstance(then, Load) and isinstance(otherwise, Const) and not any(i.reads_memory for i in then.indices):
             # One select over one load is the form that costs nothing at run time.
             return call("select", conjoin([*conjuncts(condition), *_needs_of(then, ranges, inside)]), then, otherwise)
-        return call("select", condition, _within_bounds(then, ranges, inside), _within_bounds(otherwise, ranges, known))
-    return with_args(value, tuple(_within_bounds(arg, ranges, known) for arg in value.args))
+        return call(
+            "select",
+            condition,
+            _within_bounds(then, ranges, inside, but),
+            _within_bounds(otherwise, ranges, known, but),
+        )
+    return with_args(value, tuple(_within_bounds(arg, ranges, known, but) for arg in value.args))
 
 
 def _annihilating_factors(term: Expr) -> list[Expr]:
@@ -194,10 +212,10 @@ def reindex(
     context, value = Context.around(path), substitute(operand, loop_of)
     axes, kept, is_all = _axes_and_guards(path, place, value, action)
     if not is_all or _is_under_select(store.value, operand):
-        value = _within_bounds(value, context.ranges, [*Context.around(path[: place + 1]).conditions, *kept])
+        value = _within_bounds(value, context.ranges, [*Context.around(path[: place + 1]).known, *_limits(axes), *kept])
 
     name = Names(program).stage(f"{source.name}_reindex")
-    shape = tuple(each.extent or 0 for each in axes)
+    shape = _staged_shape(axes, storage_scope, action)
     limits = bounds(operand, {}) if source.bounds and operand.dtype.is_integer else None
     staged = Buffer(name, shape, operand.dtype, storage_scope_named(storage_scope), limits, bits)
     copy = _copy(name, Store(staged, tuple(each.var for each in axes), value), axes, kept, context)
@@ -219,7 +237,7 @@ def _stage_result(
     element = _element(store, loop_of)
     axes, kept, _ = _axes_and_guards(path, place, element, action)
     outer = Context.around(path[: place + 1])
-    facts = Facts(context.ranges, [*outer.conditions, *kept])
+    facts = Facts(context.ranges, [*outer.known, *_limits(axes), *kept])
     rest = rebuild(path[place:], NOTHING)
     control = loads(*(expr for stmt in path[place:] for expr in own_expressions(stmt)))
     touched = [Load(each.buffer, each.indices) for each in statements(node) if isinstance(each, Store)]
@@ -237,7 +255,7 @@ def _stage_result(
         )
     names = Names(program)
     name = names.stage(f"{store.buffer.name}_reindex")
-    staged = Buffer(name, tuple(each.extent or 0 for each in axes), own.dtype, storage_scope_named(storage_scope))
+    staged = Buffer(name, _staged_shape(axes, storage_scope, action), own.dtype, storage_scope_named(storage_scope))
     slot = tuple(each.var for each in axes)
     iterator_of = {var: iterator for iterator, var in loop_of.items()}
     inside = tuple(iterator_of[var] for var in slot)
@@ -292,7 +310,7 @@ def pad_reduction(program: PrimFunc, block: BlockLike, loop: LoopHandle) -> Prim
     if not (update and update.combiner == "add" and store.buffer.dtype.is_integer):
         raise ScheduleError(f"cannot {action}: it is not a sum of integers. Use pad_einsum.")
     kept = [test for test in conjuncts(node.predicate) if test not in padded]
-    facts = Facts(context.ranges, [*context.conditions, *kept])
+    facts = Facts(context.ranges, [*context.known, *kept])
     ranges = {var: context.ranges[var] for var in inner}
     remaining = [_somewhere(test, ranges, context.ranges) for test in padded]
     if any(test.reads_memory for test in padded) or not all(map(facts.proves, _needs_of(written, context.ranges, []))):
@@ -303,12 +321,60 @@ def pad_reduction(program: PrimFunc, block: BlockLike, loop: LoopHandle) -> Prim
     for test in padded:
         zeroed.setdefault(min(factors, key=partial(_preference, test), default=term), []).append(test)
     term = rewrite(term, lambda part: call("select", conjoin(zeroed[part]), part, 0) if part in zeroed else part)
-    term = _within_bounds(term, context.ranges, [*context.conditions, *kept])
+    term = _within_bounds(term, context.ranges, [*context.known, *kept])
     element = Load(store.buffer, store.indices)
     body = replace(
         store, value=element + substitute(term, {var: it for it, var in loop_of.items() if isinstance(var, Var)})
     )
     return checked(program, splice(program, path, replace(node, body=body, predicate=conjoin([*kept, *remaining]))))
+
+
+def pad_result(program: PrimFunc, block: BlockLike, loop: LoopHandle) -> PrimFunc:
+    """Compute whole tiles along a spatial loop, into a longer result whose new elements nothing reads.
+
+    for j_1 in range(4):            ->  for j_1 in range(4):                # pad_result(C, j_1)
+        if j_0 * 4 + j_1 < n:               if j_0 * 4 < n:
+            C[j] += A[k] * B[k, j]              C[j] += A[k] * (B[k, j] if j < n else 0)
+
+    The result must be an intermediate that is allocated inside the loop over tiles. All its writers lose that guard.
+    """
+    path, old = block_path(program, block), find_buffer(program, block, 0, "write")
+    action = f"pad the result of block {block_at(path).name}"
+    hazards.require_intermediate(program, old, action)
+    hazards.require_not_tensorized(program.body, old, action)
+    _, store, loop_of = _on_loops(path, action)
+    axes = [axis for axis, index in enumerate(_element(store, loop_of).indices) if loop.var in index.variables]
+    if len(axes) != 1:
+        raise ScheduleError(f"cannot {action}: loop {loop.name} must run along one of its axes.")
+    (axis,), body, excess = axes, program.body, 0
+    for name in dict.fromkeys(block_at(use[: scope_start(use)]).name for use in hazards.users(body, old, writes=True)):
+        path = path_to_block(body, name)
+        (node, store, loop_of), context = _on_loops(path, action), Context.around(path)
+        element = _element(store, loop_of)
+        inside = simplify(call("lt", element.indices[axis], old.shape[axis]), context.ranges)
+        kept = [test for test in conjuncts(node.predicate) if slack(test) != slack(inside)]
+        tile = {var: context.ranges[var] for var in context.variables[context.allocations.get(old, 0) :]}
+        varying = Linear({x: c for x, c in linearize(element.indices[axis]).terms.items() if x.variables & tile.keys()})
+        own = [load for load in loads(substitute(store.value, loop_of)) if load.buffer is old]
+        if (
+            len(kept) == len(conjuncts(node.predicate))
+            or node.init
+            or old not in context.allocations
+            or {*own} - {element}
+        ):
+            raise ScheduleError(
+                f"cannot {action}: block {name} must have no init, use one element, "
+                f"and be guarded by the end of {old.name}."
+            )
+        excess = max(excess, varying.bounds(tile)[1] - varying.bounds(tile)[0])
+        value = _within_bounds(substitute(store.value, loop_of), context.ranges, [*context.known, *kept], but=old)
+        store = replace(
+            store, value=substitute(value, {var: it for it, var in loop_of.items() if isinstance(var, Var)})
+        )
+        predicate = conjoin([*kept, _somewhere(inside, tile, context.ranges)])
+        body = rebuild(path, replace(node, body=store, predicate=predicate))
+    new = replace(old, shape=(*old.shape[:axis], old.shape[axis] + excess, *old.shape[axis + 1 :]))
+    return checked(program, replace(program, body=replace_buffer(body, old, new)))
 
 
 def _somewhere(test: Expr, inner: Ranges, ranges: Ranges) -> Expr:
@@ -330,17 +396,28 @@ def _preference(test: Expr, factor: Expr) -> tuple[bool, bool]:
     return not test.variables <= factor.variables, any(load.buffer.scope != "constant" for load in loads(factor))
 
 
+def _limits(loops: Sequence[Loop]) -> list[Expr]:
+    return [call("lt", loop.var, loop.stop) for loop in loops if loop.stop.has_sizes]
+
+
+def _staged_shape(axes: Sequence[Loop], storage_scope: str, action: str) -> tuple[Size, ...]:
+    shape = tuple(each.length or 0 for each in axes)
+    if storage_scope != "register" and not all(map(is_bounded, shape)):
+        raise ScheduleError(f"cannot {action}: the copy would have the shape {shape}. Give those sizes a max.")
+    return shape
+
+
 def _axes_and_guards(path: Path, place: int, access: Expr, action: str) -> tuple[list[Loop], list[Expr], bool]:
     """The loops from `place` inwards that an access follows, the guards on those alone, and whether that is all."""
     inner = [stmt for stmt in path[place:] if isinstance(stmt, Loop)]
     axes = [each for each in inner if each.var in access.variables]
-    if any(not each.extent or each.start is not Const(0) for each in axes):
-        raise ScheduleError(f"cannot {action}: the loops that it follows must run from 0 to a constant.")
+    if any(not each.length or each.start is not Const(0) for each in axes):
+        raise ScheduleError(f"cannot {action}: the loops that it follows must run from 0 to a constant or a size.")
     others = {each.var for each in inner} - {each.var for each in axes}
     outer = Context.around(path[: place + 1]).conditions
     tests = [*Context.around(path).conditions[len(outer) :], *conjuncts(block_at(path).predicate)]
     kept = [test for test in tests if others.isdisjoint(test.variables) and not test.reads_memory]
-    return axes, kept, len(kept) == len(tests) and all(each.extent for each in inner)
+    return axes, kept, len(kept) == len(tests) and all(least(each.length or 0) or each in axes for each in inner)
 
 
 def _copy(name: str, store: Store, axes: Sequence[Loop], guards: Sequence[Expr], context: Context) -> Stmt:

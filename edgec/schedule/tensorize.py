@@ -44,7 +44,7 @@ def tensorize(
         program, block_or_loop = blockize(program, block_or_loop)
     path = block_path(program, block_or_loop)
     block = block_at(path)
-    body = flatten(block.body, {it.var: (it.start, it.stop - 1) for it in block.iterators})
+    body = flatten(block.body, {it.var: it.range for it in block.iterators})
     if intrinsic.routine:
         routine_tiles(intrinsic, body)
     else:

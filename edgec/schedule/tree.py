@@ -10,8 +10,10 @@ from edgec.errors import ScheduleError
 from edgec.ir.expr import TRUE, Buffer, Expr, Load, Var, as_expr, conjoin, conjuncts
 from edgec.ir.linear import Ranges, linearize
 from edgec.ir.simplify import simplify
+from edgec.ir.sizes import Size
 from edgec.ir.stmt import Allocate, Block, If, Loop, PrimFunc, Region, Seq, Stmt, Store, allocate, seq
 from edgec.ir.visit import (
+    allocated,
     blocks,
     buffers_read,
     buffers_written,
@@ -23,7 +25,7 @@ from edgec.ir.visit import (
     rewrite,
     statements,
     substitute,
-    substitute_in,
+    with_fresh_variables,
 )
 
 NOTHING = Seq(())
@@ -155,8 +157,7 @@ def insert_in_loop(root: Stmt, var: Var, new: Stmt, before: Sequence[Buffer] = (
 
 
 def all_buffers(program: PrimFunc) -> list[Buffer]:
-    allocations = (stmt for stmt in statements(program.body) if isinstance(stmt, Allocate))
-    return [*program.params, *(buffer for stmt in allocations for buffer in stmt.buffers)]
+    return [*program.params, *allocated(program.body)]
 
 
 class Names:
@@ -229,7 +230,7 @@ def guard(stmt: Stmt, condition: Expr) -> Stmt:
     return map_children(stmt, lambda child: guard(child, condition))
 
 
-def nest(loops: Sequence[tuple[Var, Expr | int, Expr | int]], body: Stmt) -> Stmt:
+def nest(loops: Sequence[tuple[Var, Expr | Size, Expr | Size]], body: Stmt) -> Stmt:
     """Serial loops, each given as (variable, start, stop), outermost first."""
     for var, start, stop in reversed(loops):
         body = Loop(var, as_expr(start), as_expr(stop), body)
@@ -266,7 +267,7 @@ def replace_loads(root: Stmt, buffer: Buffer, value: Callable[[Indices, Ranges],
 
 def iterator_ranges(block: Block) -> Ranges:
     """Leaves out iterators with one value, which `simplify` would turn into constants."""
-    return {it.var: (it.start, it.stop - 1) for it in block.iterators if it.stop - it.start > 1}
+    return {it.var: it.range for it in block.iterators if it.range[0] < it.range[1]}
 
 
 def replace_buffer(
@@ -309,9 +310,8 @@ def allocation_of(root: Stmt, buffer: Buffer) -> Path | None:
 
 def duplicate(stmt: Stmt, names: Names, suffix: str) -> Stmt:
     """A copy with variables, buffers and block names of its own."""
-    for allocation in [inner for inner in statements(stmt) if isinstance(inner, Allocate)]:
-        for buffer in allocation.buffers:
-            stmt = replace_buffer(stmt, buffer, replace(buffer, name=names.buffer(buffer.name + suffix)))
+    for buffer in allocated(stmt):
+        stmt = replace_buffer(stmt, buffer, replace(buffer, name=names.buffer(buffer.name + suffix)))
 
     def rename(inner: Stmt) -> Stmt:
         return map_children(
@@ -319,17 +319,3 @@ def duplicate(stmt: Stmt, names: Names, suffix: str) -> Stmt:
         )
 
     return with_fresh_variables(rename(stmt))
-
-
-def with_fresh_variables(stmt: Stmt) -> Stmt:
-    fresh: dict[Var, Var] = {}
-
-    def visit(inner: Stmt) -> Stmt:
-        if isinstance(inner, Loop):
-            inner = replace(inner, var=fresh.setdefault(inner.var, Var(inner.var.name)))
-        elif isinstance(inner, Block):
-            iterators = tuple(replace(it, var=fresh.setdefault(it.var, Var(it.var.name))) for it in inner.iterators)
-            inner = replace(inner, iterators=iterators)
-        return map_children(inner, visit)
-
-    return substitute_in(visit(stmt), fresh)

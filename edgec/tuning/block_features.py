@@ -12,6 +12,7 @@ from edgec.core_model import LINE_BYTES
 from edgec.ir.expr import TRUE, Buffer, Call, Expr, Load, Var
 from edgec.ir.flatten import loop_range
 from edgec.ir.linear import Interval, bounds, linearize
+from edgec.ir.sizes import typical
 from edgec.ir.stmt import Block, If, Loop, LoopKind, PrimFunc, Stmt, Store
 from edgec.ir.visit import children, loads, subexpressions, substitute
 from edgec.target import Target
@@ -88,7 +89,7 @@ def _sites(
         low, high = (0, 7) if bound.start.reads_memory or bound.stop.reads_memory else loop_range(bound, outer)
         length = linearize(bound.stop - bound.start).bounds(outer)[1]
         kind = "vectorized" if is_tensorized else stmt.kind
-        levels = (*levels, _Level(stmt, kind, low, max(1, min(high - low + 1, length))))
+        levels = (*levels, _Level(stmt, kind, low, max(1, bound.typical or min(high - low + 1, length))))
     elif isinstance(stmt, Block):
         values = {iterator.var: substitute(iterator.binding, values) for iterator in stmt.iterators}
         is_tensorized |= "intrinsic" in stmt.annotations
@@ -112,7 +113,7 @@ def _footprints(site: _Site, access: Load) -> list[tuple[int, int]]:
 
     def measure() -> tuple[int, int]:
         run = buffer.dtype.nbytes()
-        for span, extent in zip(reversed(spans), reversed(buffer.shape), strict=True):
+        for span, extent in zip(reversed(spans), map(typical, reversed(buffer.shape)), strict=True):
             run *= span
             if span < extent:
                 break
@@ -129,7 +130,7 @@ def _footprints(site: _Site, access: Load) -> list[tuple[int, int]]:
         for axis, index in enumerate(access.indices):
             if level.loop.var in index.variables:
                 low, high = bounds(index, ranges)
-                spans[axis] = max(1, min(buffer.shape[axis], high - low + 1))
+                spans[axis] = max(1, min(typical(buffer.shape[axis]), high - low + 1))
         found.append(measure())
     return found[::-1]
 

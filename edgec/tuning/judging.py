@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from edgec.devices.arguments import sizes_in
 from edgec.devices.comparison import program_reference
 from edgec.devices.device import Arrays
 from edgec.devices.faults import CodeFault
@@ -31,6 +32,7 @@ class Subject:
     program: PrimFunc  # with its constants
     calls: int = 1
     inputs: Arrays | None = None  # to check and time it on; by default, random ones
+    sizes: Mapping[str, int] = field(default_factory=dict)  # to time it at; by default, typical ones
 
 
 class Judge:
@@ -49,9 +51,9 @@ class Judge:
         self.default = self._builder.run(space.default)
         binary = self._builder.run(build, space, program, self.default.kernel)
         (entry,) = binary.entries
-        known = self._builder.run(answers, program, entry, self.subject.inputs)
+        known = self._builder.run(answers, program, entry, self.subject.inputs, self.subject.sizes)
         self._yardstick = Yardstick(binary, known, program_reference(program, entry))
-        layer = entry.layers[0]
+        layer = entry.at(sizes_in(entry, known[0].inputs)).layers[0]
         self.peak_cycles = space.target.model.peak_cycles(layer.macs, layer.operand_dtype) / space.threads
 
     def trial(self, candidate: Candidate) -> list[Record]:

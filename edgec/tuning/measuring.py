@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar
 
-import numpy as np
-
 from edgec.codegen.kernel import Kernel
 from edgec.codegen.link import link, plan_program
-from edgec.devices.comparison import INTEGER_RANGES, Reference, compare_output, program_reference, sample_port
+from edgec.devices.arguments import trial_sizes, whole_inputs
+from edgec.devices.comparison import INTEGER_RANGES, Reference, compare_output, program_reference, sample_ports
 from edgec.devices.device import EMULATED_TIME_LIMIT, Arrays, Device
 from edgec.devices.emulator import Emulator
 from edgec.devices.faults import CodeFault
 from edgec.devices.measurement import Estimate, Measurement
 from edgec.devices.pool import BoardPool
 from edgec.errors import CompileError, ProgramError, UsageError
-from edgec.ir.binary import Binary, Entry
+from edgec.ir.binary import Binary, Entry, nearest_sizes
 from edgec.ir.stmt import PrimFunc
 from edgec.records.record import Method
 from edgec.target import Target
@@ -54,17 +53,16 @@ def build(space: Space, program: PrimFunc, kernel: Kernel) -> Binary:
     return link("trial", space.target, [kernel], [plan_program(program, kernel, "trial", space.threads)])
 
 
-def answers(program: PrimFunc, entry: Entry, given: Arrays | None) -> list[Answer]:
+def answers(program: PrimFunc, entry: Entry, given: Arrays | None, sizes: Mapping[str, int]) -> list[Answer]:
     """Two, of which the first is for timing."""
     reference = program_reference(program, entry)
     if given is not None:
-        return [Answer(given, reference.run(given))] * 2
-    ports = [port for port in entry.ports if port.access != "write"]
+        return [Answer(given := whole_inputs(entry, given, sizes), reference.run(given))] * 2
+    chosen = nearest_sizes(entry, {size: sizes[size.name] for size in entry.sizes if size.name in sizes})
 
     def answer(seed: int) -> Answer:
         for integers in INTEGER_RANGES:
-            random = np.random.default_rng(seed)
-            inputs = [sample_port(port, reference.bounds.get(port.name), integers, random) for port in ports]
+            inputs = sample_ports(entry, (chosen, trial_sizes(entry)[-1])[seed], reference.bounds, integers, seed)
             try:
                 return Answer(inputs, reference.run(inputs))
             except ProgramError:

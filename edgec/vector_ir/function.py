@@ -132,6 +132,8 @@ class Function:
             loop = Repeat(counter, start, stop, trips, carried, initial, (), body)
             yield loop
         self._levels[-1].nodes.append(loop)
+        for value in loop.final:  # what is made from them later comes after the loop
+            value.depth = min(value.depth, self.depth)
 
     def branch(self, flag: Value, *sides: Callable[[], list[Value]]) -> Sequence[Value]:
         """Each side emits its code and returns its values. Gives those of the side that ran."""

@@ -93,10 +93,11 @@ class Repeat:
     initial: Sequence[Value]
     final: Sequence[Value] = ()
     body: list[Node] = field(default_factory=list)
+    going: Value | None = None  # a flag of the body, which ends the loop early by being false
 
     @property
     def args(self) -> list[Value]:
-        return [self.start, self.stop, *self.initial, *self.final]
+        return [self.start, self.stop, *self.initial, *self.final, *([self.going] if self.going else [])]
 
     @property
     def bodies(self) -> list[list[Node]]:

@@ -117,7 +117,7 @@ def test_the_walker_agrees_with_simulating_everything(name, branches_on_data):
 
 
 LAYERS = """
-__attribute__((noipa)) static int walk(volatile char *w, int bytes) {
+__attribute__((noipa)) int walk(volatile char *w, int bytes) {
     for (int i = 0; i < bytes; i += 64) w[i]++;
     return 0;
 }

@@ -113,7 +113,7 @@ def test_an_error_shows_its_line():
         ("A[0] == 1", "no effect"),
         ("A = 1", "cannot be assigned"),
         ("C = A", "one name"),
-        ("while A[0] > 0: pass", "no while"),
+        ("while True: pass", "never ends"),
         ("return A", "returns nothing"),
         ("if A[0]: pass", "must be a bool"),
         ("if A: pass", "one bool"),

@@ -51,7 +51,7 @@ def test_a_kernel_in_tvm_script():
         ("pass", "a needs a type"),
         ("A = T.match_buffer(a, 4)\n B = T.match_buffer(a, 4)", r"<source>:3: "),
         ("A = T.match_buffer(a, 4)\n B = T.match_buffer(A[0:2], 2)", "index the buffer"),
-        ("A = T.match_buffer(a, 4, strides=[2])", "strides"),
+        ("A = T.match_buffer(a, 4, strides=[2, 1])", "strides"),
     ],
 )
 def test_a_handle_is_matched_once_to_a_dense_buffer(body, reason):

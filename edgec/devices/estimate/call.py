@@ -3,45 +3,47 @@
 from __future__ import annotations
 
 import struct
+from collections.abc import Sequence
 from dataclasses import replace
 
 from edgec.core_model import PARALLEL_FOR_CYCLES
 from edgec.devices.estimate.tracer import Runs, Tracer
 from edgec.devices.estimate.walker import Walker
-from edgec.devices.invocation import Invocation, Outcome
+from edgec.devices.invocation import Invocation, Outcome, next_layer
 from edgec.devices.machine import Event, Machine
 from edgec.devices.measurement import Estimate
+from edgec.ir.binary import Layer
 from edgec.target import Target
 
 
 def estimate_call(
-    machine: Machine, target: Target, invocation: Invocation, layers: int, cores: int
+    machine: Machine, target: Target, invocation: Invocation, layers: Sequence[Layer], cores: int
 ) -> tuple[Outcome, Estimate, tuple[Estimate, ...]]:
     code = invocation.image.code
     tracer = Tracer(machine.cpu, range(code.address, code.address + len(code.content)), target)
     machine.run()  # warms the caches
     tracer.drain()
-    ledger = _Ledger(tracer, target, invocation, max(1, layers), cores)
+    ledger = _Ledger(tracer, target, invocation, layers, cores)
     outcome = machine.run(ledger.on_event)
     each = ledger.finish()
-    return outcome, sum(each, Estimate()), each[:layers]
+    return outcome, sum(each, Estimate()), each[: len(layers)]
 
 
 class _Ledger:
-    """Books each block to a layer. A layer starts whenever the entry calls out."""
+    """Books each block to a layer. One starts when its kernel does: the next of those that share the kernel."""
 
-    def __init__(self, tracer: Tracer, target: Target, invocation: Invocation, layers: int, cores: int) -> None:
+    def __init__(
+        self, tracer: Tracer, target: Target, invocation: Invocation, layers: Sequence[Layer], cores: int
+    ) -> None:
         image = invocation.image
-        entry = image.function_at(image.address_of(invocation.symbol))
-        self._entry = entry[0] if entry else range(0)
+        self._starts = [image.address_of(layer.symbol) for layer in layers]
         self._code = image.code
         self._tracer = tracer
         self._miss_cycles = target.model.l2.miss_cycles  # fitted with L1 misses free, so it stands for them too
         self._walker = Walker(target.model, self._words_of)
         self._cores = cores
-        self._layers = [Estimate()] * layers
-        self._calls = 0
-        self._in_entry = True
+        self._layers = [Estimate()] * max(1, len(layers))
+        self._layer = -1
         self._tasks: list[Estimate] = []
         self._cycles, self._instructions, self._misses = 0.0, 0, tracer.misses  # since the last `_take`
         tracer.consume = self._consume
@@ -69,13 +71,11 @@ class _Ledger:
         return tuple(self._layers)
 
     def _consume(self, runs: Runs) -> None:
-        walk, entry = self._walker.walk, self._entry
+        walk, starts = self._walker.walk, set(self._starts)
         for block, repeats, l1_misses, l2_misses in runs:
-            in_entry = block >> 16 in entry
-            if self._in_entry and not in_entry:
+            if block >> 16 in starts:
                 self._book(self._take(l1_misses, l2_misses))
-                self._calls += 1
-            self._in_entry = in_entry
+                self._layer = next_layer(self._starts, self._layer, block >> 16)
             self._cycles += walk(block, repeats)
             self._instructions += repeats * (block >> 2 & 0x3FFF)
 
@@ -86,7 +86,7 @@ class _Ledger:
         return spent
 
     def _book(self, spent: Estimate) -> None:
-        self._layers[min(max(self._calls, 1), len(self._layers)) - 1] += spent
+        self._layers[max(self._layer, 0)] += spent
 
     def _words_of(self, block: int) -> tuple[int, ...]:
         return struct.unpack_from(f"<{block >> 2 & 0x3FFF}I", self._code.content, (block >> 16) - self._code.address)

@@ -90,6 +90,10 @@ class LaneMachine(Machine):
         lanes, rank = self._lanes, self._rank
         most = max(1, MAX_LANES // (lanes * plan.lanes_inside)) if isinstance(plan, Independent) else 1
         for first in range(low, high, most):
+            if (condition := loop.condition) and not (
+                mask & (first < stop) & self._evaluate_lanes(condition, mask & (first < stop))
+            ).any():
+                return
             count = min(most, high - first)
             value: Lanes = first
             if plan and count > 1:
@@ -188,7 +192,7 @@ class LaneMachine(Machine):
 def _offsets(buffer: Buffer, indices: list[Lanes]) -> tuple[Lanes, Lanes | None]:
     """Offsets clamped into the buffer, and the lanes that needed it, if any did."""
     parts, fault = [], None
-    for index, size, stride in zip(indices, buffer.shape, buffer.strides, strict=True):
+    for index, size, stride in zip(indices, map(int, buffer.shape), map(int, buffer.strides), strict=True):
         index = index.astype(np.intp)
         if index.min() < 0 or index.max() >= size:
             outside = (index < 0) | (index >= size)

@@ -40,6 +40,8 @@ class Machine:
 
     def run_loop(self, loop: Loop) -> None:
         for value in range(self.evaluate(loop.start), self.evaluate(loop.stop)):
+            if (condition := loop.condition) and not self.evaluate(condition):
+                return
             self.values[loop.var] = value
             self.run(loop.body)
 
@@ -82,5 +84,5 @@ class Machine:
         for position, size in zip(element, buffer.shape, strict=True):
             if not 0 <= position < size:
                 raise ProgramError(f"{buffer.name}{element} is {verb}, which is outside its shape {buffer.shape}.")
-            offset = offset * size + position
+            offset = offset * int(size) + position
         return offset

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from edgec.ir.expr import Call, Expr, Load, Var
+from edgec.ir.sizes import Size
 from edgec.ir.stmt import Block, Iterator, Stmt, Store
 from edgec.ir.visit import children, loads, own_expressions, substitute, substitute_in
 
-Domains = Mapping[Var, tuple[int, int]]  # half-open, outermost variable first
+Domains = Mapping[Var, tuple[Size, Size]]  # half-open, outermost variable first
 
 
 @dataclass

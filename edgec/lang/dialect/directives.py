@@ -4,15 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NoReturn, get_args
-
-import numpy as np
+from typing import Any, Literal, NoReturn, TypeAlias, get_args
 
 from edgec.errors import ProgramError
 from edgec.ir import expr as ir
 from edgec.ir.dtypes import FLOAT32, INDEX, DType
+from edgec.ir.sizes import Size, Symbolic
 from edgec.ir.stmt import Annotations, LoopKind, Region
-from edgec.lang.value import Scalar, Value, condition, index, indices, known_integer, number, static_shape, stored_type
+from edgec.lang.tensor import Extent, Shape
+from edgec.lang.value import (
+    Scalar,
+    Value,
+    checked_shape,
+    checked_strides,
+    condition,
+    index,
+    indices,
+    known_size,
+    lifted,
+    number,
+    stored_type,
+)
 
 __all__ = [
     "Buffer",
@@ -35,7 +47,7 @@ __all__ = [
     "writes",
 ]
 
-Domain = int | tuple[int, int]
+Domain: TypeAlias = "Extent | tuple[Extent, Extent]"
 
 
 @dataclass(frozen=True)
@@ -43,20 +55,25 @@ class Buffer:
     """A parameter's type, as in `A: T.Buffer((64, 64), "int32")`.
 
     One in "constant" scope has contents that the compiler is given. `bounds` promises that every element lies in
-    that closed range. `name` replaces the variable's name.
+    that closed range. `name` replaces the variable's name. `strides`, in elements, gives it padded rows.
     """
 
-    shape: Sequence[int] | int
+    shape: Shape
     dtype: Any = FLOAT32
     scope: ir.Scope = "global"
     bounds: tuple[int, int] | None = None
     name: str | None = None
+    strides: Shape | None = None
 
     def declare(self, name: str) -> ir.Buffer:
         if self.scope not in get_args(ir.Scope):
             raise ProgramError(f"the scope of {name} must be one of {', '.join(get_args(ir.Scope))}.")
         dtype, bounds, bits = stored_type(self.dtype, self.bounds, name)
-        return ir.Buffer(name, static_shape(self.shape, name), dtype, self.scope, bounds, bits)
+        shape = checked_shape(self.shape, name)
+        buffer = ir.Buffer(name, shape, dtype, self.scope, bounds, bits, checked_strides(self.strides, shape, name))
+        if self.scope == "constant" and (buffer.layout or not buffer.is_fixed):
+            raise ProgramError(f"{name} is a constant, so it is dense and its shape is fixed.")
+        return buffer
 
 
 @dataclass(frozen=True)
@@ -71,15 +88,15 @@ class Array:
     buffer: ir.Buffer
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return self.buffer.shape
+    def shape(self) -> tuple[Any, ...]:
+        return tuple(map(lifted, self.buffer.shape))
 
     @property
     def dtype(self) -> DType:
         return self.buffer.dtype
 
     def __getitem__(self, key: Any) -> Value:
-        return Value(ir.Load(self.buffer, indices(self.buffer.name, self.shape, key)))
+        return Value(ir.Load(self.buffer, indices(self.buffer.name, self.buffer.shape, key)))
 
     __iter__ = None
 
@@ -89,7 +106,7 @@ class Array:
         return Region(self.buffer, tuple(map(_span, key, self.shape)))
 
 
-def _span(item: Any, size: int) -> tuple[ir.Expr, ir.Expr]:
+def _span(item: Any, size: Extent) -> tuple[ir.Expr, ir.Expr]:
     if not isinstance(item, slice):
         start = index(item)
         return start, ir.Const(start.value + 1) if isinstance(start, ir.Const) else start + 1
@@ -123,7 +140,7 @@ class Axis:
     """With no domain, the iterator has that of the variable that it is bound to."""
 
     kind: Literal["spatial", "reduce"]
-    domain: tuple[int, int] | None
+    domain: tuple[Size, Size] | None
     binding: ir.Expr
 
 
@@ -152,7 +169,7 @@ def match_buffer(*_: Any, **__: Any) -> NoReturn:
 
 
 def alloc_buffer(
-    shape: Sequence[int] | int,
+    shape: Shape,
     dtype: Any = FLOAT32,
     scope: ir.Scope | Literal["local"] = "global",
     bounds: tuple[int, int] | None = None,
@@ -226,11 +243,13 @@ def scope() -> Suite:
 
 
 def _axis(kind: Literal["spatial", "reduce"], domain: Domain, binding: Scalar) -> Axis:
-    ends = [known_integer(end) for end in (domain if isinstance(domain, tuple) else (0, domain))]
+    ends = [known_size(end) for end in (domain if isinstance(domain, tuple) else (0, domain))]
     low, high = INDEX.limits
-    if len(ends) != 2 or not all(isinstance(end, int | np.integer) and low <= end <= high for end in ends):
-        raise ProgramError("an iterator's domain must be an extent or (start, stop), known at compile time.")
-    return Axis(kind, (int(ends[0]), int(ends[1])), index(binding))
+    if len(ends) != 2 or not all(isinstance(e, Symbolic) or (isinstance(e, int) and low <= e <= high) for e in ends):
+        raise ProgramError(
+            "an iterator's domain must be an extent or (start, stop), known at compile time or made of sizes."
+        )
+    return Axis(kind, (ends[0], ends[1]), index(binding))
 
 
 class axis:

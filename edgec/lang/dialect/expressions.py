@@ -23,7 +23,7 @@ from edgec.lang.dialect import directives, vocabulary
 from edgec.lang.dialect.directives import Array, Range
 from edgec.lang.dialect.source import LocatedError, Source
 from edgec.lang.tensor import constant
-from edgec.lang.value import Value, apply, check_depth, condition, number
+from edgec.lang.value import Value, apply, check_depth, condition, lifted, number
 
 _BINARY: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
@@ -99,7 +99,7 @@ class Evaluator:
 
     def __call__(self, node: ast.expr) -> Any:
         try:
-            result = self._evaluate(node)
+            result = lifted(self._evaluate(node))
             if isinstance(result, Value):
                 check_depth(result.expr, self._depths)
             return result

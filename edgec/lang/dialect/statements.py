@@ -7,16 +7,18 @@ from collections import deque
 from collections.abc import Iterator as Yields
 from collections.abc import Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from edgec.errors import ProgramError
-from edgec.ir.dtypes import DTYPES, DType
-from edgec.ir.expr import ZERO, Buffer, Expr, Load, Var
+from edgec.ir.dtypes import DTYPES, INT32, INT64, DType
+from edgec.ir.expr import ZERO, Buffer, Const, Expr, Load, Parameter, Var, size_of
 from edgec.ir.linear import bounds
 from edgec.ir.simplify import simplify
+from edgec.ir.sizes import Size, largest, least
+from edgec.ir.specializing import sizes_of
 from edgec.ir.stmt import Allocate, If, Iterator, Loop, PrimFunc, Region, Stmt, Store, seq
 from edgec.ir.visit import buffers_written, loads
 from edgec.lang.dialect import directives
@@ -24,11 +26,13 @@ from edgec.lang.dialect.blocks import BlockHeader, bare_block, explicit_block
 from edgec.lang.dialect.directives import Allocation, Array, Axis, BlockField, Grid, Range, Suite
 from edgec.lang.dialect.expressions import Evaluator, Variable
 from edgec.lang.dialect.handles import with_matched_buffers
+from edgec.lang.dialect.jumps import MOST_STEPS, Forever, without_jumps
 from edgec.lang.dialect.lifetimes import Lifetimes, local_names
 from edgec.lang.dialect.source import Source
 from edgec.lang.dialect.vocabulary import ScalarType
 from edgec.lang.names import UniqueNames
-from edgec.lang.value import Value, as_value, condition, converted
+from edgec.lang.tensor import var
+from edgec.lang.value import Value, as_value, condition, converted, lifted
 
 MAX_NESTING = 128
 
@@ -68,7 +72,8 @@ class _Suite:
 class FunctionParser:
     def __init__(self, source: Source, function: ast.FunctionDef, outer: Mapping[str, Any], trusted: bool) -> None:
         self._source, self._outer, self._trusted = source, outer, trusted
-        self._function = with_matched_buffers(function)
+        self._function, self._sizes = with_matched_buffers(function)
+        self._function.body = without_jumps(self._function.body, source)
         self._met_types: dict[ast.expr, DType] = {}  # of variables that start as a number, by where they do
 
     def _start(self) -> None:
@@ -80,7 +85,7 @@ class FunctionParser:
         self._lifetimes = Lifetimes(self._locals)
         self._written_as: dict[Buffer, str] = {}
         self._allocated_inside: dict[Buffer, int] = {}  # this many loops
-        self._domains: dict[Var, tuple[int, int]] = {}  # of the variables in scope
+        self._domains: dict[Var, tuple[Size, Size]] = {}  # of the variables in scope
         self._open_blocks = self._nesting = 0
         # A bare statement's block must not take a name that a later block asks for.
         for node in ast.walk(function):
@@ -99,10 +104,8 @@ class FunctionParser:
         function, args = self._function, self._function.args
         with self._source.at(function):
             if args.posonlyargs or args.kwonlyargs or args.vararg or args.kwarg or args.defaults:
-                raise ProgramError("a kernel's parameters are plain names, each with a T.Buffer type and no default.")
-            types = [self._parameter_type(arg, annotations.get(arg.arg)) for arg in args.args]
-            self._evaluate.local_names = self._locals
-            params = [self._parameter(arg, type_) for arg, type_ in zip(args.args, types, strict=True)]
+                raise ProgramError("a kernel's parameters are plain names, each with a type and no default.")
+            params = self._parameters(annotations)
             try:
                 body = self._suite(function.body)
             except RecursionError:
@@ -110,21 +113,42 @@ class FunctionParser:
         tables = {array.buffer: data.copy() for data, array in self._evaluate.tables.values()}
         return PrimFunc(function.name, (*params, *tables), body, {buffer.name: data for buffer, data in tables.items()})
 
-    def _parameter_type(self, arg: ast.arg, known: Any) -> directives.Buffer:
-        if not isinstance(known, directives.Buffer) and arg.annotation:
-            known = self._evaluate(arg.annotation)
-        if not isinstance(known, directives.Buffer):
-            message = f'{arg.arg} needs a type such as T.Buffer((64,), "float32"); a scalar has the shape ().'
-            raise self._source.blame(arg, message)
-        return known
+    def _parameters(self, annotations: Mapping[str, Any]) -> list[Buffer]:
+        """An integer parameter is a size if a shape uses it, or if it has the name of a size outside the kernel."""
+        names, args = self._evaluate.names, self._function.args.args
+        for name, call in self._sizes.items():
+            names[name] = self._evaluate(call) if call.args else var(name)
+        types: dict[ast.arg, Any] = {}
+        for arg in sorted(args, key=lambda arg: isinstance(arg.annotation, ast.Call)):
+            types[arg] = self._parameter_type(arg, annotations.get(arg.arg))
+            if types[arg] in (INT32, INT64) and arg.arg.isascii():
+                outer = self._outer.get(arg.arg)
+                names[arg.arg] = outer if _size_named(outer) == arg.arg else var(arg.arg)
+        self._evaluate.local_names = self._locals
+        buffers: dict[str, Buffer] = {}
+        for arg in args:
+            with self._source.at(arg):
+                if arg.arg in buffers:
+                    raise ProgramError(f"two parameters are called {arg.arg}.")
+                is_scalar = isinstance(types[arg], ScalarType)
+                buffer = self._declare(arg.arg, directives.Buffer((), types[arg]) if is_scalar else types[arg])
+                buffers[arg.arg] = replace(buffer, by_value=True) if is_scalar else buffer
+        used = {size.name: size for size in sizes_of(PrimFunc("", tuple(buffers.values()), seq(())))}
+        for name, buffer in buffers.items():
+            if not buffer.by_value:
+                names[name] = Array(buffer)
+            elif name in used and name in names:
+                names[name] = Value(Parameter(used[name]))
+            elif name not in names or names[name] is not self._outer.get(name):
+                names[name] = Value(Load(buffer, ()))
+        return list(buffers.values())
 
-    def _parameter(self, arg: ast.arg, type_: directives.Buffer) -> Buffer:
-        with self._source.at(arg):
-            if arg.arg in self._evaluate.names:
-                raise ProgramError(f"two parameters are called {arg.arg}.")
-            buffer = self._declare(arg.arg, type_)
-            self._evaluate.names[arg.arg] = Array(buffer)
-            return buffer
+    def _parameter_type(self, arg: ast.arg, known: Any) -> directives.Buffer | ScalarType:
+        if not isinstance(known, directives.Buffer | ScalarType) and arg.annotation:
+            known = self._evaluate(arg.annotation)
+        if not isinstance(known, directives.Buffer | ScalarType):
+            raise self._source.blame(arg, f'{arg.arg} needs a type such as T.Buffer((64,), "float32") or T.float32.')
+        return known
 
     def _declare(self, variable: str, type_: directives.Buffer) -> Buffer:
         buffer = type_.declare(self._buffer_names.claim(variable if type_.name is None else type_.name))
@@ -165,6 +189,10 @@ class FunctionParser:
                 if not isinstance(type_ := self._evaluate(node.annotation), ScalarType):
                     raise ProgramError("a variable's type must be one such as T.int32.")
                 self._assign(node.target, Value(converted(self._evaluate(value), DTYPES[str(type_)])), suite)
+            case Forever():
+                with self._scope():
+                    header = self._loop_header("step", Range(ZERO, Const(MOST_STEPS)))
+                    suite.items.append(Loop(*header, self._suite(node.body)))
             case ast.For(orelse=[]):
                 suite.items.append(self._loop(node))
             case ast.If():
@@ -173,10 +201,6 @@ class FunctionParser:
                 self._with(self._evaluate(item.context_expr), node.body, suite)
             case ast.Expr():
                 self._block_field(self._evaluate(node.value), suite)
-            case ast.While() | ast.Break() | ast.Continue():
-                raise ProgramError("a kernel has no while, break or continue. Use a for loop with an if inside it.")
-            case ast.Return():
-                raise ProgramError("a kernel returns nothing. Write its results to a parameter.")
             case _:
                 raise ProgramError("a kernel cannot use this kind of statement.")
 
@@ -297,27 +321,29 @@ class FunctionParser:
         reread = [each.start for each in ranges if each.step != 1] + [each.stop for each in ranges[1:]]
         if any(load.buffer in buffers_written(body) for load in loads(*reread)):
             raise ProgramError("this loop overwrites what its bounds were read from. Copy them to a local buffer.")
-        for (var, start, stop), each in zip(reversed(headers), reversed(ranges), strict=True):
-            body = Loop(var, start, stop, body, each.kind, each.annotations)
+        for (counter, start, stop), each in zip(reversed(headers), reversed(ranges), strict=True):
+            body = Loop(counter, start, stop, body, each.kind, each.annotations)
         return body
 
     def _loop_header(self, name: str, over: Range) -> tuple[Var, Expr, Expr]:
         """The IR's loops go up by one, so any other counts its steps."""
         self._deepen()
-        var, start, stop = Var(name), over.start, over.stop
-        value: Expr = var
-        ranges = {each: (low, max(low, high - 1)) for each, (low, high) in self._domains.items()}
+        counter, start, stop = Var(name), over.start, over.stop
+        value: Expr = counter
+        ranges = {each: (least(low), max(least(low), largest(high) - 1)) for each, (low, high) in self._domains.items()}
         if over.step != 1:
             size, distance = abs(over.step), stop - start if over.step > 0 else start - stop
-            value = simplify(start + var * over.step)
+            value = simplify(start + counter * over.step)
             start, stop = ZERO, simplify((distance + (size - 1)) // size if size > 1 else distance, ranges)
-        self._domains[var] = bounds(start, ranges)[0], bounds(stop, ranges)[1]
+        first, last = (size_of(end) if end.has_sizes else None for end in (start, stop))
+        low, high = bounds(start, ranges)[0], bounds(stop, ranges)[1]
+        self._domains[counter] = low if first is None else first, high if last is None else last
         self._evaluate.names[name] = Value(value)
-        return var, start, stop
+        return counter, start, stop
 
     def _branch(self, node: ast.If, suite: _Suite) -> None:
         test = self._evaluate(node.test)
-        if not isinstance(test, Value):
+        if not isinstance(test := lifted(test), Value):
             if not isinstance(test, int | float | str | tuple | None | np.generic):
                 raise self._source.blame(node.test, "a condition must be one bool. Index a buffer to get an element.")
             suite.later.extendleft(reversed(node.body if test else node.orelse))
@@ -348,10 +374,10 @@ class FunctionParser:
         domain = axis.domain or (self._domains.get(axis.binding) if isinstance(axis.binding, Var) else None)
         if domain is None:
             raise ProgramError("remap takes plain loop variables. For an expression, use T.axis.spatial(extent, ...).")
-        var = Var(name)
-        header.iterators.append(Iterator(var, *domain, axis.kind, header.from_outside(axis.binding)))
-        self._domains[var] = domain
-        return var
+        own = Var(name)
+        header.iterators.append(Iterator(own, *domain, axis.kind, header.from_outside(axis.binding)))
+        self._domains[own] = domain
+        return own
 
     def _block_field(self, given: Any, suite: _Suite) -> None:
         if isinstance(given, directives.FunctionAttributes):
@@ -363,6 +389,10 @@ class FunctionParser:
         if given.name in header.fields:
             raise ProgramError(f"a block has one T.{word}. Join the two.")
         header.fields[given.name] = header.from_outside(given.value) if given.name == "predicate" else given.value
+
+
+def _size_named(value: Any) -> str | None:
+    return value.expr.name if isinstance(value, Value) and isinstance(value.expr, Parameter) else None
 
 
 def _flattened(value: Any) -> list[Any]:
