@@ -43,6 +43,7 @@ class Evaluator:
         self.registers = RegisterFile(self.arithmetic.shuffler)
         self.status: Value | None = None  # the stack slot that records a bad index
         self.proved: Collection[Load] = ()  # known to lie in their buffers, although ranges do not show it
+        self.reloads_addends = False
         self._forms: dict[Any, Linear] = {}
 
     # Indices
@@ -251,7 +252,18 @@ class Evaluator:
             case "mul" if frame.count > 1 and (halves := _half_width_factors(expr)):
                 product = self.arithmetic.long_multiply(*(self.value(half, frame) for half in halves))
                 return self.arithmetic.cast(product, expr.dtype)
+            case "fma" if self.reloads_addends and frame.count > 1:
+                factors = (self.value(arg, frame) for arg in expr.args[:2])
+                return self.arithmetic.apply("fma", *factors, self._addend(expr.args[2], frame))
         return self.arithmetic.apply(expr.op, *(self.value(arg, frame) for arg in expr.args))
+
+    def _addend(self, addend: Expr, frame: Frame) -> Vector:
+        """The instruction overwrites it. Where loads have their own pipes, loading a constant beats copying it."""
+        if isinstance(addend, Const) and addend.value:
+            return self.memory.load_constant(addend, frame.count)
+        is_constant = isinstance(addend, Load) and addend.buffer.scope == "constant"
+        is_whole = is_constant and not addend.variables.isdisjoint(frame.lane_variables)
+        return self.value(addend, frame.but(pinned=True, unshared=True) if is_whole else frame)
 
     def _lane_by_lane(self, expr: Expr, frame: Frame) -> Vector:
         lanes: list[Lane] = [None] * frame.count

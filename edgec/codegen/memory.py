@@ -80,6 +80,18 @@ class Memory:
         tables[symbol] = max(tables.get(symbol, b""), element * (-(-count // 64) * 64), key=len)
         return self.function.address_of(symbol)
 
+    def load_constant(self, value: Const, count: int) -> Vector:
+        """In registers that nothing else reads."""
+        width, size, tables = self.isa.lanes(value.dtype), self.isa.vector_bytes, self.function.module.tables
+        entry, table = np.full(width, value.value, value.dtype).tobytes(), tables.get("constants", b"")
+        start = next((at for at in range(0, len(table), size) if table.startswith(entry, at)), len(table))
+        tables["constants"] = table if start < len(table) else table + entry
+        pointer, lanes = self.function.advance(self.function.address_of("constants"), start, False), list[Lane]()
+        while len(lanes) < count:
+            access = Access("constants", 0, True, True)
+            lanes += self.function.add(Value("load", value.dtype, width, (pointer,), access)).lanes
+        return Vector(value.dtype, lanes[:count])
+
     def load(
         self, buffer: Buffer, address: Affine, frame: Frame, fill: Const | None, room_after: Callable[[], int]
     ) -> Vector:

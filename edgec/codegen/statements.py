@@ -63,6 +63,7 @@ class Emitter:
             self.evaluator.indices,
         )
         self.evaluator.proved = unit.proved
+        self.evaluator.reloads_addends = not unit.target.in_order
         self.task_offset = Affine((), unit.scratch.shared_bytes)
         self.shared_loop: tuple[Loop, int] | None = None  # the loop of a task, and how many share it
 
