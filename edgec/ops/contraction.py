@@ -78,14 +78,27 @@ def weighted_sums(
     return te.compute((*geometry.shape[:-1], channels), element, name=name)
 
 
+class Finish(Protocol):
+    """What an operator asks of its sums."""
+
+    @property
+    def clamp(self) -> Clamp: ...
+    @property
+    def rounding(self) -> Rounding: ...
+    @property
+    def in_floats(self) -> bool:
+        """Whether to requantise on the float pipes, where that gives the same bytes."""
+
+
 def contract(
-    geometry: Geometry, x: Operand, w: Operand, bias: Operand | None, output: Value, clamp: Clamp, rounding: Rounding
+    geometry: Geometry, x: Operand, w: Operand, bias: Operand | None, output: Value, finish: Finish
 ) -> te.Tensor:
     """`output` gives the type and the quantisation."""
     if x.dtype in (INT8, UINT8) and w.dtype in (INT8, UINT8):
-        return _contract_quantized(geometry, x, w, bias, output, clamp, rounding)
+        return _contract_quantized(geometry, x, w, bias, output, finish)
+    clamp = finish.clamp
     if x.value.quantization and x.dtype.bits == 16:
-        return _contract_wide(geometry, x, w, bias, output, clamp, rounding)
+        return _contract_wide(geometry, x, w, bias, output, clamp, finish.rounding)
     init = None if bias is None else _of_channel(bias)
     sums = weighted_sums(geometry, geometry.padded(x, 0), w, output.dtype, init)
     return (
@@ -98,8 +111,9 @@ def _of_channel(tensor: te.Tensor) -> Term:
 
 
 def _contract_quantized(
-    geometry: Geometry, x: Operand, w: Operand, bias: Operand | None, output: Value, clamp: Clamp, rounding: Rounding
+    geometry: Geometry, x: Operand, w: Operand, bias: Operand | None, output: Value, finish: Finish
 ) -> te.Tensor:
+    clamp, rounding = finish.clamp, finish.rounding
     product = _IntegerProduct.of(geometry, x, w)
     unit = x.value.scale * w.value.scales
     real_bias = bias if bias and bias.dtype.is_float and output.dtype.is_float else None
@@ -124,7 +138,7 @@ def _contract_quantized(
     if widens:
         total = product.wide_total(known, unknown)
         return te.compute(geometry.shape, lambda *at: rescale.apply(total(at), at[-1]), name="requantized")
-    requantizer = cheapest_requantizer(rescale, low, high)
+    requantizer = cheapest_requantizer(rescale, low, high, finish.in_floats)
     total = product.total(known + requantizer.offset, unknown)
     return te.compute(geometry.shape, lambda *at: requantizer.apply(total(at), at[-1]), name="requantized")
 

@@ -55,6 +55,7 @@ class _Filter(Operator):
     groups: int = 1
     clamp: Clamp = NO_CLAMP
     rounding: Rounding = "double"
+    in_floats: bool = False
 
     def shape(self, x: Shape, w: Shape, bias: Shape | None = None) -> Shape:
         fits = len(x) == len(w) and self.groups > 0 and x[-1] == w[-1] * self.groups and w[0] % self.groups == 0
@@ -72,7 +73,7 @@ class Convolution(_Filter):
     pattern = "anchor"
 
     def define(self, y: Value, x: Operand, w: Operand, bias: Operand | None = None) -> te.Tensor:
-        return contract(self.geometry(w.shape, y.shape), x, w, bias, y, self.clamp, self.rounding)
+        return contract(self.geometry(w.shape, y.shape), x, w, bias, y, self)
 
     def geometry(self, weights: Shape, output: Shape) -> SlidingGeometry:
         window = Window(weights[1:-1], self.strides, self.dilations, self.padding)
@@ -105,7 +106,7 @@ class TransposedConvolution(_Filter):
         w = self._phase_weights(w, width)
         padding = tuple((taps - 1 - skip, 0) for taps, skip in zip(w.shape[1:-1], skipped, strict=True))
         ones = (1,) * len(axes)
-        plain = Convolution(ones, ones, padding, self.groups, self.clamp, self.rounding)
+        plain = Convolution(ones, ones, padding, self.groups, self.clamp, self.rounding, self.in_floats)
         phased = replace(y, shape=(y.shape[0], *positions, y.shape[-1] * phases))
         result = plain.define(phased, x, w, bias and self._phase_bias(bias, width))
 

@@ -50,6 +50,7 @@ class MatMul(Operator):
     transpose_b: bool = False
     clamp: Clamp = NO_CLAMP
     rounding: Rounding = "double"
+    in_floats: bool = False
     pattern = "anchor"
 
     def shape(self, a: Shape, b: Shape, bias: Shape | None = None) -> Shape:
@@ -61,7 +62,7 @@ class MatMul(Operator):
 
     def define(self, y: Value, a: Operand, b: Operand, bias: Operand | None = None) -> te.Tensor:
         geometry = MatrixGeometry(y.shape, a.shape[:-2], b.shape[:-2], self.transpose_a, self.transpose_b)
-        return contract(geometry, a, b, bias, y, self.clamp, self.rounding)
+        return contract(geometry, a, b, bias, y, self)
 
     def macs(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> int:
         return outputs[0].size * inputs[0].shape[-2 if self.transpose_a else -1]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 from itertools import product, starmap, zip_longest
@@ -17,14 +18,17 @@ from edgec.autoschedule.inlining import inline_stages
 from edgec.autoschedule.mapping import mappings
 from edgec.graph.model import Graph, Node
 from edgec.graph.program import define_program
-from edgec.ir.dtypes import INT8, INT16, INT32, DType
+from edgec.ir.dtypes import INT8, INT16, INT32, UINT8, DType
 from edgec.ir.sizes import largest
 from edgec.ops.contraction import weighted_sums
-from edgec.ops.convolution import Convolution, SlidingGeometry
+from edgec.ops.convolution import Convolution, SlidingGeometry, TransposedConvolution
+from edgec.ops.matmul import MatMul
+from edgec.ops.operator import Operator
 from edgec.ops.shapes import Shape
 from edgec.ops.winograd import WinogradGeometry, winograd_forms
 from edgec.plan.fusion import fuse
 from edgec.records import Records, key_of
+from edgec.records.record import Key
 from edgec.schedule.schedule import Schedule
 from edgec.schedule.tensorize import nest_of
 from edgec.target import Target
@@ -48,6 +52,7 @@ Costs: TypeAlias = dict[Node, dict[Convolution, Cost]]
 
 def choose_definitions(graph: Graph, target: Target, threads: int = 1, records: Records | None = None) -> Graph:
     """The records correct the model's costs, for the definitions that they know."""
+    graph = _scaled_in_floats(graph, target, threads, records)
     costs = _costs(graph, target)
     if costs and records is not None:
         _correct(costs, graph, target, threads, records)
@@ -56,15 +61,48 @@ def choose_definitions(graph: Graph, target: Target, threads: int = 1, records: 
 
 def rival_definitions(graph: Graph, target: Target) -> list[Graph]:
     """For a tuner to measure: the default, then graphs whose layers have the next best definitions that come close."""
+    graph = _scaled_in_floats(graph, target, 1, None)
     costs = _costs(graph, target)
     return [_redefined(graph, choice) for choice in _rivals(costs, graph, target)] if costs else [graph]
+
+
+def _scaled_in_floats(graph: Graph, target: Target, threads: int, records: Records | None) -> Graph:
+    """That takes fewer multiplies and more loads, which only an out-of-order core makes beside its arithmetic.
+
+    A layer stays as it is if only that form of it has been tuned.
+    """
+    choice = {
+        node: replace(node.operator, in_floats=True)
+        for node in graph.nodes
+        if isinstance(node.operator, Convolution | TransposedConvolution | MatMul)
+        and node.outputs[0].dtype in (INT8, UINT8)
+        and math.prod(map(largest, node.outputs[0].shape[:-1])) > 1  # or its constants cost more than it saves
+        and not target.in_order
+    }
+    if choice and records is not None:
+        plain, new = (_keys(graph, each, target, threads) for each in ({}, choice))
+        tuned = {
+            node for node in plain.keys() & new.keys() if records.winners(plain[node]) and not records.of(new[node])
+        }
+        choice = {node: operator for node, operator in choice.items() if node not in tuned}
+    return _redefined(graph, choice)
+
+
+def _keys(graph: Graph, choice: Mapping[Node, Operator], target: Target, threads: int) -> dict[Node, Key]:
+    """Of the records for the kernel that each sum would be in."""
+    variant = _redefined(graph, choice)
+    originals, keys = dict(zip(variant.nodes, graph.nodes, strict=True)), dict[Node, Key]()
+    for group in (group for group in fuse(variant, target) if group.anchors):
+        key = key_of(define_program(group.nodes, group.outputs)[0], target, threads)
+        keys |= {originals[anchor]: key for anchor in group.anchors}
+    return keys
 
 
 def _costs(graph: Graph, target: Target) -> Costs:
     return {node: found for node in graph.nodes if (found := _options(node, target))}
 
 
-def _redefined(graph: Graph, choice: Choice) -> Graph:
+def _redefined(graph: Graph, choice: Mapping[Node, Operator]) -> Graph:
     return replace(graph, nodes=tuple(replace(n, operator=choice[n]) if n in choice else n for n in graph.nodes))
 
 
@@ -116,13 +154,8 @@ def _correct(costs: Costs, graph: Graph, target: Target, threads: int, records: 
     corrected: dict[tuple[Node, Convolution], float] = {}
     direct = {node: next(iter(found)) for node, found in costs.items()}
     for place, choice in enumerate([*_rivals(costs, graph, target), direct]):
-        variant = _redefined(graph, choice)
-        originals = dict(zip(variant.nodes, graph.nodes, strict=True))
-        for group in fuse(variant, target):
-            if len(group.anchors) != 1 or (node := originals[group.anchors[0]]) not in costs:
-                continue
-            key = key_of(define_program(group.nodes, group.outputs)[0], target, threads)
-            for record in (records.winners(key) or records.of(key))[:1]:
+        for node, key in _keys(graph, choice, target, threads).items():
+            for record in (records.winners(key) or records.of(key))[:1] if node in costs else ():
                 gain = record.relative_cost if record.kind == "winner" else 1
                 cycles, measured = costs[node][choice[node]].cycles, record.default_cost
                 if measured and not place:

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from edgec import te
 from edgec.ir.dtypes import INT8, UINT8
 from edgec.ops.quantized.fixed_point import INT32_MAX, Integers, Multiplier, channel_constant
+from edgec.ops.quantized.float_line import find_float_line
 from edgec.ops.quantized.line import find_line
 from edgec.ops.quantized.scaling import Requantizer, Rescale, Storage
 from edgec.ops.quantized.staircase import Staircase, staircase_of
@@ -51,22 +52,22 @@ class Shifted(Requantizer):
 _remembered: OrderedDict[tuple[object, ...], Requantizer] = OrderedDict()
 
 
-def cheapest_requantizer(rescale: Rescale, low: ArrayLike, high: ArrayLike) -> Requantizer:
+def cheapest_requantizer(rescale: Rescale, low: ArrayLike, high: ArrayLike, in_floats: bool = False) -> Requantizer:
     """Equal to `rescale` for the sums from `low` to `high`, which are given for each channel or for all."""
     least, most = (np.asarray(end, np.int64).reshape(-1) for end in (low, high))
     if rescale.scale.size == 1:
         least, most = least.min(keepdims=True), most.max(keepdims=True)
     least, most, _ = np.broadcast_arrays(least, most, rescale.scale)
     arrays = [rescale.scale, least, most, *([rescale.multiplier.exponent] if rescale.multiplier else [])]
-    key = (rescale.storage, rescale.rounding, *(array.tobytes() for array in arrays))
+    key = (rescale.storage, rescale.rounding, in_floats, *(array.tobytes() for array in arrays))
     if (found := _remembered.get(key)) is None:
-        found = _remembered[key] = _proved(rescale, least, most) or rescale
+        found = _remembered[key] = _proved(rescale, least, most, in_floats) or rescale
         if len(_remembered) > _MOST_REMEMBERED:
             _remembered.popitem(last=False)
     return found
 
 
-def _proved(rescale: Rescale, low: Integers, high: Integers) -> Requantizer | None:
+def _proved(rescale: Rescale, low: Integers, high: Integers, in_floats: bool) -> Requantizer | None:
     multiplier = rescale.multiplier or Multiplier.of(rescale.scale)
     magnitude = np.maximum(-low, high)
     if rescale.storage.dtype not in (INT8, UINT8) or multiplier.left.any() or magnitude.max() > INT32_MAX:
@@ -74,8 +75,9 @@ def _proved(rescale: Rescale, low: Integers, high: Integers) -> Requantizer | No
     if low.size > _MOST_PROVED_CHANNELS:
         return None
     stairs = staircase_of(rescale, low, high)
-    for precise in (False, True):
-        if line := find_line(stairs, rescale.scale, precise=precise):
+    for harder in (False, True):
+        in_float = find_float_line(stairs, rescale.scale, twice=harder) if in_floats else None
+        if line := in_float or find_line(stairs, rescale.scale, precise=harder):
             return line
     return find_shifted(stairs, rescale.scale)
 

@@ -38,7 +38,8 @@ def test_the_multiplier_rounds_twice():
 
 @pytest.mark.parametrize("rounding", ["double", "away", "even"])
 @pytest.mark.parametrize("storage", [RELU, LINEAR, RELU6])
-def test_every_sum_in_range(storage, rounding):
+@pytest.mark.parametrize("in_floats", [False, True])
+def test_every_sum_in_range(storage, rounding, in_floats):
     rng, kinds = np.random.default_rng(1), set()
     for _ in range(12):
         channels = int(rng.choice([1, 3]))
@@ -47,7 +48,7 @@ def test_every_sum_in_range(storage, rounding):
         low = rng.integers(-40000, 5000, channels)
         high = low + rng.choice([0, 300, 70000], channels, p=[0.1, 0.2, 0.7])
         rescale = Rescale.of(scales, storage, rounding)
-        requantizer = cheapest_requantizer(rescale, low, high)
+        requantizer = cheapest_requantizer(rescale, low, high, in_floats)
         kinds.add(type(requantizer))
         for channel in range(channels):
             sums = np.arange(low[channel], high[channel] + 1)
@@ -92,3 +93,14 @@ def test_a_layer_of_very_many_scales_is_not_proved():
         "double",
     )
     assert isinstance(cheapest_requantizer(rescale, -1000, 1000), Rescale)
+
+
+@pytest.mark.parametrize(("storage", "stages"), [(RELU, 1), (RELU6, 1), (LINEAR, 2)])
+def test_a_usual_layer_requantises_in_floats(storage, stages):
+    rescale = Rescale.of(np.geomspace(0.002, 0.02, 16), storage, "double")
+    line = cheapest_requantizer(rescale, -200_000, 200_000, in_floats=True)
+    assert len(line.stages) == stages
+    sums = np.arange(-200_000, 200_001)
+    for channel in (0, 7, 15):
+        expected = storage.stored(rescale.steps(sums[:, None])[:, channel])
+        np.testing.assert_array_equal(results(line, sums, channel), expected)
