@@ -20,6 +20,7 @@ _VECTOR_ONLY = {
     "long_mul": ("smull", "umull", None),
 }
 _PAIRWISE = {"add": ("addp", "addp", "faddp"), "min": ("sminp", "uminp", "fminp"), "max": ("smaxp", "umaxp", "fmaxp")}
+_ROUNDINGS = {"round": "n", "round_away": "a", "floor": "m", "ceil": "p"}
 _OPTIONAL_FEATURES = ("dotprod", "fullfp16", "i8mm")
 # Never used: boards may have these switched off, and they are not among the features that a header states.
 _UNUSED_FEATURES = ("sve", "sve2", "sha3", "bf16", "fp16fml", "rdm", "lse", "complxnum", "jsconv", "fptoint", "pauth")
@@ -112,6 +113,8 @@ class Neon(Isa):
     def absorbs(self, value: Value, operand: Instruction) -> str | None:
         if value.op == "insert" and operand.value.op == "load" and operand.value is value.args[1]:
             return "load_vector_lane"
+        if value.op == "convert" and _rounds_first(value):
+            return "convert"
         is_sum = value.op in ("add", "sub") and operand.value.op not in ("add", "sub")
         return operand.kind if is_sum and operand.kind in _ACCUMULATING else None
 
@@ -139,11 +142,19 @@ def _is_view(shuffle: Value, users: Mapping[Value, Sequence[Node]]) -> bool:
     )
 
 
+def _rounds_first(convert: Value) -> bool:
+    """Whether one instruction rounds a vector and makes it integers."""
+    return convert.width > 1 and convert.dtype.is_integer and convert.args[0].op in _ROUNDINGS
+
+
 def _print(printer: Printer, value: Value) -> str | None:
     args, kind, own = value.args, type_of(value), suffix(value)
     match value.op:
         case op if op in _VECTOR_ONLY:
             name = f"{_VECTOR_ONLY[op][column(value.dtype)]}.{own}"
+        case "convert" if _rounds_first(value):
+            name = f"fcvt{_ROUNDINGS[args[0].op]}{'su'[column(value.dtype)]}.{own}.{suffix(args[0])}"
+            args = args[0].args
         case "pairwise":
             name = f"{_PAIRWISE[value.detail][column(value.dtype)]}.{own}"
         case "pairwise_long":
