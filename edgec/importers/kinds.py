@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from edgec.errors import ModelError
-from edgec.importers.limits import MAX_FILE_BYTES
+from edgec.importers.limits import MAX_FILE_BYTES, MAX_GGUF_BYTES
 
 _HEAD_BYTES = 4096
 _FROM_KERAS = "Convert it to .tflite with tf.lite.TFLiteConverter"
@@ -41,9 +41,9 @@ def kind_of(path: Path) -> Literal["tflite", "onnx", "gguf"]:
         raise ModelError("the file is empty. Export or download the model again.")
     with path.open("rb") as file:
         head = file.read(_HEAD_BYTES)
-    if status.st_size > MAX_FILE_BYTES:
+    if status.st_size > (limit := MAX_GGUF_BYTES if head[:4] == b"GGUF" else MAX_FILE_BYTES):
         raise ModelError(
-            f"the file has {status.st_size:,} bytes, and the limit is {MAX_FILE_BYTES >> 30} GiB. "
+            f"the file has {status.st_size:,} bytes, and the limit is {limit >> 30} GiB. "
             "Quantise or split the model."
         )
     if head[:4] == b"GGUF":

@@ -5,6 +5,7 @@ from __future__ import annotations
 from edgec.errors import ModelError
 
 MAX_FILE_BYTES = 2 << 30
+MAX_GGUF_BYTES = 3 << 30  # code reaches its constants within 4 GiB
 MAX_NODES = 100_000
 MAX_NESTING = 32
 
