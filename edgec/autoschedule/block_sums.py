@@ -22,12 +22,15 @@ from edgec.autoschedule.decisions import Decider
 from edgec.autoschedule.mapping import COLUMNS, DEPTH, ROWS, Shape, is_constant
 from edgec.autoschedule.tile_sketch import MOST_UNROLLED
 from edgec.ir.expr import Call, Expr, Load, Var
+from edgec.ir.sizes import largest
 from edgec.ir.visit import loads, subexpressions
 from edgec.schedule.handles import BlockHandle, LoopHandle
 from edgec.schedule.matching import Match, Nest, matches, usable_intrinsics
 from edgec.schedule.schedule import Schedule
 from edgec.schedule.tensorize import current_inputs, intrinsic_loops, nest_of, stage
 from edgec.target import Target
+
+_SINGLE_ROWS = 4  # calls with one row for each with many, where the run chooses how many
 
 
 class Plan(NamedTuple):
@@ -48,7 +51,7 @@ def schedule_block_sums(sch: Schedule, block: BlockHandle, decider: Decider) -> 
     outer = nest_of(sch, consumers[0]) if len(consumers) == 1 else None
     if not (inner and outer and len(inner.reducing) == 1 and outer.reducing and inner.block.init and outer.block.init):
         return False
-    twins = _twins(inner, outer)
+    twins = _twins(inner, outer) if inner.open <= set(inner.spatial) else {}
     costs = {
         plan.name: (_cycles(decider.target, inner, outer, plan), plan)
         for intrinsic in usable_intrinsics(decider.target)
@@ -100,7 +103,7 @@ def _plans(target: Target, inner: Nest, match: Match) -> Iterator[Plan]:
             spare = 4 + target.in_order + (0 if shape.is_by_lane else 3)
             needed = (groups + 1) * height * vectors * each + weights + height * shape.rows + vectors + spare
             is_useful = (groups * height // 2) * shape.rows < rows and vectors // 2 * shape.lanes < columns
-            if is_useful and needed <= target.isa.registers:
+            if is_useful and groups * height * shape.rows <= 16 and needed <= target.isa.registers:
                 yield Plan(match, groups, height, vectors)
 
 
@@ -137,6 +140,7 @@ def _cycles(target: Target, inner: Nest, outer: Nest, plan: Plan) -> float:
 
     full, last = divmod(-(-rows // shape.rows), plan.groups * plan.height)
     down = full * tile(plan.groups * plan.height) + (tile(last) if last else 0)
+    down += _SINGLE_ROWS * tile(1) * (ROWS in match.groups and match.groups[ROWS][-1] in inner.open)
     repeats = math.prod(inner.extents[loop] for loop in inner.spatial) / (rows * columns)
     return down * -(-columns // (vectors * shape.lanes)) * repeats
 
@@ -169,13 +173,13 @@ def _build(
         rows = [sch.add_unit_loop(total)]
     row_tile, group, row = sch.split(rows[0], [None, plan.groups, plan.height * shape.rows])
     # Every column tile reads the rows again, so they should at least stay in L2.
-    row_bytes = match.inputs[0].dtype.nbytes(math.prod(n for loop, n in inner.extents.items() if loop not in twins))
-    row_bytes *= math.prod(outer.extents[loop] for loop in outer.reducing) * plan.groups * plan.height * shape.rows
-    row_block, row_tile = sch.split(
-        row_tile, [None, min(_extent(sch, row_tile), -(-target.model.l2.room // row_bytes))]
+    terms = inner.extents[inner.reducing[0]] * math.prod(outer.extents[loop] for loop in outer.reducing)
+    kept = -(-target.model.l2.room // match.inputs[0].dtype.nbytes(terms * plan.groups * plan.height * shape.rows))
+    *row_block, row_tile = (
+        sch.split(row_tile, [None, kept]) if kept < largest(sch.get(row_tile).length or 1) else [row_tile]
     )
     tile = [group, row, *columns]
-    sch.reorder(*outer.units, row_block, column_tile, *others, row_tile, *tile, *outer.reducing)
+    sch.reorder(*outer.units, *row_block, column_tile, *others, row_tile, *tile, *outer.reducing)
     accumulate_in_registers(sch, total, row_tile, tile, 1, 1, decider)
     sch.reorder(*outer.reducing, *tile)
     for load in factors:

@@ -216,11 +216,14 @@ def _cycles(target: Target, nest: Nest, match: Match, lane: LoopHandle) -> float
 
 
 def _can_stage(nest: Nest, match: Match) -> bool:
-    """Each input must be something that `reindex` can take whole, and apart from the other."""
+    """Each input must be something that `reindex` can take whole, or a conversion of that, and apart from the other."""
     parts = [
         operands_of(nest.store.value, loads(each)[-1].buffer) if each.reads_memory else [] for each in match.inputs
     ]
-    return len(set(match.inputs)) > 1 and all(each in own for each, own in zip(match.inputs, parts, strict=True))
+    stored = (x.args[0] if isinstance(x, Call) and x.op == "cast" and x.args[0].dtype.is_float else x for x in match.inputs)
+    return len(set(match.inputs)) > 1 and all(
+        each in own or narrow in own for each, narrow, own in zip(match.inputs, stored, parts, strict=True)
+    )
 
 
 def mappings(target: Target, nest: Nest) -> list[Mapping]:

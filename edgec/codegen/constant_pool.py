@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import hashlib
+import io
 import struct
 
 _ALIGNMENT = 16
-_LINE = 64
+_LINE = _HEADER_BYTES = 64
 # A program keeps BTI, PAC and GCS only if every object claims them, even one with no code.
 _BRANCH_PROTECTION = struct.pack("<III4sIII4x", 4, 16, 5, b"GNU", 0xC0000000, 4, 0b111)
 
@@ -16,8 +17,8 @@ class ConstantPool:
 
     def __init__(self, symbol: str) -> None:
         self.symbol = symbol
-        self._pieces: list[bytes] = []  # joined only once, since they may be most of the compiler's memory
-        self._size = 0
+        # The object is written in place, since it may be most of the compiler's memory.
+        self._image, self._size = io.BytesIO(), 0
         self._offsets: dict[bytes, int] = {}
 
     def __bool__(self) -> bool:
@@ -27,10 +28,10 @@ class ConstantPool:
         """The offset at which the content lies."""
         key = hashlib.sha256(content).digest()
         if key not in self._offsets:
-            gap = bytes(-self._size % (_LINE if len(content) >= 16 * _LINE else _ALIGNMENT))
-            self._pieces += [gap, content]
-            self._offsets[key] = self._size + len(gap)
-            self._size += len(gap) + len(content)
+            self._offsets[key] = self._size + -self._size % (_LINE if len(content) >= 16 * _LINE else _ALIGNMENT)
+            self._size = self._offsets[key] + len(content)
+            self._image.seek(_HEADER_BYTES + self._offsets[key])
+            self._image.write(content)
         return self._offsets[key]
 
     def object_file(self) -> bytes:
@@ -41,18 +42,23 @@ class ConstantPool:
         global_object, hidden = 0x11, 2
         symbols = bytes(24) + struct.pack("<IBBHQQ", at[-1], global_object, hidden, 1, 0, self._size)
         sections = [  # type, flags, content, link, info, alignment, entry size
-            (1, 2, self._pieces, 0, 0, _LINE, 0),
-            (1, 0, [], 0, 0, 1, 0),
-            (7, 2, [_BRANCH_PROTECTION], 0, 0, 8, 0),
-            (2, 0, [symbols], 5, 1, 8, 24),
-            (3, 0, [strings], 0, 0, 1, 0),
+            (1, 2, None, 0, 0, _LINE, 0),
+            (1, 0, b"", 0, 0, 1, 0),
+            (7, 2, _BRANCH_PROTECTION, 0, 0, 8, 0),
+            (2, 0, symbols, 5, 1, 8, 24),
+            (3, 0, strings, 0, 0, 1, 0),
         ]
-        image, end, headers = list[bytes](), 64, bytes(64)
+        image, end, headers = self._image, _HEADER_BYTES, bytes(64)
         for name, (kind, flags, content, *rest) in zip(at[1:], sections, strict=False):
-            size = sum(map(len, content))
+            size = self._size if content is None else len(content)
             headers += struct.pack("<IIQQQQIIQQ", name, kind, flags, 0, end, size, *rest)
-            image += [*content, bytes(-size % 8)]
+            image.seek(end)
+            image.write(content or b"")
             end += size + -size % 8
+        image.seek(end)
+        image.write(headers)
         relocatable, aarch64 = 1, 183
-        fields = (relocatable, aarch64, 1, 0, 0, end, 0, 64, 0, 0, 64, len(sections) + 1, len(sections))
-        return b"".join([struct.pack("<16sHHIQQQIHHHHHH", b"\x7fELF\x02\x01\x01", *fields), *image, headers])
+        fields = (relocatable, aarch64, 1, 0, 0, end, 0, _HEADER_BYTES, 0, 0, 64, len(sections) + 1, len(sections))
+        image.seek(0)
+        image.write(struct.pack("<16sHHIQQQIHHHHHH", b"\x7fELF\x02\x01\x01", *fields))
+        return image.getvalue()

@@ -43,8 +43,7 @@ def kind_of(path: Path) -> Literal["tflite", "onnx", "gguf"]:
         head = file.read(_HEAD_BYTES)
     if status.st_size > (limit := MAX_GGUF_BYTES if head[:4] == b"GGUF" else MAX_FILE_BYTES):
         raise ModelError(
-            f"the file has {status.st_size:,} bytes, and the limit is {limit >> 30} GiB. "
-            "Quantise or split the model."
+            f"the file has {status.st_size:,} bytes, and the limit is {limit >> 30} GiB. Quantise or split the model."
         )
     if head[:4] == b"GGUF":
         return "gguf"

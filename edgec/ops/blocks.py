@@ -66,7 +66,7 @@ class Matrix(Generic[_T]):
 
     @property
     def depth(self) -> int:
-        return self.planes[0].shape[1] * (self.tile or 1)
+        return int(self.planes[0].shape[1]) * (self.tile or 1)
 
     @property
     def block_sizes(self) -> list[int]:
