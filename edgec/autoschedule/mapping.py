@@ -220,7 +220,9 @@ def _can_stage(nest: Nest, match: Match) -> bool:
     parts = [
         operands_of(nest.store.value, loads(each)[-1].buffer) if each.reads_memory else [] for each in match.inputs
     ]
-    stored = (x.args[0] if isinstance(x, Call) and x.op == "cast" and x.args[0].dtype.is_float else x for x in match.inputs)
+    stored = (
+        x.args[0] if isinstance(x, Call) and x.op == "cast" and x.args[0].dtype.is_float else x for x in match.inputs
+    )
     return len(set(match.inputs)) > 1 and all(
         each in own or narrow in own for each, narrow, own in zip(match.inputs, stored, parts, strict=True)
     )

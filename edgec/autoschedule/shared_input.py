@@ -138,6 +138,9 @@ class SharedInputSketch(TileSketch):
         is_laid_out = self.shape.depth == 1 and stride(weights, self.mapping.lane) == 1 and not conditions_of(weights)
         if not is_constant(weights) and not all(map(is_bounded, loads(weights)[-1].buffer.shape)):
             return term if is_laid_out else step
-        if is_constant(weights) or self.decider.pick("pack", row_tiles > (8 if is_laid_out else 1.5), [False, True]):
+        # Where the run chooses the rows, there may be too few to pay for a copy, as in one step over a cache.
+        is_open = not self.nest.open.isdisjoint(self.match.groups.get(ROWS, []))
+        pays = row_tiles > 8 and not is_open if is_laid_out else row_tiles > 1.5
+        if is_constant(weights) or self.decider.pick("pack", pays, [False, True]):
             return None
         return term if is_laid_out else step

@@ -31,7 +31,7 @@ def attend(
     builder: GraphBuilder, operator: Attention, q: Value, k: Value, v: Value, bias: Value | None = None
 ) -> Value:
     """Takes q[batch, S, heads, D], and a bias that broadcasts to [batch, heads, S, T]. Gives [batch, S, heads * D]."""
-    (batch, queries, heads, depth), groups = q.shape, k.shape[2 - operator.groups_first]
+    (batch, queries, heads, depth), groups = q.shape, k.shape[1]
     require(groups and heads % groups == 0, f"its {heads} heads do not divide into {groups} groups")
     biases = []
     if bias:

@@ -28,6 +28,7 @@ _SIN = (-0.1666666, 0.008333069, -0.00019809778, 2.6061032e-06)  # (sin(r) - r) 
 _LN2 = math.log(2)
 _LN2_HIGH = 0.693359375  # so few bits that its multiples are exact
 _PI_PARTS = (3.141592502593994, 1.5099578831723193e-07, 1.0780605716316238e-14)  # the first two have 24 bits
+_ROUNDER = 3 << 22  # a float32 this large has its units in its lowest bits
 _SIGN = -(1 << 31)
 
 
@@ -95,6 +96,15 @@ def exp(x: Value) -> Value:
     half = n >> 1
     scaled = f.bitcast(_polynomial(r, (1, 1, *_EXPM1)), INT32) + (half << 23)
     return f.bitcast(scaled, FLOAT32) * _power_of_two(n - half)
+
+
+@_in_float32
+def normal_exp(x: Value) -> Value:
+    """exp for less: it gives 0 in place of a subnormal, and infinity from 88.4."""
+    x = f.clip(x, -88, 89)
+    biased = f.fma(x, 1 / _LN2, _ROUNDER + 127)
+    r = f.fma(biased - (_ROUNDER + 127), -_LN2, x)
+    return _polynomial(r, (1, 1, *_EXPM1)) * f.bitcast(f.bitcast(biased, INT32) << 23, FLOAT32)
 
 
 @_in_float32

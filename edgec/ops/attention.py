@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from edgec import te
 from edgec.ir.dtypes import FLOAT32, INT32, DType
+from edgec.lang.transcendental import normal_exp
 from edgec.ops.elementwise import broadcast_read
 from edgec.ops.operator import Operand, Operator, Value
-from edgec.ops.reduction import reduce_over
 from edgec.ops.shapes import Shape, broadcast, require
 
 
@@ -31,8 +30,8 @@ class Positions(Operator):
 
 
 class Attention(Operator):
-    """Inputs: queries[batch, S, groups, heads of a group, D]; keys and values, [batch, T, groups, D] in any float type;
-    and perhaps a bias for the scores, which broadcasts to [batch, groups, S, heads of a group, T].
+    """Inputs: queries[batch, S, groups, heads of a group, D]; keys and values in any float type; and perhaps a bias for
+    the scores, which broadcasts to [batch, groups, S, heads of a group, T].
 
     With `first`, query i sees the keys up to `first + i`, or only the last `window` of them. Seeing none gives 0.
     """
@@ -41,52 +40,54 @@ class Attention(Operator):
     first: int | None = None
     window: int = 0
     softcap: float = 0
-    groups_first: bool = False  # keys and values are [batch, groups, T, D]
+    keys_turned: bool = False  # they are [batch, groups, D, T]. Otherwise, like the values, [batch, groups, T, D].
     pattern = "anchor"
 
     def shape(self, q: Shape, k: Shape, v: Shape, bias: Shape = ()) -> Shape:
-        batch, length, groups, depth = self._at(*k)
-        fits = (batch, groups, depth) == q[::2] and k[:3] == v[:3]
+        fits = (k[:2] + k[:1:-1] if self.keys_turned else k) == (*v[:3], q[4]) and v[:2] == q[:3:2]
         require(fits, f"keys {list(k)} and values {list(v)} do not suit its queries")
-        scores = (batch, groups, q[1], q[3], length)
+        scores = (*v[:2], q[1], q[3], v[2])
         require(broadcast(scores, bias) == scores, "its mask does not broadcast to its scores")
         return (*q[:4], v[3])
 
     def dtype(self, *inputs: DType) -> DType:
         return FLOAT32
 
-    def _at(self, *index: Any) -> tuple[Any, ...]:
-        return (index[0], index[2], index[1], index[3]) if self.groups_first else index
-
     def define(self, y: Value, q: Operand, k: Operand, v: Operand, bias: Operand | None = None) -> te.Tensor:
-        (batch, queries, groups, heads, depth), length = q.shape, k.shape[1 + self.groups_first]
-        shape, d, t = (batch, groups, queries, heads, length), te.reduce_axis(depth, "d"), te.reduce_axis(length, "t")
+        (batch, queries, groups, heads, depth), length = q.shape, v.shape[2]
+        # All the queries that meet one key are the rows of one product.
+        rows, d, t = (batch, groups, queries * heads), te.reduce_axis(depth, "d"), te.reduce_axis(length, "t")
+        factor = self.scale / (self.softcap or 1)
+        scaled = te.compute((*rows, depth), lambda b, g, r, e: q[b, r // heads, g, r % heads, e] * factor, "queries")
 
-        def product(b: te.Value, g: te.Value, i: te.Value, h: te.Value, j: te.Value) -> te.Value:
-            return te.sum(q[b, i, g, h, d] * k[self._at(b, j, g, d)].astype(FLOAT32), d)
+        def product(b: te.Value, g: te.Value, r: te.Value, j: te.Value) -> te.Value:
+            return te.sum(scaled[b, g, r, d] * k[b, g, *((d, j) if self.keys_turned else (j, d))].astype(FLOAT32), d)
 
-        products = te.compute(shape, product, "products")
+        products = te.compute((*rows, length), product, "products")
 
-        def score(*at: te.Value) -> te.Value:
-            value = products[at] * (self.scale / (self.softcap or 1))
-            value = te.tanh(value) * self.softcap if self.softcap else value
-            value = value + broadcast_read(bias, at) if bias else value
+        def score(b: te.Value, g: te.Value, r: te.Value, j: te.Value) -> te.Value:
+            value = te.tanh(products[b, g, r, j]) * self.softcap if self.softcap else products[b, g, r, j]
+            value = value + broadcast_read(bias, (b, g, r // heads, r % heads, j)) if bias else value
             if self.first is None:
                 return value
-            age = at[2] + self.first - at[4]
+            age = r // heads + self.first - j
             return te.if_then_else((age >= 0) & (age < self.window) if self.window else age >= 0, value, -math.inf)
 
-        scores = te.compute(shape, score, "scores")
-        peak = te.compute(shape[:4], lambda *at: te.max(scores[*at, t], t, init=te.min_value(FLOAT32)), "peak")
-        powers = te.compute(shape, lambda *at: te.exp(scores[at] - peak[at[:4]]), "powers")
-        total = reduce_over(te.sum, powers.__getitem__, shape, [4], "total", keep=False)
-        factor = te.compute(total.shape, lambda *at: 1 / te.maximum(total[at], 0.5), "factor")  # the peak's is 1
+        scores = te.compute(products.shape, score, "scores")
+        peak = te.compute(rows, lambda *at: te.max(scores[*at, t], t, init=te.min_value(FLOAT32)), "peak")
+        powers = te.compute(scores.shape, lambda *at: normal_exp(scores[at] - peak[at[:3]]), "powers")
+        total = te.compute(rows, lambda *at: te.sum(powers[*at, t], t), "total")
+        share = te.compute(rows, lambda *at: 1 / te.maximum(total[at], 0.5), "share")  # the peak's power is 1
 
-        def weighted(b: te.Value, i: te.Value, g: te.Value, h: te.Value, e: te.Value) -> te.Value:
-            return te.sum(powers[b, g, i, h, t] * v[self._at(b, t, g, e)].astype(FLOAT32), t)
+        def weighted(b: te.Value, g: te.Value, r: te.Value, e: te.Value) -> te.Value:
+            return te.sum(powers[b, g, r, t] * v[b, g, t, e].astype(FLOAT32), t)
 
-        sums = te.compute(y.shape, weighted, "sums")
-        return te.compute(y.shape, lambda b, i, g, h, e: sums[b, i, g, h, e] * factor[b, g, i, h], "attention")
+        sums = te.compute((*rows, v.shape[3]), weighted, "sums")
+
+        def result(b: te.Value, i: te.Value, g: te.Value, h: te.Value, e: te.Value) -> te.Value:
+            return sums[b, g, i * heads + h, e] * share[b, g, i * heads + h]
+
+        return te.compute(y.shape, result, "attention")
 
     def macs(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> int:
-        return (inputs[0].size + outputs[0].size) * inputs[1].shape[1 + self.groups_first]
+        return (inputs[0].size + outputs[0].size) * inputs[2].shape[2]

@@ -9,7 +9,7 @@ from functools import partial
 
 from edgec import te
 from edgec.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT16, INT32, UINT8, DType
-from edgec.lang.transcendental import gelu
+from edgec.lang.transcendental import gelu, normal_exp
 from edgec.ops import transcendental as real
 from edgec.ops.operator import Operand, Operator, Value
 from edgec.ops.shapes import Shape, broadcast
@@ -146,6 +146,7 @@ _TRANSCENDENTAL: dict[str, Callable[..., te.Value]] = {
     "softplus": lambda x: te.maximum(x, 0) + real.log1p(real.exp(-abs(x))),
     "gelu": real.in_single(gelu),
     # 0.5 * (1 + tanh(u)) is sigmoid(2u), which does not cancel for negative u.
+    "silu": lambda x: x / (1 + normal_exp(-x)),
     "gelu_tanh": lambda x: x * real.sigmoid(x * math.sqrt(8 / math.pi) * (1 + x * x * 0.044715)),
     "elu": lambda x, alpha: te.if_then_else(x < 0, real.expm1(x) * alpha, x),
 }

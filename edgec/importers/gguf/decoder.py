@@ -100,9 +100,7 @@ class Decoder:
     def _feed_forward(self, name: str, x: Value) -> Value:
         out, hidden = self.builder.at("gate", name + "ffn"), self.file.setting("feed_forward_length", int)
         gate, up = (self._dense(name + part, x, hidden) for part in ("ffn_gate", "ffn_up"))
-        is_silu = self.kind.activation == "silu"
-        gate = out.apply("mul", gate, out.apply("sigmoid", gate)) if is_silu else out.apply(self.kind.activation, gate)
-        return self._dense(name + "ffn_down", out.apply("mul", gate, up), self.width)
+        return self._dense(name + "ffn_down", out.apply("mul", out.apply(self.kind.activation, gate), up), self.width)
 
     def _attention(self, layer: int, x: Value) -> Value:
         name, is_local = f"blk.{layer}.attn", self.kind.window > 0 and (layer + 1) % self.kind.period > 0
@@ -116,13 +114,18 @@ class Decoder:
             rotate(turn, heads(part, count, self.depth), *self._turns(is_local), self.kind.interleaved)
             for part, count in (("q", self.heads), ("k", self.groups))
         )
-        k, v = self._remember(f"{name}_k", k), self._remember(f"{name}_v", heads("v", self.groups, self.value_depth))
-        operator = Attention((self.kind.query_depth or self.depth) ** -0.5, self.past, self.kind.window * is_local)
+        # Both products of attention then find their lanes side by side.
+        k = self._remember(f"{name}_k", k, (0, 2, 3, 1))
+        v = self._remember(f"{name}_v", heads("v", self.groups, self.value_depth), (0, 2, 1, 3))
+        operator = Attention(
+            (self.kind.query_depth or self.depth) ** -0.5, self.past, self.kind.window * is_local, keys_turned=True
+        )
         return out.reshape(attend(out, operator, q, k, v), (self.count, self.heads * self.value_depth))
 
-    def _remember(self, name: str, new: Value) -> Value:
-        out, before = self.builder.at("cache", name), Value(f"{name}_cache", (1, self.past, *new.shape[2:]), FLOAT16)
-        after = out.concat([before, out.cast(new, FLOAT16)], 1)
+    def _remember(self, name: str, new: Value, order: tuple[int, ...]) -> Value:
+        out = self.builder.at("cache", name)
+        before = Value(f"{name}_cache", (1, self.past, *new.shape[2:]), FLOAT16).permuted(order)
+        after = out.concat([before, out.transpose(out.cast(new, FLOAT16), order)], order.index(1))
         return after
 
     def _turns(self, is_local: bool) -> tuple[Value, Value]:

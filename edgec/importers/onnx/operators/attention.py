@@ -67,7 +67,7 @@ def _within(
 
 def _attend(node: Call, q: Value, k: Value, v: Value, bias: Value | None, first: int | None, window: int = 0) -> Value:
     scale = node.real("scale", 0.0) or q.shape[3] ** -0.5
-    return attend(node, Attention(scale, first, window, max(node.real("softcap", 0.0), 0), True), q, k, v, bias)
+    return attend(node, Attention(scale, first, window, max(node.real("softcap", 0.0), 0)), q, k, v, bias)
 
 
 @translates("Attention", note="No `qk_matmul_output`.")
