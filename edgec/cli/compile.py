@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,7 @@ import click
 
 from edgec.cli import options
 from edgec.cli.console import print_json, printable, progress, shortened
+from edgec.errors import UsageError
 
 if TYPE_CHECKING:
     from edgec.driver.library import Library
@@ -17,7 +19,13 @@ if TYPE_CHECKING:
 
 @click.command("compile", cls=options.InputsTogether)
 @options.source
-@options.target
+@click.option(
+    "--target",
+    "targets",
+    metavar="CORE",
+    multiple=True,
+    help="The core, such as cortex-a76. See `edgec targets`. With --wheel it may repeat.",
+)
 @options.board
 @click.option("-o", "--output", metavar="DIR", required=True, type=options.FOLDER, help="Where to write.")
 @click.option("--name", metavar="NAME", help="Names the files and starts each symbol. By default, from SOURCE.")
@@ -29,6 +37,10 @@ if TYPE_CHECKING:
 @click.option("--emit", is_flag=True, help="Also write NAME_emit/: each kernel's IR, trace, LLVM IR and assembly.")
 @click.option("--example", is_flag=True, help="Also write NAME_example/main.c.")
 @click.option("--self-test", is_flag=True, help="Also write NAME_selftest.c, a known-answer test for the device.")
+@click.option("--shared", is_flag=True, help="Also write libNAME.so.")
+@click.option(
+    "--wheel", is_flag=True, help="Also write a wheel, for Python on the board, with a library for each core."
+)
 @options.as_json
 def command(
     output: Path, check: bool, check_runtime: bool, inputs: tuple[str, ...], as_json: bool, **build: Any
@@ -43,28 +55,35 @@ def command(
       edgec compile kws.tflite --target cortex-a76 --name kws -o out --check
       edgec compile face.onnx --board rpi4 --shape input=1x3x320x320 -o out --report
       edgec compile kernels.py:matmul --target cortex-a53 --threads 4 -o out
+      edgec compile net.onnx --target cortex-a76 --target cortex-a72 --frame nv12:1280x720 --wheel -o out
     """
-    options.require_one(build["target"], build["board"])
+    first, *others = dict.fromkeys(build.pop("targets")) or [None]
+    options.require_one(first, build["board"])
+    if others and not build["wheel"]:
+        raise UsageError("only a wheel holds code for several cores. Add --wheel, or give one --target.")
     from edgec.driver.arrays import read_inputs
     from edgec.driver.compiler import compile
     from edgec.package.export import check_folder
 
     check_folder(output)
-    extras = {name: build.pop(name) for name in ("example", "self_test", "report", "emit")}
+    extras = {name: build.pop(name) for name in ("example", "self_test", "report", "emit", "shared", "wheel")}
     given = read_inputs(inputs)
     with progress() as advance:
-        library = compile(**build, progress=advance)
-        verdict = library.check(*given, runtime=check_runtime) if check or check_runtime or given else None
+        library, *rest = libraries = [compile(**build, target=target, progress=advance) for target in (first, *others)]
+        checked = libraries if check or check_runtime or given else []
+        verdicts = [each.check(*given, runtime=check_runtime) for each in checked]
+        extras["wheel"] = rest or extras["wheel"]
         paths = library.export(output, **extras)
     if as_json:
         print_json(json.loads((output / f"{library.name}.json").read_bytes()))
         return
     parts = (path.relative_to(output).parts for path in paths)
-    written = dict.fromkeys(first + "/" * bool(rest) for first, *rest in parts)
+    written = dict.fromkeys(top + "/" * bool(below) for top, *below in parts)
     click.echo(f"Wrote {', '.join(written)} in {printable(str(output))}")
-    _print_summary(library, has_records=build["records"] is not None)
-    if verdict:
-        click.echo(f"Check passed: {verdict}.")
+    for each, verdict in zip_longest(libraries, verdicts):
+        _print_summary(each, has_records=build["records"] is not None)
+        if verdict:
+            click.echo(f"Check passed: {verdict}.")
 
 
 def _print_summary(library: Library, has_records: bool) -> None:

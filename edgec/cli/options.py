@@ -70,7 +70,7 @@ target = click.option("--target", metavar="CORE", help="The core, such as cortex
 board = click.option(
     "--board",
     metavar="BOARD",
-    help="A profile such as rpi5 (see `edgec boards`), a TOML file, or ssh://user@host:port.",
+    help="A profile such as rpi5 (see `edgec boards`), a TOML file, ssh://user@host:port, or local.",
 )
 _context = click.option(
     "--context", metavar="TOKENS", type=int, help="How many tokens a GGUF model remembers. By default, 2048 at most."

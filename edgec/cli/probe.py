@@ -48,7 +48,7 @@ def command(board: str, target: str | None, output: Path | None, trust: tuple[st
     from edgec.devices.ssh.prompts import Prompts
 
     given = load_board(board)
-    if given.ssh is None and given.emulator != "qemu-user":
+    if given.ssh is None and given.emulator not in ("qemu-user", "local"):
         raise UsageError(f"{given.name} is an emulated {given.target}, with nothing to probe. Give ssh://user@host.")
     if output is None and given.ssh and "://" in board:
         default = Path("".join(c if c.isalnum() or c in "-." else "-" for c in given.ssh.host) + ".toml")

@@ -22,6 +22,7 @@ from edgec.text_files import decode_text
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 1 << 20
 EMULATORS = ("builtin", "qemu-user", "qemu-system")
+LOCAL = "local"  # the machine that edgec runs on: a board's name, and what stands for its emulator
 _WRITE_ONE = "`edgec probe ssh://user@host -o FILE.toml` writes one."
 _TOML_CURES = (
     (r"[\xa0\u2018\u2019\u201c\u201d]", "Retype the line with plain spaces and straight quotes."),
@@ -73,7 +74,7 @@ class Board:
 
     @property
     def emulated(self) -> bool:
-        return self.ssh is None or self.ssh.launches_emulator
+        return self.ssh.launches_emulator if self.ssh else self.emulator != LOCAL
 
 
 def board_names() -> list[str]:
@@ -87,6 +88,8 @@ def load_board(spec: str | os.PathLike[str]) -> Board:
     text = os.fspath(spec)
     if "://" in text:
         return Board(text, None, ssh=parse_address(text))
+    if text == LOCAL:
+        return Board(LOCAL, None, emulator=LOCAL)
     if text in board_names():
         return _read(data_folder("boards") / f"{text}.toml")
     path = Path(os.path.expanduser(text))
@@ -96,7 +99,7 @@ def load_board(spec: str | os.PathLike[str]) -> Board:
         raise UsageError(f"{text} is a core, not a board. Give it as the target: --target {text}.")
     hint = f" Did you mean ssh://{text}?" if re.search("[@.]", text) else _did_you_mean(text, board_names())
     raise UsageError(
-        f"unknown board {text!r}.{hint} Give a profile ({', '.join(board_names())}), a TOML file, "
+        f"unknown board {text!r}.{hint} Give a profile ({', '.join(board_names())}), local, a TOML file, "
         "or ssh://user@host:port."
     )
 
@@ -162,7 +165,7 @@ _SCHEMA: dict[str, dict[str, tuple[str, Any]]] = {
         "description": ("text in quotes", lambda v: isinstance(v, str)),
         "target": _TEXT,
         "cores": ("a whole number from 1 to 1024", lambda v: _whole(v, 1, 1024)),
-        "emulator": (f"one of {', '.join(map(repr, EMULATORS))}", lambda v: v in EMULATORS),
+        "emulator": (f"one of {', '.join(map(repr, EMULATORS))}", lambda v: v in (*EMULATORS, LOCAL)),
         "ssh": _TABLE,
         "timing": _TABLE,
     },
@@ -243,7 +246,7 @@ def _read(path: Path) -> Board:
             if not values[key].startswith("~"):
                 values[key] = str(path.absolute().parent / values[key])
         ssh = SshSettings(**values)
-    elif "target" not in top:
+    elif "target" not in top and top.get("emulator") != LOCAL:
         raise UsageError(f'{path}: an emulated board needs a target, such as target = "cortex-a76".')
     if "target" in top:
         try:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from edgec.devices.board import Board, load_board, load_core
+from edgec.devices.board import LOCAL, Board, load_board, load_core
 from edgec.devices.device import Device
 from edgec.devices.emulator import Emulator
 from edgec.devices.faults import BoardLost
@@ -32,6 +32,10 @@ def open_device(
         from edgec.devices.ssh.device import SshDevice
 
         return SshDevice(board, board.ssh, core, prompts or Prompts())
+    if board is not None and board.emulator == LOCAL:
+        from edgec.devices.local import open_local
+
+        return open_local(board, core)
     if core is None:
         raise UsageError("name a target, such as cortex-a76, or a board, such as rpi5.")
     if board is None:

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+import numpy as np
 from elftools.common.exceptions import ELFError
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
@@ -24,8 +25,8 @@ from edgec.ir.binary import ObjectFile
 IMAGE_BASE = 0x5000_0000  # free in a static Linux process, and inside the RAM of QEMU's virt machine
 SEGMENT_ALIGNMENT = 1 << 16  # the largest page that an AArch64 kernel uses
 
-Access = Literal["execute", "read", "write"]
-_ACCESSES: tuple[Access, ...] = ("execute", "read", "write")
+Access = Literal["execute", "read", "write", "unwind"]  # only a shared library keeps the unwind tables
+_ACCESSES: tuple[Access, ...] = ("execute", "read", "write", "unwind")
 _ABSOLUTE = 0xFFF1
 _LOCAL, _WEAK = 0, 2
 _FUNCTION = 2
@@ -52,6 +53,7 @@ class Image:
     segments: tuple[Segment, ...]  # the code comes first
     symbols: dict[str, int] = field(repr=False)  # the global ones
     functions: tuple[tuple[range, str], ...] = field(repr=False)
+    slots: dict[int, int] = field(default_factory=dict, repr=False)  # where the constants hold each address
 
     @property
     def code(self) -> Segment:
@@ -87,17 +89,17 @@ class _Symbol(NamedTuple):
 class _Object:
     """One object, with its sections appended to the image's memory."""
 
-    def __init__(self, file: ObjectFile, memory: dict[Access, bytearray]) -> None:
+    def __init__(self, file: ObjectFile, memory: dict[Access, bytearray], unwinds: bool) -> None:
         self.name = file.name
         self.placed: dict[int, tuple[Access, int]] = {}
         self.symbols: list[_Symbol] = []
         self.relocations: list[tuple[int, int, int, int, int]] = []  # section, offset, kind, symbol, addend
         try:
-            self._read(file.content, memory)
+            self._read(file.content, memory, unwinds)
         except (ELFError, struct.error, ValueError, IndexError) as error:
             raise DeviceError(f"{file.name} is not a sound ELF object: {error}") from None
 
-    def _read(self, content: bytes, memory: dict[Access, bytearray]) -> None:
+    def _read(self, content: bytes, memory: dict[Access, bytearray], unwinds: bool) -> None:
         elf = ELFFile(io.BytesIO(content))
         if (elf["e_machine"], elf["e_type"], elf.elfclass, elf.little_endian) != ("EM_AARCH64", "ET_REL", 64, True):
             raise DeviceError(f"{self.name} is not a relocatable AArch64 object. Build it for aarch64 with -c.")
@@ -110,8 +112,13 @@ class _Object:
                 access: Access = "execute" if flags & SH_FLAGS.SHF_EXECINSTR else writable
                 segment = memory[access]
                 segment += bytes(-len(segment) % max(1, section["sh_addralign"]))
+                if access == "execute":
+                    segment += bytes(_erratum_padding(data[index], len(segment), max(4, section["sh_addralign"])))
                 self.placed[index] = access, len(segment)
                 segment += bytes(section["sh_size"]) if section["sh_type"] == "SHT_NOBITS" else data[index]
+            elif unwinds and section.name == ".eh_frame":
+                self.placed[index] = "unwind", len(memory["unwind"])
+                memory["unwind"] += data[index]
         # pyelftools takes longer over these tables than a trial takes on the board.
         for index, section in enumerate(sections):
             if section["sh_type"] == "SHT_SYMTAB":
@@ -130,17 +137,29 @@ class _Object:
         return symbol.value if symbol.section == _ABSOLUTE else None
 
 
-def load_image(files: Sequence[ObjectFile]) -> Image:
+def _erratum_padding(code: memoryview, offset: int, alignment: int) -> int:
+    """Keeps an adrp and a load or store after it off a page's last words, where a Cortex-A53 may err (843419)."""
+    words = np.frombuffer(code[: len(code) // 4 * 4], "<u4")
+    places = 4 * np.flatnonzero((words[:-1] & 0x9F000000 == 0x90000000) & (words[1:] & 0x0A000000 == 0x08000000))
+    return (
+        min(range(0, 4096, alignment), key=lambda more: np.any((offset + more + places) % 4096 >= 4088))
+        if places.size
+        else 0
+    )
+
+
+def load_image(files: Sequence[ObjectFile], start: int = IMAGE_BASE, for_file: bool = False) -> Image:
+    """`for_file` keeps the unwind tables, and spaces the segments so that a file can hold them with little between."""
     memory: dict[Access, bytearray] = {access: bytearray() for access in _ACCESSES}
-    objects = [_Object(file, memory) for file in files]
+    objects = [_Object(file, memory, for_file) for file in files]
     constants = memory["read"]
     next_slot = align_up(len(constants), 8)
     slots = sum(kind in THROUGH_GOT for unit in objects for _, _, kind, _, _ in unit.relocations)
     constants += bytes(next_slot - len(constants) + 8 * slots)
     bases: dict[Access, int] = {}
-    end = IMAGE_BASE
+    end = start
     for access in _ACCESSES:
-        bases[access] = align_up(end, SEGMENT_ALIGNMENT)
+        bases[access] = align_up(end, 4096) + SEGMENT_ALIGNMENT if for_file else align_up(end, SEGMENT_ALIGNMENT)
         end = bases[access] + len(memory[access])
 
     exported, functions = _resolve(objects, bases)
@@ -159,13 +178,13 @@ def load_image(files: Sequence[ObjectFile]) -> Image:
                 slot = slot_of.setdefault(address, next_slot + 8 * len(slot_of))
                 constants[slot : slot + 8] = address.to_bytes(8, "little")
                 address = bases["read"] + slot
-            access, start = unit.placed[section]
-            place = start + offset
+            access, first = unit.placed[section]
+            place = first + offset
             relocate(memory[access], place, kind, address, bases[access] + place, symbol.name or f"data of {unit.name}")
     if not memory["execute"]:
         raise DeviceError("the library holds no code.")
     segments = (Segment(bases[access], access, bytes(memory.pop(access))) for access in _ACCESSES if memory[access])
-    return Image(tuple(segments), exported, functions)
+    return Image(tuple(segments), exported, functions, {address: bases["read"] + at for address, at in slot_of.items()})
 
 
 def _resolve(

@@ -1,4 +1,4 @@
-"""Finds the runner and the bare-metal monitor. A wheel carries them; a checkout builds them on first use."""
+"""Finds the runner, the monitor and the wheels' thread pool. Releases carry them; a checkout builds them at need."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from edgec.devices import zig_build
 from edgec.errors import DeviceError
 from edgec.resources import data_folder
 
-Program = Literal["runner", "monitor"]
+Program = Literal["runner", "monitor", "support"]
 
 
 def cache_folder() -> Path:

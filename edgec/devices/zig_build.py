@@ -1,4 +1,4 @@
-"""Builds the two freestanding programs of `runtime_c/`. The wheel's build runs this too, so it imports no edgec."""
+"""Builds the native programs of `runtime_c/`. The wheel's build runs this too, so it imports no edgec."""
 
 from __future__ import annotations
 
@@ -8,11 +8,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-_FLAGS = "-std=c11 -O2 -Wall -Wextra -Werror -ffreestanding -nostdlib -static -fno-stack-protector -fno-pic -s"
+_FLAGS = "-std=c11 -O2 -Wall -Wextra -Werror -fno-stack-protector -s"
+_ALONE = "-ffreestanding -nostdlib -static -fno-pic"
 PROGRAMS = {
-    "runner": "-target aarch64-linux-none runner/entry.S runner/call_with.S runner/linux.c runner/protocol.c "
+    "support": "-target aarch64-linux-gnu.2.17 -shared -fPIC -pthread pool/edgec_pool.c wheel/core.c",
+    "runner": f"{_ALONE} -target aarch64-linux-none runner/entry.S runner/call_with.S runner/linux.c runner/protocol.c "
     "runner/serve.c runner/trial.c",
-    "monitor": "-target aarch64-freestanding-none -T board.ld baremetal/start.S runner/call_with.S runner/monitor.c",
+    "monitor": f"{_ALONE} -target aarch64-freestanding-none -T board.ld baremetal/start.S runner/call_with.S "
+    "runner/monitor.c",
 }
 
 

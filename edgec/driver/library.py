@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -131,14 +131,25 @@ class Library:
         self_test: bool = False,
         report: bool = False,
         emit: bool = False,
+        shared: bool = False,
+        wheel: bool | Sequence[Library] = False,
     ) -> list[Path]:
-        """Writes the archive, header, manifest and build-system files, all or none, and returns their paths."""
+        """Writes the archive, header, manifest and build-system files, all or none, and returns their paths.
+
+        `wheel` may list the same source's libraries for other cores, which the wheel then holds too.
+        """
+        from edgec.package.shared import write_shared
+        from edgec.package.wheel import write_wheel
+
         output = user_path(folder, "the folder")
+        others = [each.binary for each in wheel] if isinstance(wheel, Sequence) else []
         extras = {
             **({f"{self.name}_example/main.c": write_example(self.binary).encode()} if example else {}),
             **(self.job.self_test() if self_test else {}),
             **(self.job.report() if report else {}),
             **(self.job.stages() if emit else {}),
+            **({f"lib{self.name}.so": write_shared(self.binary)} if shared else {}),
+            **(write_wheel([self.binary, *others]) if wheel is not False else {}),
         }
         files = library_files(self.binary, self._members, extras)
         write_library(output, self.name, files)

@@ -10,7 +10,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
-from typing import no_type_check
+from typing import Any, no_type_check
 
 import numpy as np
 from numpy.typing import NDArray
@@ -79,7 +79,7 @@ def _samples(span: Span, count: int) -> tuple[NDArray[np.int64], NDArray[np.int1
 
 
 def _offset(colour: NDArray[np.float64]) -> int:
-    return round(float(colour[-1]) * 2**_FRACTION)
+    return round(float(colour[-1]) * (1 << _FRACTION))
 
 
 def _level(colour: NDArray[np.float64], pixel: Sequence[te.Value]) -> te.Value:

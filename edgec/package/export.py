@@ -81,6 +81,10 @@ def _looks_generated(file: Path, name: str) -> bool:
     """For a file whose manifest is gone. An archive has no room for a mark, but starts with its symbols."""
     with file.open("rb") as stream:
         start = stream.read(1 << 20 if file.suffix == ".a" else 512)
+    if file.suffix == ".whl" and start.startswith(b"PK") and f"{name}/__init__.py".encode() in start:
+        return True  # its name holds a digest of this very build
+    if file.suffix == ".so" and MARK.encode() in file.read_bytes()[-4096:]:
+        return True
     if file.suffix == ".a" and re.search(rf"{name}_(\w+_)?run\0".encode(), start):
         return True
     return not start or MARK.encode() in start or FORMAT.encode() in start

@@ -70,6 +70,10 @@ def write_header(binary: Binary) -> str:
     return "\n\n".join(paragraphs) + "\n"
 
 
+def capability_bits(feature: str) -> tuple[int, int]:
+    return _FEATURES.get(feature, ("", 0, 0))[1:]
+
+
 def _comment(*paragraphs: str) -> str:
     lines = "\n\n".join(textwrap.fill(text, 110, break_on_hyphens=False) for text in paragraphs).splitlines()
     return "/* " + "\n".join([lines[0], *(f" * {line}".rstrip() for line in lines[1:])]) + " */"

@@ -39,6 +39,13 @@ def need_module(name: str) -> ModuleType:
         missing(f"the Python module {name} is not installed")
 
 
+def need_arm64_python(cpu: str = "cortex-a76") -> list[str]:
+    """The command that runs Debian's arm64 Python, with NumPy and pip, under QEMU."""
+    if not (root := os.environ.get("EDGEC_ARM64_ROOT")):
+        missing("EDGEC_ARM64_ROOT does not name a folder that `.ci/arm64-python` has filled")
+    return [need_tool("qemu-aarch64"), "-L", root, "-cpu", cpu, f"{root}/usr/bin/python3"]
+
+
 def need_shared(relative: str) -> Path:
     """A file in the folder `shared` beside the checkout, such as "models/mnist-8.onnx"."""
     path = SHARED / relative
