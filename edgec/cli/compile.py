@@ -47,7 +47,7 @@ def command(
 ) -> None:
     """Compile SOURCE into libNAME.a, NAME.h and the manifest NAME.json.
 
-    SOURCE is model.tflite, model.onnx or kernel.py[:function]. The files in DIR are replaced all together or not at
+    SOURCE is a TFLite, ONNX or GGUF model or kernel.py[:function]. The files in DIR are replaced all together or not at
     all. With --json, the manifest is printed.
 
     \b

@@ -77,7 +77,7 @@ def _load_rules(_ctx: click.Context, _param: click.Parameter, words: tuple[str, 
 def command(inputs: tuple[str, ...], as_json: bool, **settings: Any) -> None:
     """Search for faster schedules of SOURCE, and record them for `edgec compile --records`.
 
-    SOURCE is model.tflite, model.onnx or kernel.py[:function]. Without a real board, costs are estimates. After an
+    SOURCE is a TFLite, ONNX or GGUF model or kernel.py[:function]. Without a real board, costs are estimates. After an
     interruption, the same command resumes.
 
     \b

@@ -68,7 +68,7 @@ def settle_tails(body: Stmt) -> Stmt:
 
 def _is_settled(atom: Expr) -> bool:
     """`_cut` clamps a margin and hides it in a conversion to its own type, until the pass ends."""
-    return isinstance(atom, Call) and atom.op == "cast" and atom.args[0].dtype == INDEX
+    return isinstance(atom, Call) and atom.op == "cast" and atom.dtype == atom.args[0].dtype == INDEX
 
 
 def _parts(test: Expr, inner: set[Var]) -> tuple[Linear, Linear] | None:

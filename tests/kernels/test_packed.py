@@ -84,3 +84,26 @@ def test_mistakes_are_named():
 
     with pytest.raises(edgec.ProgramError, match="can only be read"):
         edgec.build(clear, "cortex-a76")
+
+
+@pytest.mark.parametrize(
+    ("core", "instruction", "rows"),
+    [
+        ("cortex-a76", "sdot_lane", te.var("n", max=40)),
+        ("cortex-a510", "smmla", 7),
+        ("cortex-a72", "smull_sadalp_lane", 7),
+    ],
+)
+def test_blocks_with_a_scale_each_reach_an_intrinsic(core, instruction, rows):
+    w, scales = RANDOM.integers(-8, 8, (22, 3, 32)), RANDOM.integers(1, 9, (22, 3)).astype("float32")
+    a, steps, factors = te.placeholder((rows, 3, 32), "int8"), te.constant(w, dtype="int4"), te.constant(scales)
+    k, b = te.reduce_axis(32), te.reduce_axis(3)
+    sums = te.compute(
+        (rows, 3, 22), lambda i, c, j: te.sum(a[i, c, k].astype("int32") * steps[j, c, k].astype("int32"), k)
+    )
+    y = te.compute((rows, 22), lambda i, j: te.sum(sums[i, b, j].astype("float32") * factors[j, b], b))
+    library = edgec.build(te.create_prim_func([a, y]), core)
+    assert (library.binary.entries[0].layers[0].instruction, library.workspace_bytes) == (instruction, 0)
+    for count in [rows] if isinstance(rows, int) else [0, 1, 15, 16, 37]:
+        x = RANDOM.integers(-128, 128, (count, 3, 32), "int8")
+        np.testing.assert_array_equal(library.run(x)[0], np.einsum("ibk,jbk,jb->ij", x, w, scales))

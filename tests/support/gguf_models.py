@@ -6,7 +6,6 @@ from pathlib import Path
 
 import gguf
 import numpy as np
-import pytest
 
 from tests.support.needs import need_tool
 
@@ -142,9 +141,9 @@ int main(int argc, char **argv) {
 
 
 def llama_cpp_logits(path, tokens):
-    """After each token. It needs llama.cpp's headers, such as conda-forge's, with its programs on the PATH."""
+    """After each token; None unless the PATH leads to a llama.cpp with its headers, such as conda-forge's."""
     if not (tool := shutil.which("llama-quantize")):
-        pytest.skip("llama.cpp is not installed")
+        return None
     prefix, program = Path(tool).resolve().parents[1], path.with_name("llama")
     libraries = [f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lllama", "-lggml"]
     command = [need_tool("cc"), "-xc", "-", f"-I{prefix}/include", "-o", program, *libraries]
