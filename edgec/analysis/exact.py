@@ -104,9 +104,11 @@ def reversed_by_order(
     return None
 
 
-def carried_dependence(found: Sequence[Site], depth: int, buffers: Sequence[Buffer] | None = None) -> Conflict | None:
+def carried_dependence(
+    found: Sequence[Site], depth: int, buffers: Sequence[Buffer] | None = None, reassociate: bool = False
+) -> Conflict | None:
     """A dependence between two iterations of the loop that has `depth` loops around it."""
-    for first, second, pairs in _Program(found).dependences(depth, buffers, reassociate=False):
+    for first, second, pairs in _Program(found).dependences(depth, buffers, reassociate):
         carried = pairs.order_lt(isl.dim_type.in_, depth, isl.dim_type.out, depth)
         if not is_empty(carried):
             return _conflict(first, second, carried)

@@ -28,15 +28,18 @@ class Update:
 
 def as_update(store: Store, block: Block | None) -> Update | None:
     """Wrapping integer add, min and max qualify anywhere; float add only in a block with a reducing iterator."""
-    value, element = store.value, Load(store.buffer, store.indices)
-    if not isinstance(value, Call):
+    update = folded_into(store.value, Load(store.buffer, store.indices))
+    is_declared = block is not None and any(iterator.kind == "reduce" for iterator in block.iterators)
+    return None if update and update.combiner == "add" and store.value.dtype.is_float and not is_declared else update
+
+
+def folded_into(value: Expr, element: Load) -> Update | None:
+    """What the value joins to the element, whether or not a float sum may be reordered."""
+    if not isinstance(value, Call) or not (value.dtype.is_integer or value.dtype.is_float):
         return None
     combiner = value.op if value.op in ("min", "max") else "add"
-    is_declared = block is not None and any(iterator.kind == "reduce" for iterator in block.iterators)
-    if combiner == "add" and not (value.dtype.is_integer or (value.dtype.is_float and is_declared)):
-        return None
     term = _without(value, element, combiner)
-    if term is None or element in loads(term, *store.indices):
+    if term is None or element in loads(term, *element.indices):
         return None
     return Update(combiner, term)
 
@@ -44,8 +47,11 @@ def as_update(store: Store, block: Block | None) -> Update | None:
 def _without(value: Expr, element: Load, combiner: str) -> Expr | None:
     if not isinstance(value, Call):
         return None
-    if combiner == "add" and value.op == "fma" and value.args[2] is element:
-        return Call("mul", value.args[:2])
+    if combiner == "add" and value.op == "fma":
+        rest = _without(value.args[2], element, combiner)
+        return (
+            Call("mul", value.args[:2]) if value.args[2] is element else rest and Call("fma", (*value.args[:2], rest))
+        )
     subtracts = combiner == "add" and value.op == "sub"
     if value.op != combiner and not subtracts:
         return None

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 
 from edgec.analysis.conflicts import Touch, show_element, show_iteration, value_at
 from edgec.analysis.coverage import undefined_read
-from edgec.analysis.dependences import carried_conflict, is_one_to_one
+from edgec.analysis.dependences import is_one_to_one
 from edgec.analysis.exact import is_affine, repeated_value
 from edgec.analysis.form import check_form
+from edgec.analysis.lanes import lane_conflict
 from edgec.analysis.sites import Access, Context, Site, from_data, sites, walk
 from edgec.analysis.witness import counterexample
 from edgec.errors import ProgramError
@@ -135,7 +136,7 @@ def _check_declared(block: Block, site: Site, access: Access, declared: Sequence
 
 
 def _check_kind(loop: Loop, context: Context) -> None:
-    if loop.kind in ("parallel", "vectorized") and (conflict := carried_conflict(loop, context)):
+    if loop.kind in ("parallel", "vectorized") and (conflict := lane_conflict(loop, context)):
         raise ProgramError(f"loop {loop.var.name} cannot be {loop.kind}: {conflict}. Make it a plain loop.")
 
 

@@ -21,7 +21,7 @@ from edgec.autoschedule.mapping import Mapping, mappings, tiles_for
 from edgec.errors import ScheduleError
 from edgec.ir.sizes import largest
 from edgec.ir.visit import loads
-from edgec.schedule.handles import BlockHandle, LoopHandle
+from edgec.schedule.handles import BlockHandle
 from edgec.schedule.matching import Nest
 from edgec.schedule.schedule import Schedule
 from edgec.schedule.tensorize import nest_of
@@ -123,11 +123,11 @@ class Chain:
         return min(filter(is_even, self.bands), key=price)
 
 
-def band_rows(sch: Schedule, decider: Decider) -> tuple[Schedule, dict[LoopHandle, LoopHandle | None]]:
-    """Also returns the outermost loop over bands, as a key, and again if threads can share it."""
+def band_rows(sch: Schedule, decider: Decider) -> Schedule | None:
+    """None where the program is no such chain."""
     chain = Chain.of(sch, decider.target)
     if chain is None:
-        return sch, {}
+        return None
     band = decider.pick("band", chain.best_band(decider.threads), chain.bands)
     trial, (*earlier, last) = sch.copy(), chain.blocks
     try:
@@ -142,5 +142,5 @@ def band_rows(sch: Schedule, decider: Decider) -> tuple[Schedule, dict[LoopHandl
             trial.compute_at(product, first)
             trial.compute_at(before, first)
     except ScheduleError:
-        return sch, {}
-    return trial, {loop: loop if decider.threads > 1 else None for loop in outer[:1]}
+        return sch
+    return trial

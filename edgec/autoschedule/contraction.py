@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from edgec.autoschedule.channels_last import move_channels_last
 from edgec.autoschedule.decisions import Decider
 from edgec.autoschedule.lane_wise import LaneWiseSketch
-from edgec.autoschedule.mapping import Mapping, mappings
+from edgec.autoschedule.mapping import ROWS, Mapping, mappings
 from edgec.autoschedule.shared_input import SharedInputSketch
 from edgec.ir.expr import Call, Const, Var
-from edgec.ir.visit import own_expressions, subexpressions
+from edgec.ir.visit import loads, own_expressions, subexpressions
 from edgec.schedule.handles import BlockHandle, LoopHandle
 from edgec.schedule.matching import Nest
 from edgec.schedule.schedule import Schedule
 from edgec.schedule.tensorize import nest_of
+
+_ENOUGH_ROWS = 8
 
 
 def schedule_contraction(sch: Schedule, block: BlockHandle, decider: Decider) -> bool:
@@ -34,6 +37,17 @@ def schedule_contraction(sch: Schedule, block: BlockHandle, decider: Decider) ->
     sketch = SharedInputSketch if mapping.shape.shares_input else LaneWiseSketch
     sketch(sch, block, nest, mapping, decider).build()
     return True
+
+
+def is_doubtful(sch: Schedule, block: BlockHandle, decider: Decider) -> bool:
+    """Whether a sum of products may do better in plain lanes: nothing is packed ahead, and packing may not pay."""
+    nest = nest_of(sch, block)
+    if nest is None or not nest.reducing or any(load.buffer.scope == "constant" for load in loads(nest.store.value)):
+        return False
+    found = mappings(decider.target, nest)
+    rows = math.prod(nest.extents[loop] for loop in found[0].match.groups.get(ROWS, ())) if found else 0
+    is_separated = len(sch.trace) > 0 and len(nest.extents) < len(sch.get_loops(block))
+    return is_separated or (bool(found) and rows < _ENOUGH_ROWS)
 
 
 def _name(mapping: Mapping, loops: Sequence[LoopHandle]) -> str:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from edgec.schedule.handles import LoopHandle
@@ -31,9 +31,17 @@ class Decider:
 
     def parallel_loop(self, sch: Schedule, loops: Sequence[LoopHandle], cycles: float) -> LoopHandle | None:
         """The outermost of the independent loops that shares about this much work evenly among the threads."""
-        extents = [sch.get(loop).typical or 1 for loop in loops]
-        useful = [place for place, extent in enumerate(extents) if extent > 1]
-        if self.threads == 1 or cycles < _LEAST_PARALLEL_CYCLES or not useful:
-            return None
-        best = min(useful, key=lambda place: -(-extents[place] // self.threads) / extents[place] * 1.03**place)
-        return loops[self.pick("parallel", best, useful)]
+        steps = {loop: extent for loop in loops if (extent := sch.get(loop).typical or 1) > 1}
+        return self.evenest(steps) if steps and self.is_worth_threads(cycles) else None
+
+    def is_worth_threads(self, cycles: float) -> bool:
+        return self.threads > 1 and cycles >= _LEAST_PARALLEL_CYCLES
+
+    def evenest(self, steps: Mapping[LoopHandle, int]) -> LoopHandle:
+        """Of loops with so many steps, outermost first."""
+        waits = [-(-n // self.threads) / n * 1.03**place for place, n in enumerate(steps.values())]
+        return list(steps)[self.pick("parallel", waits.index(min(waits)), range(len(waits)))]
+
+    def within(self, name: str) -> Decider:
+        """One whose decisions have names of their own."""
+        return replace(self, prefix=f"{self.prefix}{name}.")

@@ -13,18 +13,27 @@ from edgec.ir.linear import linearize
 from edgec.ir.sizes import largest
 from edgec.ir.stmt import Block, Store
 from edgec.ir.visit import buffers_read, buffers_written, loads, own_expressions, statements
-from edgec.schedule.handles import BlockHandle
+from edgec.schedule.handles import BlockHandle, find_block
 from edgec.schedule.schedule import Schedule
+from edgec.schedule.tree import is_scheduled
 
 
 def is_reduction(block: Block) -> bool:
     return any(it.kind == "reduce" for it in block.iterators)
 
 
+def _is_affine(index: Expr) -> bool:
+    return all(
+        isinstance(atom, Var)
+        or (isinstance(atom, Call) and atom.op in ("min", "max") and all(map(_is_affine, atom.args)))
+        for atom in linearize(index).terms
+    )
+
+
 def _is_free(value: Expr) -> bool:
-    """A load at affine indices, perhaps widened or padded: reading it in place costs nothing more."""
+    """A load at affine indices, perhaps widened, clamped or padded: reading it in place costs nothing more."""
     if isinstance(value, Load):
-        return all(isinstance(atom, Var) for index in value.indices for atom in linearize(index).terms)
+        return all(map(_is_affine, value.indices))
     if isinstance(value, Call) and value.op == "cast":
         return value.dtype.bits >= value.args[0].dtype.bits and _is_free(value.args[0])
     if isinstance(value, Call) and value.op == "select":
@@ -64,6 +73,16 @@ def constant_blocks(sch: Schedule) -> set[str]:
     return found
 
 
+def is_untouched(sch: Schedule, block: BlockHandle) -> bool:
+    """Whether neither the author nor a rule has vectorized, unrolled or tensorized the block."""
+    return not any(map(is_scheduled, find_block(sch.program, block)))
+
+
+def free_blocks(sch: Schedule) -> list[BlockHandle]:
+    constants = constant_blocks(sch)
+    return [block for block in sch.get_blocks() if block.name not in constants and is_untouched(sch, block)]
+
+
 def inline_stages(sch: Schedule, decider: Decider) -> None:
     constants = constant_blocks(sch)
     for number, handle in enumerate(sch.get_blocks()):
@@ -72,6 +91,8 @@ def inline_stages(sch: Schedule, decider: Decider) -> None:
         if is_reduction(block) or not isinstance(store, Store) or store.buffer in sch.program.params:
             continue
         consumers = sch.get_consumers(handle)
+        if not all(is_untouched(sch, each) for each in (handle, *consumers)):
+            continue
         readers = [sch.get(consumer) for consumer in consumers]
         is_wanted = _is_free(store.value)
         if handle.name in constants and not is_wanted:
@@ -89,6 +110,8 @@ def inline_stages(sch: Schedule, decider: Decider) -> None:
             is_wanted = len(consumers) == 1 and reads_elementwise(sch, consumers[0], handle) and not feeds_sum
         else:
             is_wanted = is_wanted or reuse <= 1
+            if reuse > 1 and handle.name not in constants:
+                is_wanted = decider.pick(f"inline{number}", is_wanted, [False, True])
         if is_wanted:
             with suppress(ScheduleError):
                 sch.compute_inline(handle)

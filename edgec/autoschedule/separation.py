@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
 
-from edgec.autoschedule.inlining import is_reduction
+from edgec.autoschedule.inlining import free_blocks, is_reduction
 from edgec.errors import ScheduleError
+from edgec.ir.expr import Call
 from edgec.ir.stmt import Block, Store
-from edgec.ir.visit import blocks, buffers_read, buffers_written
+from edgec.ir.visit import blocks, buffers_read, buffers_written, own_expressions, subexpressions
 from edgec.schedule.handles import BlockHandle, LoopHandle
 from edgec.schedule.schedule import Schedule
 from edgec.schedule.tensorize import nest_of
 from edgec.schedule.tree import parts_of
 
 
-def separate_reductions(sch: Schedule) -> Schedule:
+def separate_reductions(sch: Schedule, skipped: Container[str] = ()) -> Schedule:
     """Gives each sum the loops that it shares with the statements around it, as far as dependences allow."""
     scalars = {buffer.name for buffer in buffers_written(sch.program.body) if buffer.size == 1}
-    sums = [block for block in sch.get_blocks() if _is_plain_sum(sch.get(block))]
+    sums = [block for block in free_blocks(sch) if _is_product_sum(sch.get(block)) and block.name not in skipped]
     for block in sums:
         with suppress(ScheduleError):
             _take_reducing_loops(sch, block)
@@ -39,6 +40,13 @@ def separate_reductions(sch: Schedule) -> Schedule:
 
 def _is_plain_sum(block: Block) -> bool:
     return is_reduction(block) and isinstance(block.body, Store)
+
+
+def _is_product_sum(block: Block) -> bool:
+    """Others have no intrinsic, and need no nest of their own."""
+    nodes = subexpressions(*own_expressions(block.body))
+    products = (node for node in nodes if isinstance(node, Call) and node.op in ("mul", "fma", "popcount"))
+    return _is_plain_sum(block) and any(all(arg.reads_memory for arg in node.args) for node in products)
 
 
 def _shared_loop(sch: Schedule, block: BlockHandle) -> LoopHandle | None:

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from edgec.autoschedule.accumulation import accumulate_in_registers, spread_copy
 from edgec.autoschedule.decisions import Decider
-from edgec.autoschedule.mapping import DEPTH, Mapping, conditions_of
+from edgec.autoschedule.mapping import DEPTH, Mapping, conditions_of, is_constant
 from edgec.errors import ScheduleError
 from edgec.ir.expr import conjuncts
 from edgec.schedule.handles import BlockHandle, LoopHandle
@@ -86,8 +86,10 @@ class TileSketch:
             if place is not None:
                 spread_copy(self.sch, stage(self.sch, self.block, operand, place, "register"), place)
                 continue
+            # What each step of an outer loop reads a part of is packed a part at a time.
+            moving = [loop for loop in self.shared_loops if loop.var in operand.variables and not is_constant(operand)]
             try:
-                stage(self.sch, self.block, operand)
+                stage(self.sch, self.block, operand, moving[-1] if moving else None)
             except ScheduleError:
                 if not self.shared_loops:
                     raise

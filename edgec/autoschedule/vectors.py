@@ -1,180 +1,250 @@
-"""The sketches for everything that is not a contraction: elementwise stages, copies and plain reductions."""
+"""Chooses how many iterations of each loop of a nest run at once, by what the lowered code would cost.
+
+Lanes along an innermost loop are ordinary vectors. Along an outer loop they vectorise a recurrence or a short sum; and
+beside an inner loop's lanes they jam rows together, which shares loads and hides latency.
+"""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
+from typing import Literal, TypeAlias
 
-from edgec.autoschedule.accumulation import accumulate_in_registers
+from edgec.analysis.dependences import carried_conflict
+from edgec.analysis.lanes import COPIES, LANES, REDUCES, lane_conflict
+from edgec.analysis.sites import Context
 from edgec.autoschedule.decisions import Decider
-from edgec.autoschedule.mapping import conditions_of
-from edgec.ir.dtypes import BOOL
-from edgec.ir.expr import Call, Expr, Load
-from edgec.ir.visit import loads, subexpressions
-from edgec.schedule.handles import BlockHandle, LoopHandle
-from edgec.schedule.matching import Nest, stride
+from edgec.autoschedule.estimating import column_cycles, isolated, program_cycles
+from edgec.autoschedule.inlining import is_reduction
+from edgec.autoschedule.nests import elements, free_loops, step
+from edgec.ir.expr import Var
+from edgec.ir.flatten import flatten, loop_ranges
+from edgec.ir.linear import bounds
+from edgec.ir.printer import to_script
+from edgec.ir.simplify import simplify
+from edgec.ir.stmt import Allocate, Loop, Stmt
+from edgec.ir.visit import blocks, children, loops, map_children, statements
+from edgec.schedule.handles import LoopHandle, loop_path
 from edgec.schedule.schedule import Schedule
-from edgec.schedule.tensorize import nest_of
+from edgec.schedule.tree import path_to_loop
 
-VECTOR_BYTES, _MOST_TILE_BYTES = 16, 256
-
-
-def _work(nest: Nest) -> int:
-    """Operations for each element, leaving out those on indices."""
-    return sum(isinstance(node, Call) and node.reads_memory for node in subexpressions(nest.store.value))
-
-
-def _lane_count(nest: Nest, decider: Decider) -> int:
-    """A vector of the narrowest type, or several where there is so little to do that the loop itself would count."""
-    narrowest = min(load.dtype.nbytes() for load in (nest.output, *loads(nest.store.value)))
-    lanes, work = VECTOR_BYTES // narrowest, _work(nest)
-    is_gather = any(index.reads_memory for load in loads(nest.store.value) for index in load.indices)
-    vectors = 1 if is_gather or (work > 4 and narrowest == 1) else 4 if work <= 8 and narrowest > 1 else 2
-    return decider.pick("lanes", lanes * vectors, [lanes, 2 * lanes, 4 * lanes])
+Widths: TypeAlias = dict[Var, int]  # so many lanes; or, if negative, so many unrolled copies
+_MOST_LANES = 256  # of all loops together
+_SHORT = 16  # a loop that may be taken whole
+_GAIN = 0.97  # what another choice must bring the cost down to
+_PLANS: dict[tuple[str, str], tuple[list[int], float]] = {}  # the tuner asks for the same nests again and again
 
 
-def _fuse_contiguous(sch: Schedule, block: BlockHandle, nest: Nest, loops: list[LoopHandle]) -> Nest:
-    """Fuses the last of the loops for as long as every access runs straight on from one into the next."""
-    accesses = [nest.output, *loads(nest.store.value)]
-    indexed = {
-        var for test in (*conditions_of(nest.store.value), nest.block.predicate) for var in _index_variables(test)
-    }
-    chain = loops[-1:]
-    for loop in reversed(loops[:-1]):
-        length = math.prod(nest.extents[each] for each in chain)
-        steps = [(stride(access, chain[-1]), stride(access, loop)) for access in accesses]
-        if (
-            chain[0] in nest.open
-            or {loop.var, chain[0].var} & indexed
-            or any(inner is None or outer != inner * length for inner, outer in steps)
-        ):
-            break
-        chain.insert(0, loop)
-    if len(chain) < 2:
-        return nest
-    sch.reorder(*(loop for loop in nest.extents if loop not in chain), *chain)
-    sch.fuse(*chain)
-    return nest_of(sch, block) or nest
+def _inner_loops(stmt: Stmt) -> list[Loop]:
+    return [loop for child in children(stmt) for loop in ([child] if isinstance(child, Loop) else _inner_loops(child))]
 
 
-def _index_variables(test: Expr) -> set[Expr]:
-    return {
-        var for node in subexpressions(test) if node.dtype == BOOL and not node.reads_memory for var in node.variables
-    }
+class LanePlanner:
+    """For one nest of a schedule."""
 
+    def __init__(self, sch: Schedule, plain: Stmt, root: Var, decider: Decider) -> None:
+        self.sch, self.plain, self.decider, self.isa = sch, plain, decider, decider.target.isa
+        self.ranges, self.root = loop_ranges(plain), path_to_loop(plain, root)[-1]
+        self.freedom, self._elements = cache(self._freedom), cache(elements)
+        self._costs: dict[tuple[Loop, frozenset[tuple[Var, int]]], float] = {}
 
-def _run(nest: Nest, access: Expr, wanted: int) -> dict[LoopHandle, int]:
-    """How many iterations of which loops make an access cover about `wanted` adjacent elements."""
-    taken, length = dict[LoopHandle, int](), 1
-    while length < wanted:
-        following = [loop for loop in nest.spatial if stride(access, loop) == length and loop not in taken]
-        if not following:
-            break
-        extent, whole_vectors = nest.extents[following[-1]], wanted // math.gcd(wanted, length)
-        taken[following[-1]] = min(
-            extent, whole_vectors if whole_vectors * length <= 3 * wanted else -(-wanted // length)
+    def _freedom(self, var: Var) -> Literal["independent", "reduces"] | None:
+        path = loop_path(self.sch.program, LoopHandle(var))
+        loop, context = path[-1], Context.around(path)
+        assert isinstance(loop, Loop)
+        if lane_conflict(replace(loop, annotations={REDUCES: True}), context):
+            return None
+        return "reduces" if carried_conflict(loop, context) else "independent"
+
+    def length(self, loop: Loop) -> int:
+        return loop.typical or min(1 << 20, bounds(simplify(loop.stop - loop.start, self.ranges), self.ranges)[1])
+
+    def cost(self, loop: Loop, widths: Widths) -> float:
+        if (key := (loop, frozenset(widths.items()))) not in self._costs:
+            self._costs[key] = math.inf
+            if _size(loop, widths) <= _MOST_LANES:
+                program = isolated(self.plain, loop, self._marked(loop, widths), self.sch.program.params)
+                target = self.decider.target
+                self._costs[key] = program_cycles(program, target) + column_cycles(program.body, target)
+        return self._costs[key]
+
+    def _marked(self, stmt: Stmt, widths: Widths) -> Stmt:
+        stmt = map_children(stmt, lambda child: self._marked(child, widths))
+        if not isinstance(stmt, Loop) or not (width := widths.get(stmt.var, 0)):
+            return stmt
+        if width < 0:
+            return replace(stmt, annotations={COPIES: -width})
+        notes = {LANES: width, REDUCES: self.freedom(stmt.var) == "reduces"}
+        return replace(stmt, kind="vectorized", annotations=notes)
+
+    def _vector(self, loop: Loop) -> int:
+        """The lanes of the narrowest type that the loop moves through."""
+        moving = [element.dtype for element in self._elements(loop) if loop.var in element.variables]
+        return max((self.isa.lanes(dtype) for dtype in moving), default=4)
+
+    def _is_adjacent(self, loop: Loop) -> bool:
+        """Whether the loop moves at least half of the busiest accesses that it moves by only a few elements."""
+        deepest = {each.var for each in loops(loop) if not _inner_loops(each)}
+        moving = [element for element in self._elements(loop) if loop.var in element.variables]
+        busiest = [element for element in moving if element.variables & deepest] or moving
+        near = [n is None or abs(n) <= self.isa.most_interleaved for n in (step(e, loop.var) for e in busiest)]
+        return 2 * sum(near) >= len(near)
+
+    def _climb(
+        self, loop: Loop, choices: Callable[[int], Widths], first: int, least: int = 2, most: int = _MOST_LANES
+    ) -> Widths:
+        """Doubles a width, or else halves it, for as long as that pays."""
+        length = min(self.length(loop), most)
+        best = min(first, length)
+        while best > 2 and _size(loop, choices(best)) > _MOST_LANES:
+            best //= 2
+        for factor in (2, 0.5):
+            start = best
+            while least <= (width := min(int((1 << (best - 1).bit_length()) * factor), length)) != best:
+                if self.cost(loop, choices(width)) >= _GAIN * self.cost(loop, choices(best)):
+                    break
+                best = width
+            if best != start:
+                break
+        return choices(best)
+
+    def _cheapest(self, loop: Loop, options: Iterable[Widths]) -> Widths:
+        """Each must be clearly better than those before it."""
+        best, *others = options
+        for other in others:
+            best = other if other != best and self.cost(loop, other) < _GAIN * self.cost(loop, best) else best
+        return best
+
+    def best(self, loop: Loop, has_outer_lanes: bool = False) -> Widths:
+        """`has_outer_lanes` says that a loop around this one runs through adjacent elements."""
+        inner, length = _inner_loops(loop), self.length(loop)
+        is_adjacent = length > 1 and self._is_adjacent(loop)
+        if not inner and loop.is_while:
+            return {}
+        if not inner:
+            return self._innermost(loop, is_adjacent or not has_outer_lanes) if length > 1 else {}
+        is_rich = is_adjacent and length >= 4
+        own = {var: n for child in inner for var, n in self.best(child, has_outer_lanes or is_rich).items()}
+        if length <= 1 or len(loops(loop)) > 6:
+            return own
+        return self._cheapest(loop, [own, *self._outer(loop, own, is_adjacent)])
+
+    def _innermost(self, loop: Loop, tries_lanes: bool) -> Widths:
+        var, length, vector = loop.var, self.length(loop), self._vector(loop)
+        scalar = {var: -(length if length <= _SHORT // 2 and loop.extent else 4)}
+        if not (tries_lanes and self.freedom(var)):
+            return self._cheapest(loop, [{}, scalar]) if tries_lanes else scalar
+        if loop.extent and length <= vector:
+            lanes = {var: length}
+        else:
+            most = vector * (8 if self.freedom(var) == "reduces" else 4)
+            is_ragged = loop.start.reads_memory  # as the rows of a sparse matrix are, which tend to be short
+            lanes = {var: vector} if is_ragged else self._climb(loop, lambda n: {var: n}, 2 * vector, vector // 2, most)
+        is_dense = all(step(element, var) in (0, 1) for element in self._elements(loop))
+        return lanes if is_dense and length >= 4 and loop.extent else self._cheapest(loop, [lanes, scalar])
+
+    def _outer(self, loop: Loop, own: Widths, is_adjacent: bool) -> Iterator[Widths]:
+        var, length, inside = loop.var, self.length(loop), loops(loop.body)
+        short = {each.var: n for each in inside if each.extent and 1 < (n := self.length(each)) <= _SHORT}
+        is_thin = all(own.get(e.var, 0) < 2 * self._vector(e) or self.freedom(e.var) == "reduces" for e in inside)
+        is_whole = all(abs(own.get(each.var, 1)) >= self.length(each) for each in inside)
+        if loop.extent and length <= _SHORT // 2 and is_whole:
+            yield own | {var: -length}
+        may_jam = is_adjacent or is_whole or self._shares(loop)
+        is_ragged = any(var in (each.start + each.stop).variables or each.is_while for each in inside)
+        if not may_jam or is_ragged or self._holds_memory(loop) or not self.freedom(var):
+            return
+        if (is_adjacent and is_thin) or _lanes(loop, own) == 1:
+            copies: Widths = {}
+            for each, n in reversed(short.items()):
+                copies |= {each: -n} if _size(loop, copies) * n <= _SHORT else {}
+            first = self._vector(loop) * (2 if is_adjacent and length >= 4 * self._vector(loop) else 1)
+            yield (found := self._climb(loop, lambda n: copies | {var: n}, first, first // 2, 4 * first))
+            if together := {each: n for each, n in short.items() if n < 4 and self.freedom(each)}:
+                wide = max(2, first // (1 << math.prod(together.values()).bit_length() - 1))
+                yield self._climb(loop, lambda n: copies | together | {var: n}, wide)
+            if serial := [each.var for each in inside if each.var not in copies and not _inner_loops(each)]:
+                yield found | dict.fromkeys(serial, -4)
+        if (lanes := _lanes(loop, own)) == 1:
+            return
+        yield self._climb(loop, lambda n: own | {var: n}, max(2, 2 * self._vector(loop) // lanes) if is_whole else 2)
+        # Rows that are jammed need fewer lanes each.
+        narrow = own | {e.var: v for e in inside if own.get(e.var, 0) > (v := self._vector(e)) and own[e.var] % v == 0}
+        if narrow != own:
+            yield self._climb(loop, lambda n: narrow | {var: n}, 4)
+        if between := [each for each in inside if each.var not in own and self.length(each) > 1 and _inner_loops(each)]:
+            yield own | {var: min(4, length), between[-1].var: -4}
+
+    def _shares(self, loop: Loop) -> bool:
+        """Whether neighbouring iterations read the same data, or each carries something through an inner loop."""
+        found, inside = self._elements(loop), {each.var for each in loops(loop.body)}
+        is_reused = any(loop.var not in element.variables and element.variables & inside for element in found)
+        rows = [
+            (element.buffer, index) for element in found for index in element.indices if loop.var in index.variables
+        ]
+        is_stencil = len(set(rows)) > len({buffer for buffer, _ in rows})
+        return is_reused or is_stencil or any(self.freedom(each.var) != "independent" for each in _inner_loops(loop))
+
+    def _holds_memory(self, loop: Loop) -> bool:
+        """Each lane would need a copy."""
+        own = [buffer for stmt in statements(loop) if isinstance(stmt, Allocate) for buffer in stmt.buffers]
+        inside = {each.var: self.length(each) for each in loops(loop.body)}
+        counts = (math.prod(inside.get(var, 1) for var in e.variables) for e in self._elements(loop) if e.buffer in own)
+        return any(count > 4 * _SHORT for count in counts)
+
+    def plan(self) -> tuple[Widths, float]:
+        """The default, and its cycles in all."""
+        root, every = self.root, loops(self.root)
+        assert isinstance(root, Loop)
+        declared = [is_reduction(block) for block in blocks(self.sch.get(LoopHandle(root.var)))]
+        key = (
+            to_script(isolated(self.plain, root, root, self.sch.program.params)) + repr(declared),
+            self.decider.target.name,
         )
-        length *= extent
-    return taken
+        if key not in _PLANS:
+            found = self.best(root)
+            _PLANS[key] = [found.get(loop.var, 0) for loop in every], self.cost(root, found)
+        widths, cycles = _PLANS[key]
+        return {loop.var: width for loop, width in zip(every, widths, strict=True) if width}, cycles
+
+    def varied(self, widths: Widths) -> Widths:
+        """As a search wants them."""
+        chosen = {}
+        for number, loop in enumerate(loops(self.root)):
+            length = self.length(loop)
+            options = {0, *(-n for n in (2, 4, 8) if n <= length and len(loops(loop)) <= 2)}
+            options |= {min(length, 1 << n) for n in range(1, 8)} if length > 1 and self.freedom(loop.var) else set()
+            chosen[loop.var] = self.decider.pick(f"lanes{number}", widths.get(loop.var, 0), sorted(options))
+        return {var: n for var, n in chosen.items() if n} if _size(self.root, chosen) <= 2 * _MOST_LANES else widths
 
 
-def schedule_elementwise(sch: Schedule, block: BlockHandle, decider: Decider) -> bool:
-    nest = nest_of(sch, block)
-    if nest is None or nest.reducing:
-        return False
-    is_recurrent = any(load.buffer is nest.store.buffer and load is not nest.output for load in loads(nest.store.value))
-    if is_recurrent or not nest.spatial:
-        loops = sch.get_loops(block)
-        if not loops or sch.get(loops[-1]).extent == 1 or len(sch.get_child_blocks(loops[-1])) > 1:
-            return False
-        sch.vectorize(loops[-1])
-        return True
-    nest = _fuse_contiguous(sch, block, nest, nest.spatial)
-    lanes = _lane_count(nest, decider)
-    tile = _run(nest, nest.output, lanes) or {nest.spatial[-1]: min(lanes, nest.extents[nest.spatial[-1]])}
-    for load in loads(nest.store.value):
-        # An input that runs along other loops is transposed in registers, a square at a time.
-        side = min(VECTOR_BYTES // load.dtype.nbytes(), 8)
-        along = _run(nest, load, side)
-        if (
-            along
-            and all(loop.var in load.variables for loop in tile)
-            and stride(load, next(iter(tile))) not in (1, None)
-        ):
-            square = _run(nest, nest.output, VECTOR_BYTES // nest.output.dtype.nbytes()) or tile
-            both = {loop: max(square.get(loop, 1), along.get(loop, 1)) for loop in (*square, *along)}
-            tile = both if math.prod(both.values()) * load.dtype.nbytes() <= _MOST_TILE_BYTES else tile
-            break
-    outer, inner = [], []
-    for loop in nest.spatial:
-        parts = (
-            sch.split(loop, [None, tile[loop]])
-            if tile.get(loop, 0) not in (0, nest.extents[loop] * (loop not in nest.open))
-            else [loop]
-        )
-        outer += parts[:1] if len(parts) == 2 or loop not in tile else []
-        inner += [(-(stride(nest.output, loop) or 0), parts[-1])] if loop in tile else []
-    vectorized = [loop for _, loop in sorted(inner, key=lambda pair: pair[0])]
-    cycles = nest.store.buffer.nbytes / VECTOR_BYTES * (2 + _work(nest))
-    parallel = decider.parallel_loop(sch, outer, cycles)
-    sch.reorder(*nest.units, *sorted(outer, key=lambda loop: loop != parallel), *vectorized)
-    for loop in reversed(vectorized):
-        sch.vectorize(loop)
-    if parallel:
-        sch.parallel(parallel)
-    return True
+def _lanes(stmt: Stmt, widths: Mapping[Var, int]) -> int:
+    own = max(1, widths.get(stmt.var, 1)) if isinstance(stmt, Loop) else 1
+    return own * max((_lanes(child, widths) for child in children(stmt)), default=1)
 
 
-def _largest_term(nest: Nest) -> Load:
-    terms = [load for load in loads(nest.store.value) if load is not nest.output]
-    return max(terms, key=lambda load: load.buffer.size, default=nest.output)
+def _size(stmt: Stmt, widths: Mapping[Var, int]) -> int:
+    return _lanes(stmt, {var: abs(width) for var, width in widths.items()})
 
 
-def _contiguous(nest: Nest, loops: list[LoopHandle]) -> list[LoopHandle]:
-    return [loop for loop in loops if stride(_largest_term(nest), loop) == 1]
+def planners(sch: Schedule, decider: Decider) -> list[LanePlanner]:
+    roots = free_loops(sch)
+    plain = (
+        flatten(sch.program.body, keep=lambda block: "intrinsic" in block.annotations) if roots else sch.program.body
+    )
+    alive = {loop.var for loop in loops(plain)}
+    return [LanePlanner(sch, plain, r.var, decider.within(f"nest{n}")) for n, r in enumerate(roots) if r.var in alive]
 
 
-def _term_lanes(nest: Nest) -> int:
-    return max(VECTOR_BYTES // _largest_term(nest).dtype.nbytes(), 16 if _work(nest) <= 4 else 8)
-
-
-def schedule_reduction(sch: Schedule, block: BlockHandle, decider: Decider) -> bool:
-    """Lanes lie across results where the input allows, as in pooling, and otherwise along the sum itself."""
-    nest = nest_of(sch, block)
-    if nest is None or not nest.reducing:
-        return False
-    across, along, lanes = _contiguous(nest, nest.spatial), _contiguous(nest, nest.reducing), _term_lanes(nest)
-    width = max((nest.extents[loop] for loop in across), default=0)
-    if along and nest.extents[along[-1]] >= 2 * max(width, 8):
-        lanes = decider.pick("partial_lanes", min(lanes, 1 << nest.extents[along[-1]].bit_length() - 2), [4, 8, 16, 32])
-        _, inner = sch.split(along[-1], [None, lanes])
-        sch.rfactor(inner, factor_axis=len(nest.store.indices))  # the partial sums are a new block, with its own turn
-        return _sum_across(sch, block, replace(decider, prefix=f"{decider.prefix}final."))
-    return _sum_across(sch, block, decider)
-
-
-def _sum_across(sch: Schedule, block: BlockHandle, decider: Decider) -> bool:
-    nest = nest_of(sch, block)
-    assert nest is not None
-    across, lanes = _contiguous(nest, nest.spatial), _term_lanes(nest)
-    if not nest.spatial:
-        if nest.extents[nest.reducing[-1]] <= 32:
-            sch.unroll(nest.reducing[-1])
-        return True
-    lane = (across or nest.spatial)[-1]
-    lanes = decider.pick("lanes", lanes if across else VECTOR_BYTES // nest.output.dtype.nbytes(), [4, 8, 16, 32])
-    tile, inner = sch.split(lane, [None, min(lanes, nest.extents[lane])])
-    outer = [*(loop for loop in nest.spatial if loop != lane), tile]
-    parallel = decider.parallel_loop(sch, outer, math.prod(nest.extents.values()) / lanes * (2 + _work(nest)))
-    outer.sort(key=lambda loop: loop != parallel)
-    sch.reorder(*nest.units, *outer, inner, *nest.reducing)
-    accumulate_in_registers(sch, block, outer[-1], [inner], 1, 1, decider)
-    sch.reorder(*nest.reducing, inner)
-    sch.vectorize(inner)
-    steps = _work(nest)
-    for loop in reversed(nest.reducing):
-        if (steps := steps * nest.extents[loop]) <= 40:
-            sch.unroll(loop)
-    if parallel:
-        sch.parallel(parallel)
-    return True
+def apply_widths(sch: Schedule, planner: LanePlanner, widths: Widths, threaded: Sequence[LoopHandle]) -> None:
+    for var, width in widths.items():
+        if (loop := LoopHandle(var)) in threaded:
+            sch.parallel(loop, max(width, 1))
+        elif width < 0:
+            sch.unroll(loop, -width)
+        elif planner.freedom(var) == "reduces":
+            sch.vectorize_reduction(loop, width)
+        else:
+            sch.vectorize(loop, width)

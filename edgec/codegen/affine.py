@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any, NamedTuple, TypeAlias
@@ -133,6 +133,17 @@ class Frame:
     def lane(self, lane: int) -> Frame:
         values = {**self.values, **{var: self._lanes_of(var, lane) for var in self.lane_variables}}
         return self.but(values=values, count=1, lane_variables=frozenset(), active=None)
+
+    def parts(self, variables: Container[Var]) -> Iterator[tuple[list[int], Frame]]:
+        """The active lanes in groups, within each of which the variables stand still, and a frame for each."""
+        fixed, groups = [var for var in self.values if var in variables], dict[tuple[int, ...], list[int]]()
+        for lane in self.active_lanes():
+            groups.setdefault(tuple(self.values[var].offset[lane] for var in fixed), []).append(lane)
+        for lanes in groups.values():
+            part = self.pick(np.array(lanes)) if len(lanes) > 1 else self.lane(lanes[0])
+            part.values = {**part.values, **{var: self._lanes_of(var, lanes[0]) for var in fixed}}
+            part.lane_variables = part.lane_variables.difference(fixed)
+            yield lanes, part
 
     def spread(self, var: Var, start: Affine, extent: int) -> Frame:
         """Each lane becomes `extent` lanes, over which `var` counts up from `start`."""

@@ -46,6 +46,13 @@ class Arithmetic:
         if widest == BOOL:
             step = next((lane[0].width for lane in operands[0].lanes if isinstance(lane, tuple)), 16)
         size = step or self.isa.lanes(widest)
+        if count > size:  # lanes that repeat, or that do not count, need no registers of their own
+            columns = list(zip(*(operand.lanes for operand in operands), strict=True))
+            distinct = [column for column in dict.fromkeys(columns) if None not in column]
+            if distinct and 2 * -(-len(distinct) // size) <= -(-count // size):
+                few = (Vector(o.dtype, [*lanes]) for o, *lanes in zip(operands, *distinct, strict=True))
+                made = self.each_register(op, dtype, *few, scalar=False, step=step, detail=detail, whole=whole)
+                return Vector(dtype, list(map(dict(zip(distinct, made.lanes, strict=True)).get, columns)))
         result: list[Lane] = []
         for start in range(0, count, size):
             parts = [operand.lanes[start : start + size] for operand in operands]
@@ -128,6 +135,37 @@ class Arithmetic:
         dtype = resized(left.dtype, 2 * left.dtype.bits)
         return self.each_register("long_mul", dtype, left, right, scalar=False, step=self.isa.lanes(dtype))
 
+    def dot(self, sums: Vector, left: Vector, right: Vector) -> Vector:
+        """Adds the products of each four neighbouring bytes to one of the sums."""
+        step, result = self.isa.lanes(sums.dtype), Vector(sums.dtype, [])
+        for start in range(0, len(sums), step):
+            own, terms = sums[start : start + step], slice(4 * start, 4 * (start + step))
+            width = self.isa.legal_width(sums.dtype, len(own))
+            args = [self.shuffler.gather(v.dtype, v.lanes[terms], 4 * width) for v in (left, right)]
+            value = self.function.pure(
+                "dot", sums.dtype, width, self.shuffler.gather(own.dtype, own.lanes, width), *args
+            )
+            result.lanes += value.lanes[: len(own)]
+        return result
+
+    def pairwise_long(self, value: Vector, dtype: DType) -> Vector:
+        """The sums of neighbouring lanes, at twice the width."""
+        step, result = self.isa.lanes(value.dtype), Vector(dtype, [])
+        for start in range(0, len(value), step):
+            part = value.lanes[start : start + step]
+            pairs = self.function.pure("pairwise_long", dtype, step // 2, self.shuffler.gather(value.dtype, part, step))
+            result.lanes += pairs.lanes[: len(part) // 2]
+        return result
+
+    def pairwise(self, op: str, value: Vector) -> Vector:
+        """Joins neighbouring lanes."""
+        dtype, step, result = value.dtype, self.isa.lanes(value.dtype), Vector(value.dtype, [])
+        for start in range(0, len(value), 2 * step):
+            part = value.lanes[start : start + 2 * step]
+            halves = (self.shuffler.gather(dtype, half or part, step) for half in (part[:step], part[step:]))
+            result.lanes += self.function.pure("pairwise", dtype, step, *halves, detail=op).lanes[: len(part) // 2]
+        return result
+
     def reinterpret(self, value: Vector, dtype: DType) -> Vector:
         if dtype.bits != value.dtype.bits:
             raise CompileError(f"cannot reinterpret {value.dtype} as {dtype}: their widths differ")
@@ -145,7 +183,8 @@ class Arithmetic:
                 lanes.append(lane and Const(lane.value, dtype))
         return Vector(dtype, lanes)
 
-    def cast(self, value: Vector, dtype: DType) -> Vector:
+    def cast(self, value: Vector, dtype: DType, is_shifted: bool = False) -> Vector:
+        """A value that was just shifted right is narrowed a register at a time, which one instruction does too."""
         source, count = value.dtype, len(value)
         if source == dtype:
             return value
@@ -165,7 +204,8 @@ class Arithmetic:
             return self.reinterpret(value, dtype)
         if dtype.bits > source.bits:
             return self.cast(self._widen(value), dtype)
-        return self.cast(self._truncate(value), dtype)
+        half = resized(source, source.bits // 2)
+        return self.cast(self._convert(value, half) if is_shifted else self._truncate(value), dtype)
 
     def _convert(self, value: Vector, dtype: DType) -> Vector:
         return self.each_register("convert", dtype, value, step=min(self.isa.lanes(dtype), self.isa.lanes(value.dtype)))
@@ -223,12 +263,23 @@ class Arithmetic:
         halved = self.each_register("narrow", half, value, step=self.isa.lanes(source), detail=(shift, rounding))
         return self.saturating_cast(halved, dtype)
 
-    def lookup(self, table: Sequence[Value], index: Vector) -> Vector:
-        """`table[index]` for bytes in whole registers. Each instruction takes a few, and keeps the other lanes."""
-        dtype, most, count = table[0].dtype, self.isa.table_registers, len(index)
-        result = constant(0, dtype, count)
-        for first in range(0, len(table), most):
-            offset = constant(first * self.isa.vector_bytes, UINT8, count)
-            moved = self.apply("sub", index, offset) if first else index
-            result = self.each_register("lookup", dtype, result, moved, scalar=False, whole=table[first : first + most])
+    def lookup(self, table: Sequence[Value], index: Vector, dtype: DType) -> Vector:
+        """`table[index]`, for a table of bytes in whole registers. Each instruction takes a few of those."""
+        size, most, result = dtype.nbytes(), self.isa.table_registers, Vector(dtype, [])
+        if size > 1:  # the places of an element's bytes
+            spread, first = (int.from_bytes(bytes(each), "little") for each in ([size] * size, range(size)))
+            index = self.apply("mul", index, constant(spread, index.dtype, len(index)))
+            index = self.apply("add", index, constant(first, index.dtype, len(index)))
+        for start in range(0, len(index), step := self.isa.lanes(dtype)):
+            part = index.lanes[start : start + step]
+            own = self.shuffler.gather(index.dtype, part, self.isa.legal_width(dtype, len(part)))
+            places = self.function.bitcast(own, UINT8)
+            found = self.function.undefined(UINT8, places.width)
+            for at in range(0, len(table), most):
+                offset = self.function.constant(UINT8, *[at * self.isa.vector_bytes] * places.width)
+                moved = self.function.pure("sub", UINT8, places.width, places, offset) if at else places
+                found = self.function.pure("lookup", UINT8, places.width, *table[at : at + most], found, moved)
+            result.lanes += [
+                lane and got for lane, got in zip(part, self.function.bitcast(found, dtype).lanes, strict=False)
+            ]
         return result

@@ -11,6 +11,7 @@ from edgec.target import Target
 from edgec.vector_ir.function import Module
 from edgec.vector_ir.nodes import Branch, Node, Repeat, Value, users
 
+_TURN_CYCLES = 0.5  # of each iteration: a taken branch, and pointers that wait for their steps
 _ENTRY_CYCLES = 3  # of a loop: its pointers, and a share of the mispredicted exit
 
 
@@ -54,7 +55,7 @@ def _costs(
     instructions = _left_in_loop(instructions, loop) if loop else instructions
     counts: Counter[str] = Counter({"branch": 1 + sum(isinstance(node, Branch) for node in shares), "alu": 1})
     for each in instructions:
-        counts[each.kind if each.is_wide else f"{each.kind}/2"] += shares[each.value]  # type: ignore[assignment]
+        counts[each.kind if each.is_wide else f"{each.kind}/2"] += shares[each.value] * _repeats(each.value)  # type: ignore[assignment]
     lasting = [register for value in (loop.final if loop else ()) for register in behind.get(value, [value])]
     registers = _live_registers(instructions, lasting) + target.isa.constant_registers(i.value for i in instructions)
     if (spilled := registers - target.isa.registers) > 0:
@@ -67,7 +68,7 @@ def _costs(
     # Iterations overlap as far as the window reaches, and a short loop's chain overlaps the next one's.
     overlap = 1 if model.in_order else max(1, model.window / 2 / counts.total())
     recurrence /= max(1, overlap / loop.trips) if loop else 1
-    cycles = max(issue, recurrence, path / overlap) + 0.1 * min(issue, path / overlap)
+    cycles = max(issue, recurrence, path / overlap) + 0.1 * min(issue, path / overlap) + _TURN_CYCLES
     inner = [node for node in shares if isinstance(node, Repeat)]
     cycles += _ENTRY_CYCLES * len(inner)
     yield LoopCost(runs, loop.trips if loop else 1, counts, registers, len(loop.carried) if loop else 0, cycles)
@@ -76,6 +77,12 @@ def _costs(
     for call in (each.value for each in instructions if each.value.op == "call"):
         if task := tasks.get(call.args[0].detail):
             yield from _costs(task, None, runs, readers, tasks, target)
+
+
+def _repeats(value: Value) -> int:
+    """An instruction on a list of registers costs as much for each."""
+    ways = value.detail.ways if value.op == "load" else len(value.args) - 1 if value.op == "store" else 1
+    return len(value.args) - 2 if value.op == "lookup" else ways
 
 
 def _left_in_loop(instructions: Sequence[Instruction], loop: Repeat) -> list[Instruction]:

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from edgec.codegen.affine import Affine, Frame, IndexArithmetic, Symbol, combine, of_symbol, span
-from edgec.codegen.arithmetic import Arithmetic, resized
+from edgec.codegen.arithmetic import Arithmetic
 from edgec.codegen.lanes import Lane, Vector
 from edgec.codegen.memory import Memory
+from edgec.codegen.narrowing import narrow_factors, narrowed, unwidened
 from edgec.codegen.registers import NeedsAddress, RegisterFile
 from edgec.codegen.unpacking import load_fields
-from edgec.ir.dtypes import BOOL, INDEX, INT8, INT32, INT64, UINT8, UINT64, DType
+from edgec.ir.dtypes import BOOL, INDEX, INT32, INT64, UINT8, UINT64, DType
 from edgec.ir.expr import COMPARISONS, Buffer, Call, Const, Expr, Load, Var, as_expr, cast, size_of
 from edgec.ir.linear import Linear, Ranges, bounds, is_index, linearize
 from edgec.ir.simplify import flat_index
@@ -45,6 +46,8 @@ class Evaluator:
         self.proved: Collection[Load] = ()  # known to lie in their buffers, although ranges do not show it
         self.reloads_addends = False
         self._forms: dict[Any, Linear] = {}
+        self.checked: dict[str, int] = {}  # the buffers whose every element is known to be below so much
+        self.gathered: dict[str, None] = {}  # the buffers that vector code has read lane by lane
 
     # Indices
 
@@ -96,6 +99,8 @@ class Evaluator:
             return Affine((), lane.value)
         value = self.function.convert(self.arithmetic.shuffler.gather(INDEX, [lane], 1), INT64)
         low, high = bounds(expr, {var: frame.values[var].bounds() for var in expr.variables})
+        if isinstance(source := unwidened(expr), Load) and source.buffer.name in self.checked:
+            low, high = 0, min(high, self.checked[source.buffer.name] - 1)
         return of_symbol(Symbol(value, low, high, from_data=size_of(expr) is None))
 
     def address(self, buffer: Buffer, indices: Sequence[Expr], frame: Frame) -> Affine | None:
@@ -135,16 +140,18 @@ class Evaluator:
             return None
         function, (value, limit) = self.function, map(self.indices.scalar, (index, self.size(extent, frame)))
         bad = function.scalar("le", *(function.bitcast(x, UINT64, hoist=True) for x in (limit, value)))
-        self.report(function.convert(self.indices.both(bad, frame.guard) or bad, INT32))
+        self.report(self.indices.both(bad, frame.guard) or bad)
         return of_symbol(Symbol(function.scalar("select", bad, 0, value), 0, largest(extent) - 1))
 
     def report(self, status: Value) -> None:
-        """Merges an int32 into the status that the function returns."""
+        """Merges an int32, or a flag, into the status that the function returns."""
         function = self.function
         if self.status is None:
             self.status = function.stack_slot(4)
             function.store(self.status, function.constant(INT32, 0), depth=0)
-        function.store(self.status, function.scalar("or", function.load(INT32, self.status), status))
+        earlier = function.load(INT32, self.status)
+        merged = ("select", status, 1, earlier) if status.dtype == BOOL else ("or", earlier, status)
+        function.store(self.status, function.scalar(*merged))
 
     # Conditions
 
@@ -236,7 +243,8 @@ class Evaluator:
             case "select":
                 return self._select(expr, frame)
             case "cast":
-                return self.arithmetic.cast(self.value(first, frame), expr.dtype)
+                is_shifted = isinstance(first, Call) and first.op == "shr" and isinstance(first.args[1], Const)
+                return self.arithmetic.cast(self.value(first, frame), expr.dtype, is_shifted)
             case "bitcast":
                 return self.arithmetic.reinterpret(self.value(first, frame), expr.dtype)
             case "sat_cast":
@@ -249,7 +257,7 @@ class Evaluator:
                     shifted = self.value(first.args[0], frame)
                     return self.arithmetic.saturating_cast(shifted, expr.dtype, shift.value, first.op != "shr")
                 return self.arithmetic.saturating_cast(self.value(first, frame), expr.dtype)
-            case "mul" if frame.count > 1 and (halves := _half_width_factors(expr)):
+            case "mul" if frame.count > 1 and (halves := narrow_factors(expr)):
                 product = self.arithmetic.long_multiply(*(self.value(half, frame) for half in halves))
                 return self.arithmetic.cast(product, expr.dtype)
             case "fma" if self.reloads_addends and frame.count > 1:
@@ -265,12 +273,19 @@ class Evaluator:
         is_whole = is_constant and not addend.variables.isdisjoint(frame.lane_variables)
         return self.value(addend, frame.but(pinned=True, unshared=True) if is_whole else frame)
 
-    def _lane_by_lane(self, expr: Expr, frame: Frame) -> Vector:
+    def scattering(self, element: Load, frame: Frame) -> frozenset[Var]:
+        """The variables of lanes that move an address by amounts that only the run knows."""
+        atoms = (atom for index in element.indices for atom in linearize(index).terms if not isinstance(atom, Var))
+        found = (atom.variables for atom in atoms if not atom.variables.isdisjoint(frame.lane_variables))
+        return frozenset[Var]().union(*found) & frame.lane_variables or frame.lane_variables
+
+    def _lane_by_lane(self, expr: Expr, frame: Frame, apart: frozenset[Var] | None = None) -> Vector:
+        """Or in groups of lanes, where only some variables must be taken apart."""
         lanes: list[Lane] = [None] * frame.count
-        for lane in frame.active_lanes():
-            single = frame.lane(lane)
-            single.known = {node: value[lane : lane + 1] for node, value in frame.known.items()}
-            lanes[lane] = self.value(expr, single).lanes[0]
+        for own, part in frame.parts(apart or frame.lane_variables):
+            part.known = {node: Vector(v.dtype, [v.lanes[at] for at in own]) for node, v in frame.known.items()}
+            for lane, value in zip(own, self.value(expr, part).lanes, strict=True):
+                lanes[lane] = value
         return Vector(expr.dtype, lanes)
 
     def _load(self, load: Load, frame: Frame, fill: Const | None = None) -> Vector:
@@ -281,7 +296,11 @@ class Evaluator:
                 raise NeedsAddress(buffer)
             return self.registers.read(buffer, address, frame)
         if address is None:
-            return self._lookup(load, frame) or self._lane_by_lane(load, frame)
+            if found := self._lookup(load, frame):
+                return found
+            if (apart := self.scattering(load, frame)) == frame.lane_variables:
+                self.gathered[buffer.name] = None
+            return self._lane_by_lane(load, frame, apart)
         if frame.guard and not fill and load not in self.proved and not self._is_inside(buffer, address, frame):
             fill = Const(0, buffer.dtype)
         if self.memory.is_packed(buffer):
@@ -311,14 +330,28 @@ class Evaluator:
         return low >= 0 and high < self._extent(buffer)
 
     def _lookup(self, load: Load, frame: Frame) -> Vector | None:
-        table, index = load.buffer, load.indices[0]
-        if table.shape != (256,) or table.dtype.nbytes() != 1 or table.dtype == BOOL or table.bits or frame.count < 8:
+        """Reads a small table from registers."""
+        table, size, isa = load.buffer, load.dtype.nbytes(), self.arithmetic.isa
+        if (
+            len(table.shape) != 1
+            or table.dtype == BOOL
+            or table.bits
+            or not table.is_fixed
+            or size > 4
+            or frame.count * size < 8
+        ):
             return None
-        if not (isinstance(index, Call) and index.op == "cast" and index.args[0].dtype == UINT8):
+        (index,), entries = load.indices, table.size
+        low, high = bounds(index, {var: frame.values[var].bounds() for var in index.variables})
+        if low < 0 or high >= entries or table.nbytes > (256 if size == 1 else isa.table_registers * isa.vector_bytes):
             return None
-        entries = self.memory.load(table, Affine((), np.arange(256)), Frame(count=256), None, lambda: 0).lanes
-        registers = [lane[0] for lane in entries[::16] if isinstance(lane, tuple)]
-        return self.arithmetic.lookup(registers, self.value(index.args[0], frame))
+        whole = self.memory.load(table, Affine((), np.arange(entries)), Frame(count=entries), None, lambda: 0)
+        step, places = isa.lanes(table.dtype), self.value(narrowed(cast(index, DType.of("uint", 8 * size))), frame)
+        parts = (
+            self.arithmetic.shuffler.gather(table.dtype, whole.lanes[at : at + step], step)
+            for at in range(0, entries, step)
+        )
+        return self.arithmetic.lookup([self.function.bitcast(part, UINT8) for part in parts], places, table.dtype)
 
     def _select(self, expr: Call, frame: Frame) -> Vector:
         condition, then, otherwise = expr.args
@@ -366,19 +399,3 @@ class Evaluator:
             otherwise, frame.but(guard=self.indices.both(frame.guard, self.function.scalar("xor", flag, True)))
         )
         return self.arithmetic.each_register("select", then.dtype, self.value(then, guarded), rest, whole=[flag])
-
-
-def _half_width_factors(product: Call) -> list[Expr] | None:
-    """The factors in the narrowest type that holds both, where that is at most half the product's width."""
-    if not product.dtype.is_integer:
-        return None
-    inner = [arg.args[0] if isinstance(arg, Call) and arg.op == "cast" else arg for arg in product.args]
-    if not all(factor.dtype.is_integer for factor in inner):
-        return None
-    spans = [(f.value, f.value) if isinstance(f, Const) else f.dtype.limits for f in inner]
-    low, high = min(low for low, _ in spans), max(high for _, high in spans)
-    for dtype in (resized(kind, bits) for bits in (8, 16, 32) for kind in (INT8, UINT8)):
-        least, most = dtype.limits
-        if least <= low and high <= most and 2 * dtype.bits <= product.dtype.bits:
-            return [Const(f.value, dtype) if isinstance(f, Const) else cast(f, dtype) for f in inner]
-    return None

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
+
+from numpy.typing import NDArray
 
 from edgec.codegen.affine import sized_frame
+from edgec.codegen.buffers import compact_buffers
 from edgec.codegen.folding import Packer, fold_constants
 from edgec.codegen.interleaving import interleave
-from edgec.codegen.lowering import compact_buffers, lower_blocks, with_fixed_strides
+from edgec.codegen.lowering import lower_blocks, with_fixed_strides
 from edgec.codegen.parallel import Forker
 from edgec.codegen.prefetching import name_prefetches
 from edgec.codegen.quotients import clear_quotients
@@ -44,6 +49,7 @@ class Kernel:
     instruction: str
     is_parallel: bool
     may_fail: bool  # whether it can return a status other than 0
+    scalar_parts: tuple[str, ...] = ()  # what ran lane by lane in a vectorized loop, and why
     user_objects: tuple[bytes, ...] = field(default=(), repr=False)
     sizes: tuple[SizeVariable, ...] = ()
 
@@ -80,6 +86,7 @@ class VectorCode:
             instruction="+".join(unit.intrinsics) or ("vector" if unit.is_vectorized else "scalar"),
             is_parallel=self.threads > 1,
             may_fail=self.may_fail,
+            scalar_parts=tuple(unit.scalar_parts),
             user_objects=tuple(routine.object_code for routine in routines if routine.object_code),
             sizes=self.sizes,
         )
@@ -92,23 +99,25 @@ def lower(program: PrimFunc, target: Target, symbol: str, threads: int = 1) -> K
 def vector_code(program: PrimFunc, target: Target, symbol: str, threads: int = 1) -> VectorCode:
     body, packer = fold_constants(replace(program, body=name_prefetches(program.body)))
     sizes, proved = tuple(sizes_of(program)), set[Load]()
-    body = lower_blocks(with_fixed_strides(body) if sizes else body)
+    body, tables = lower_blocks(with_fixed_strides(body) if sizes else body, target)
     if sizes:
         proved, body = loads_inside(body), settle_tails(body)
     body = clear_quotients(body)
     parameters = [*(buffer for buffer in program.params if buffer.scope != "constant"), *packer.results]
     addressed: list[Buffer] = []
     while True:
+        compact, origins = compact_buffers(body, addressed)
         try:
-            return _emit(compact_buffers(body, addressed), parameters, packer, target, symbol, threads, sizes, proved)
+            return _emit(compact, parameters, tables, packer, target, symbol, threads, sizes, proved)
         except NeedsAddress as refusal:
-            assert refusal.buffer not in addressed
-            addressed.append(refusal.buffer)
+            assert origins[refusal.buffer] not in addressed
+            addressed.append(origins[refusal.buffer])
 
 
 def _emit(
     body: Stmt,
     parameters: list[Buffer],
+    tables: Mapping[Buffer, NDArray[Any]],
     packer: Packer,
     target: Target,
     symbol: str,
@@ -118,7 +127,7 @@ def _emit(
 ) -> VectorCode:
     stores = [stmt for stmt in statements(body) if isinstance(stmt, Store)]
     accumulators = frozenset(store.buffer for store in stores if store.buffer in buffers_read(store))
-    read_only = frozenset(parameters) - set(buffers_written(body))
+    read_only = frozenset([*parameters, *tables]) - set(buffers_written(body))
     unit = Unit(target, Scratch(body), parameters, read_only, accumulators, loop_ranges(body), proved)
     is_parallel = threads > 1 and any(isinstance(stmt, Loop) and stmt.kind == "parallel" for stmt in statements(body))
     # Tasks reach the same memory through a closure, so that no argument is the only way to it.
@@ -129,9 +138,10 @@ def _emit(
     scratch = Pointer("argument", detail=None if is_parallel else 0)
     pool = [Pointer("argument"), Pointer("argument")] if is_parallel else []
     given = [Value("argument", INT64) for _ in sizes]
-    function = Function(Module(), symbol, [*pointers.values(), scratch, *given, *pool], "hidden")
+    module = Module(tables={table.name: values.tobytes() for table, values in tables.items()})
+    function = Function(module, symbol, [*pointers.values(), scratch, *given, *pool], "hidden")
     emitter = Emitter(function, unit, scratch, Forker(threads, pool[0], pool[1]) if pool else None)
-    emitter.memory.pointers.update(pointers)
+    emitter.memory.pointers.update(pointers | {table: function.address_of(table.name) for table in tables})
     emitter.emit(body, sized_frame(dict(zip(sizes, given, strict=True))))
     status = emitter.status()
     function.finish(status or function.constant(INT32, 0))

@@ -2,35 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
+from numpy.typing import NDArray
+
+from edgec.codegen.bounds import check_bounds_once
+from edgec.codegen.buffers import promote_scalars
+from edgec.codegen.masking import mask_branches
+from edgec.codegen.strips import MOST_LANES, cut_strips
+from edgec.codegen.tables import tabulate
 from edgec.intrinsics.registry import find_intrinsic
-from edgec.ir.expr import FALSE, ZERO, Buffer, Call, Const, Expr, Load, Var, call, conjoin, conjuncts
-from edgec.ir.flatten import flatten, guarded, loop_range, loop_ranges
+from edgec.ir.expr import FALSE, ZERO, Buffer, Call, Const, Expr, Var, call, conjoin, conjuncts
+from edgec.ir.flatten import flatten, guarded, loop_range
 from edgec.ir.linear import Interval, Linear, Ranges, bounds, is_index, linearize
-from edgec.ir.simplify import flat_index, simplify
+from edgec.ir.simplify import simplify
 from edgec.ir.sizes import dense_strides, largest
-from edgec.ir.stmt import Allocate, Block, If, Loop, Stmt, Store
+from edgec.ir.stmt import Block, If, Loop, Stmt, Store
 from edgec.ir.visit import (
     allocated,
     children,
-    loads,
     map_buffers,
     map_children,
-    map_expressions,
-    own_expressions,
-    rewrite,
     statements,
     substitute_in,
 )
-
-_MOST_LANES = 64
-_STRIP = 16
+from edgec.target import Target
 
 
-def lower_blocks(body: Stmt) -> Stmt:
-    """No blocks but the markers of intrinsics, and every unrolled or vectorized loop of a small constant extent."""
+def lower_blocks(body: Stmt, target: Target) -> tuple[Stmt, dict[Buffer, NDArray[Any]]]:
+    """No blocks but the markers of intrinsics, and every unrolled or vectorized loop of a small constant extent.
+
+    Also returns the tables that it has worked out.
+    """
     ranges: dict[Var, Interval] = {}
 
     def visit(stmt: Stmt) -> Stmt:
@@ -43,7 +48,9 @@ def lower_blocks(body: Stmt) -> Stmt:
             ranges[stmt.var] = loop_range(stmt, ranges)
         return map_children(stmt, visit)
 
-    return _guard(*_hoist_guards(visit(flatten(body, keep=lambda block: "intrinsic" in block.annotations))))
+    body, tables = tabulate(flatten(body, keep=lambda block: "intrinsic" in block.annotations))
+    body = cut_strips(check_bounds_once(promote_scalars(_guard(*_hoist_guards(body))), target), target)
+    return _guard(*_hoist_guards(mask_branches(visit(body)))), tables
 
 
 def _guard(conditions: list[Expr], stmt: Stmt) -> Stmt:
@@ -79,23 +86,18 @@ def _limits(stop: Expr) -> Iterator[Expr]:
 
 
 def _with_fixed_extent(loop: Loop, ranges: Ranges) -> Loop:
-    if loop.extent is not None and (loop.kind == "unrolled" or loop.extent <= _MOST_LANES):
+    if loop.extent is not None:
         return loop
     if loop.start.reads_memory or loop.stop.reads_memory:
         return replace(loop, kind="serial")
     lengths = list(_limits(simplify(loop.stop - loop.start, ranges)))
     longest = min(bounds(length, ranges)[1] for length in lengths)
-    if longest > _MOST_LANES and loop.kind == "unrolled":
+    if longest > MOST_LANES:
         return replace(loop, kind="serial")
-    inner, outer = Var(loop.var.name), Var(f"{loop.var.name}_strip")
-    stripped = longest > (_MOST_LANES if loop.kind == "unrolled" else _STRIP)
-    extent, step = (_STRIP, outer * _STRIP + inner) if stripped else (max(longest, 0), inner)
+    step = Var(loop.var.name)
     inside = conjoin(call("lt", step, length) for length in lengths)
     body = guarded(inside, substitute_in(loop.body, {loop.var: loop.start + step}))
-    fixed = Loop(inner, ZERO, Const(extent), body, loop.kind, loop.annotations)
-    if not stripped:
-        return fixed
-    return Loop(outer, ZERO, simplify((loop.stop - loop.start + (_STRIP - 1)) // _STRIP, ranges), fixed)
+    return Loop(step, ZERO, Const(max(longest, 0)), body, loop.kind, loop.annotations)
 
 
 def _guard_routine(block: Block, is_opaque: bool, ranges: Ranges) -> Stmt:
@@ -122,65 +124,3 @@ def with_fixed_strides(body: Stmt) -> Stmt:
     """Lays each of the kernel's own buffers out for its largest sizes, so that no address holds a product of them."""
     sized = (buffer for buffer in allocated(body) if not buffer.is_fixed)
     return map_buffers(body, {b: replace(b, layout=dense_strides(list(map(largest, b.shape)))) for b in sized})
-
-
-def compact_buffers(body: Stmt, addressed: Collection[Buffer]) -> Stmt:
-    """Shrinks each buffer in memory to what one execution of its Allocate touches.
-
-    `addressed` are the buffers in register scope that must go to memory after all.
-    """
-    ranges = loop_ranges(body)
-
-    def visit(stmt: Stmt, outer: frozenset[Var]) -> Stmt:
-        if isinstance(stmt, Allocate):
-            for buffer in stmt.buffers:
-                if buffer in addressed or (outer and buffer.scope != "register"):
-                    stmt = _compact(stmt, buffer, outer, ranges)
-        inside = outer | {stmt.var} if isinstance(stmt, Loop) else outer
-        return map_children(stmt, lambda child: visit(child, inside))
-
-    return visit(body, frozenset())
-
-
-def _window(forms: list[Linear], extent: int, outer: frozenset[Var], ranges: Ranges) -> tuple[Linear, int]:
-    """The start and the length of a range that holds every one of the indices while the outer variables stand."""
-    fixed = [
-        {atom: c for atom, c in form.terms.items() if atom.variables <= outer and is_index(atom)} for form in forms
-    ]
-    spans = [form.plus(Linear(fixed[0]), -1).bounds(ranges) for form in forms]
-    low, high = min(low for low, _ in spans), max(high for _, high in spans)
-    if high - low + 1 >= extent or any(atom.reads_memory for form in forms for atom in form.terms):
-        return Linear(), extent
-    return Linear(fixed[0], low), high - low + 1
-
-
-def _compact(allocation: Allocate, buffer: Buffer, outer: frozenset[Var], ranges: Ranges) -> Allocate:
-    accesses = [Load(buffer, s.indices) for s in statements(allocation) if isinstance(s, Store) and s.buffer is buffer]
-    everything = loads(*(expr for stmt in statements(allocation) for expr in own_expressions(stmt)))
-    accesses += [load for load in everything if load.buffer is buffer]
-    if not accesses:
-        return replace(allocation, buffers=tuple(other for other in allocation.buffers if other is not buffer))
-    boxes = [
-        _window([linearize(access.indices[axis]) for access in accesses], extent, outer, ranges)
-        for axis, extent in enumerate(map(largest, buffer.shape))
-    ]
-    start, length = _window([flat_index(access) for access in accesses], buffer.size, outer, ranges)
-    small = replace(buffer, shape=tuple(extent for _, extent in boxes), scope="global", layout=None)
-    is_flat = length < small.size
-    small = replace(small, shape=(length,)) if is_flat else small
-
-    def moved(indices: tuple[Expr, ...]) -> tuple[Expr, ...]:
-        if is_flat:
-            return (flat_index(Load(buffer, indices)).plus(start, -1).expr(),)
-        return tuple(linearize(index).plus(box[0], -1).expr() for index, box in zip(indices, boxes, strict=True))
-
-    def load(node: Expr) -> Expr:
-        return Load(small, moved(node.indices)) if isinstance(node, Load) and node.buffer is buffer else node
-
-    def store(stmt: Stmt) -> Stmt:
-        if isinstance(stmt, Store) and stmt.buffer is buffer:
-            return Store(small, moved(stmt.indices), stmt.value)
-        return map_children(stmt, store)
-
-    body = store(map_expressions(allocation.body, lambda expr: rewrite(expr, load) if expr.reads_memory else expr))
-    return Allocate(tuple(small if other is buffer else other for other in allocation.buffers), body)

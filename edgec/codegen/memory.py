@@ -40,6 +40,7 @@ class Memory:
         self.pointers: dict[Buffer, Value] = {}
         self.parameters, self.read_only = parameters, read_only
         self._loaded: dict[tuple[Any, ...], Value] = {}
+        self._held: dict[tuple[Any, ...], Value] = {}  # what the loops that are open loaded before they began
         self._ever_loaded: set[Buffer] = set()
         self._fill_origins: dict[tuple[Any, ...], int] = {}
 
@@ -105,7 +106,11 @@ class Memory:
             (frame.load_bytes or self.isa.vector_bytes) // buffer.dtype.nbytes(),
             dict[int | None, Lane]({None: None}),
         )
-        position = 0
+        if not (fill or frame.pinned) and buffer.dtype != BOOL and _is_clamped(offsets):
+            return self._clamped(buffer, address, frame, room_after)
+        if not (fill or frame.pinned):
+            lanes |= self._interleaved(buffer, address.terms, wanted, room_after)
+        position = len(lanes) - 1
         while position < len(wanted):
             start = wanted[position]
             last = max(offset for offset in wanted[position : position + full] if offset < start + full)
@@ -129,11 +134,51 @@ class Memory:
         register = self._window(buffer, start.terms, start.offset, count, frame, fill)
         return Vector(buffer.dtype, [(register, at) for at in range(count)])
 
+    def _clamped(self, buffer: Buffer, address: Affine, frame: Frame, room_after: Callable[[], int]) -> Vector:
+        """A register at a time, so that only the one at the border is shuffled."""
+        full, result = self.isa.lanes(buffer.dtype), Vector(buffer.dtype, [])
+        for start in range(0, frame.count, full):
+            places, own = np.unique(address.offset[start : start + full], return_inverse=True)
+            beyond = int(address.offset[-1] - places[-1])
+            room = partial(lambda after: after + room_after(), beyond)
+            part = self.load(buffer, Affine(address.terms, places), Frame(count=len(places)), None, room)
+            width, lanes = self.isa.legal_width(buffer.dtype, len(own)), [part.lanes[at] for at in own]
+            result.lanes += self.arithmetic.shuffler.gather(buffer.dtype, lanes, width).lanes[: len(own)]
+        return result
+
+    def _interleaved(
+        self, buffer: Buffer, terms: Terms, wanted: Sequence[int], room_after: Callable[[], int]
+    ) -> dict[int | None, Lane]:
+        """As many of the first offsets as loads that take two, three or four interleaved vectors apart can give."""
+        dtype = UINT8 if buffer.dtype == BOOL else buffer.dtype
+        full, found = self.isa.lanes(dtype), dict[int | None, Lane]()
+        ways = wanted[1] - wanted[0] if len(wanted) > 1 else 0
+        if not 2 <= ways <= self.isa.most_interleaved:
+            return found
+        # Where whole groups tile the buffer, the loads of their members are one.
+        is_tiled = buffer.shape[-1] % ways == 0 and all(scale % ways == 0 for _, scale in terms)
+        while (width := full if len(wanted) - len(found) >= full else full // 2) > 1:
+            part = wanted[len(found) : len(found) + width]
+            if not part or list(part) != list(range(part[0], part[0] + width * ways, ways)):
+                break
+            member = part[0] % ways if is_tiled else 0
+            if not is_tiled and part[-1] + ways - 1 - wanted[-1] > room_after():
+                break
+            key = (buffer, terms, part[0] - member, width, ways)
+            if key not in self._loaded:
+                access = Access(self._region(buffer), invariant=buffer in self.read_only, ways=ways)
+                pointer = self.pointer(buffer, terms, part[0] - member)
+                self._loaded[key] = self.function.add(Value("load", dtype, width, (pointer,), access))
+            found |= zip(
+                part, self.function.pure("member", dtype, width, self._loaded[key], detail=member).lanes, strict=True
+            )
+        return found
+
     def _window(self, buffer: Buffer, terms: Terms, start: int, count: int, frame: Frame, fill: Const | None) -> Value:
         guard = frame.guard if fill else None
         key = (buffer, terms, start, count, guard, fill)
-        if not frame.unshared and key in self._loaded:
-            return self._loaded[key]
+        if not frame.unshared and (known := self._held.get(key) or self._loaded.get(key)):
+            return known
         dtype = UINT8 if buffer.dtype == BOOL else buffer.dtype
         width = 1 if count == 1 else self.isa.legal_width(dtype, count)
         # LLVM hoists plain loads to the top of a long body and then spills them; it leaves pinned ones alone.
@@ -146,21 +191,41 @@ class Memory:
         self._ever_loaded.add(buffer)
         return load
 
-    def store(self, buffer: Buffer, address: Affine, frame: Frame, value: Vector) -> None:
+    def store(
+        self, buffer: Buffer, terms: Terms, offsets: Sequence[int | None], value: Vector, pinned: bool = False
+    ) -> None:
         value = self.arithmetic.cast(value, UINT8) if value.dtype == BOOL else value
-        pairs = zip(lane_offsets(address, frame), value.lanes, strict=True)
-        lanes = {offset: lane for offset, lane in pairs if offset is not None}
+        lanes = {offset: lane for offset, lane in zip(offsets, value.lanes, strict=True) if offset is not None}
         # Every operand is in a register before the first store can change what it would load.
-        pieces = [(start, self._piece(value.dtype, run)) for start, run in _runs(lanes, self.isa.lanes(value.dtype))]
-        self.function.settle(*(piece for _, piece in pieces))
-        for start, piece in pieces:
-            pointer = self.pointer(buffer, address.terms, start)
-            self.function.store(pointer, piece, access=Access(self._region(buffer)))
+        pieces = list(self._pieces(value.dtype, lanes))
+        self.function.settle(*(piece for _, values in pieces for piece in values))
+        for start, values in pieces:
+            self.function.store(
+                self.pointer(buffer, terms, start),
+                *values,
+                access=Access(self._region(buffer), pinned=pinned and start == pieces[-1][0]),
+            )
         self._loaded = {key: register for key, register in self._loaded.items() if key[0] is not buffer}
 
     def _region(self, buffer: Buffer) -> str:
         """A kernel's own buffers count as one, since they take one another's places."""
         return f"p{self.parameters.index(buffer)}" if buffer in self.parameters else "scratch"
+
+    def _pieces(self, dtype: DType, lanes: Mapping[int, Lane]) -> Iterator[tuple[int, list[Value]]]:
+        """Each store's offset and values: an adjacent run whose length is a power of two, or vectors to interleave."""
+        offsets, position, full = sorted(lanes), 0, self.isa.lanes(dtype)
+        shapes = [(ways, n) for n in (full, full // 2) if n > 1 for ways in range(self.isa.most_interleaved, 1, -1)]
+        shapes += [(1, full >> halvings) for halvings in range(full.bit_length())]
+        while position < len(offsets):
+            start = offsets[position]
+            for ways, count in shapes:
+                end = position + ways * count
+                if end <= len(offsets) and offsets[end - 1] == start + ways * count - 1:
+                    run = [lanes[offset] for offset in offsets[position:end]]
+                    if ways == 1 or _is_interleaved(run, ways):
+                        break
+            yield start, [self._piece(dtype, run[way::ways]) for way in range(ways)]
+            position = end
 
     def _piece(self, dtype: DType, run: list[Lane]) -> Value:
         shuffler, count = self.arithmetic.shuffler, len(run)
@@ -171,6 +236,16 @@ class Memory:
         holder = shuffler.gather(dtype, [*[None] * (skipped * count), *run], width)
         wide = self.function.bitcast(holder, DType.of("int", dtype.bits * count))
         return shuffler.gather(wide.dtype, [(wide, skipped)], 1)
+
+    @contextmanager
+    def holding(self, load: Callable[[], object]) -> Iterator[None]:
+        """Keeps what `load` loads, which nothing inside may write."""
+        self._loaded, before = {}, self._held
+        load()
+        self.function.settle(*self._loaded.values())
+        self._held, self._loaded = before | self._loaded, {}
+        yield
+        self._held, self._loaded = before, {}
 
     def has_loaded(self, buffer: Buffer) -> bool:
         """Whether a load of this buffer may still be put off."""
@@ -187,12 +262,16 @@ class Memory:
         self._loaded = {key: register for key, register in self._loaded.items() if key in before}
 
 
-def _runs(lanes: Mapping[int, Lane], longest: int) -> Iterator[tuple[int, list[Lane]]]:
-    """Splits the offsets into adjacent runs whose lengths are powers of two."""
-    offsets, position = sorted(lanes), 0
-    while position < len(offsets):
-        start, count = offsets[position], longest
-        while position + count > len(offsets) or offsets[position + count - 1] != start + count - 1:
-            count //= 2
-        yield start, [lanes[start + step] for step in range(count)]
-        position += count
+def _is_clamped(offsets: Sequence[int | None]) -> bool:
+    """Whether they count up, but for a few at an end that stand still."""
+    if len(offsets) < 4 or None in offsets or (offsets[0] != offsets[1] and offsets[-1] != offsets[-2]):
+        return False
+    steps = np.diff(np.array(offsets))
+    return bool(np.isin(steps, (0, 1)).all() and steps.sum() > 0 and np.count_nonzero(np.diff(steps)) <= 2)
+
+
+def _is_interleaved(run: Sequence[Lane], ways: int) -> bool:
+    """Whether neighbours come from different registers, and every so many from one."""
+    sources = [[lane[0] if isinstance(lane, tuple) else None for lane in run[way::ways]] for way in range(ways)]
+    firsts = [own[0] for own in sources if own[0]]
+    return len(set(firsts)) == len(firsts) > (ways == 2) and all(own[0] is own[1] for own in sources) and bool(firsts)

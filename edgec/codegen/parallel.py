@@ -64,6 +64,7 @@ class Forker:
         emitter, scratch = Emitter(function, parent.unit, next_pointer(), None), parent.unit.scratch
         emitter.memory.pointers = {buffer: next_pointer() for buffer in parent.memory.pointers}
         emitter.task_offset = Affine(((Symbol(index, 0, most - 1), scratch.task_bytes),), scratch.shared_bytes)
+        emitter.evaluator.checked = dict(parent.evaluator.checked)
         emitter.shared_loop = loop, most
         length = emitter.indices.scalar(stop.minus(start))
 

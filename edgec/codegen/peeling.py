@@ -65,6 +65,8 @@ def find_guards(loop: Loop) -> Guards:
             for node in subexpressions(stmt.value):
                 if isinstance(node, Call) and node.op == "select":
                     add(node.args[0], None if peels else lanes)
+                elif isinstance(node, Call) and node.op in ("min", "max") and is_index(node):  # a clamped border
+                    add(Call("le" if node.op == "min" else "lt", node.args), None if peels else lanes)
         for child in children(stmt):
             visit(child, lanes, tensorized or isinstance(stmt, Block))
 

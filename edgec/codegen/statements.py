@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
+from edgec.analysis.updates import folded_into
 from edgec.codegen.affine import Affine, Frame, Symbol, combine, of_symbol
+from edgec.codegen.bounds import IN_RANGE, TRUSTED
+from edgec.codegen.buffers import is_inside
 from edgec.codegen.expressions import Evaluator, Test
 from edgec.codegen.lanes import Vector
+from edgec.codegen.memory import lane_offsets
+from edgec.codegen.narrowing import narrowed
 from edgec.codegen.peeling import Guards, find_guards
 from edgec.codegen.prefetching import prefetch
 from edgec.codegen.registers import NeedsAddress
 from edgec.codegen.scratch import Scratch
+from edgec.codegen.straight import interleaved_stores
+from edgec.codegen.sums import fold_lanes
 from edgec.codegen.tensorized import call_routine, run_instruction
 from edgec.intrinsics.fitting import Fit, fit, routine_tiles
 from edgec.intrinsics.record import Intrinsic
@@ -24,12 +31,10 @@ from edgec.ir.dtypes import INT32
 from edgec.ir.expr import Buffer, Call, Expr, Load, conjuncts
 from edgec.ir.linear import Ranges
 from edgec.ir.stmt import Allocate, Block, If, Loop, Seq, Stmt, Store
-from edgec.ir.visit import buffers_written
+from edgec.ir.visit import buffers_written, loads, statements
 from edgec.target import Target
 from edgec.vector_ir.function import Function
 from edgec.vector_ir.nodes import Value
-
-_OPEN_TRIPS = 1024  # the most that is assumed of a loop whose length only the run knows
 
 
 @dataclass
@@ -45,8 +50,10 @@ class Unit:
     proved: Collection[Load] = ()
     intrinsics: dict[str, Intrinsic] = field(default_factory=dict)  # those emitted
     is_vectorized: bool = False
+    scalar_parts: dict[str, None] = field(default_factory=dict)
     guards: dict[Loop, Guards] = field(default_factory=dict)
     fits: dict[Block, Fit] = field(default_factory=dict)
+    interleaved: Callable[[Stmt], list[list[Store]]] = field(default_factory=lambda: cache(interleaved_stores))
 
 
 class Emitter:
@@ -69,12 +76,17 @@ class Emitter:
 
     def status(self) -> Value | None:
         """None where the function cannot fail."""
+        for name in self.evaluator.gathered:
+            self.unit.scalar_parts[f"{name} is read lane by lane: where depends on data, or on a division"] = None
         return self.evaluator.status and self.function.load(INT32, self.evaluator.status)
 
     def emit(self, stmt: Stmt, frame: Frame) -> None:
         match stmt:
             case Store():
                 self._store(stmt, frame)
+            case Seq() | Loop() if frame.count > 1 and (stores := self.unit.interleaved(stmt)):
+                for group in stores:
+                    self._store_together(group, frame)
             case Loop():
                 self._loop(stmt, frame)
             case Seq():
@@ -82,14 +94,16 @@ class Emitter:
                     self.emit(inner, frame)
             case If():
                 self._condition(stmt, frame)
-            case _ if frame.count > 1:
-                self._lane_by_lane(stmt, frame)
             case Allocate():
                 self._allocate(stmt, frame)
+            case _ if frame.count > 1:
+                self._lane_by_lane(stmt, frame, "an intrinsic is called for each lane")
             case Block():
                 self._tensorized(stmt, frame)
 
-    def _lane_by_lane(self, stmt: Stmt, frame: Frame) -> None:
+    def _lane_by_lane(self, stmt: Stmt, frame: Frame, reason: str) -> None:
+        names = ", ".join(dict.fromkeys(buffer.name.partition(".")[0] for buffer in buffers_written(stmt)))
+        self.unit.scalar_parts[f"what writes {names} runs lane by lane: {reason}"] = None
         for lane in frame.active_lanes():
             self.emit(stmt, frame.lane(lane))
 
@@ -100,9 +114,36 @@ class Emitter:
         frame = Frame(frame.values, frame.count, frame.lane_variables, frame.active, None, staging, unshared)
         address = self.evaluator.address(store.buffer, store.indices, frame)
         if address is None:
-            return self._lane_by_lane(store, frame)
-        self.unit.is_vectorized |= frame.count > 1
-        self._write(store.buffer, address, frame, self.evaluator.value(store.value, frame))
+            if (apart := self.evaluator.scattering(Load(store.buffer, store.indices), frame)) != frame.lane_variables:
+                for _, part in frame.parts(apart):
+                    self._store(store, part)
+                return
+            return self._lane_by_lane(store, frame, "where it stores depends on data")
+        if frame.count == 1:
+            return self._write(store.buffer, address, frame, self.evaluator.value(store.value, frame))
+        self.unit.is_vectorized, element = True, Load(store.buffer, store.indices)
+        if (update := folded_into(store.value, element)) and not _is_apart(address, frame):
+            offsets = lane_offsets(address, frame)
+            frame, value = fold_lanes(self.evaluator, element, update, offsets, frame, self.unit.target)
+            address = self.evaluator.address(store.buffer, store.indices, frame)
+            assert address is not None
+        else:
+            value = self.evaluator.value(narrowed(store.value), frame)
+        self._write(store.buffer, address, frame, value)
+
+    def _store_together(self, stores: Sequence[Store], frame: Frame) -> None:
+        """Stores that fill one another's gaps become whole vectors."""
+        buffer, frame = stores[0].buffer, frame.but()
+        addresses = [found for store in stores if (found := self.evaluator.address(buffer, store.indices, frame))]
+        if len(addresses) < max(2, len(stores)) or len({address.terms for address in addresses}) > 1:
+            for store in stores:
+                self._store(store, frame)
+            return
+        offsets = np.concatenate([np.broadcast_to(address.offset, frame.count) for address in addresses])
+        lanes = [lane for store in stores for lane in self.evaluator.value(narrowed(store.value), frame).lanes]
+        every = Frame(count=len(lanes), active=None if frame.active is None else np.tile(frame.active, len(stores)))
+        self.unit.is_vectorized = True
+        self._write(buffer, Affine(addresses[0].terms, offsets), every, Vector(buffer.dtype, lanes))
 
     def _write(self, buffer: Buffer, address: Affine, frame: Frame, value: Vector) -> None:
         if buffer.scope == "register":
@@ -111,7 +152,9 @@ class Emitter:
             # A buffer in the workspace may take the place of one whose loads are still put off.
             if self.memory.has_loaded(buffer) or buffer in self.unit.scratch.offsets:
                 self.registers.settle()
-            self.memory.store(buffer, address, frame, value)
+            # LLVM would step the pointer in the last store, for which the next iteration's loads of it then wait.
+            in_place = buffer in self.unit.accumulators and frame.count > 1 and not self.unit.target.in_order
+            self.memory.store(buffer, address.terms, lane_offsets(address, frame), value, in_place)
 
     def _allocate(self, allocation: Allocate, frame: Frame) -> None:
         scratch, tiles = self.unit.scratch, [buffer for buffer in allocation.buffers if buffer.scope == "register"]
@@ -136,7 +179,9 @@ class Emitter:
         if test is not None:
             otherwise = partial(self.emit, stmt.otherwise) if stmt.otherwise else None
             return self._where(test, frame, stmt, partial(self.emit, stmt.then), otherwise)
-        apart = partial(self._lane_by_lane, stmt, frame)
+        apart = partial(
+            self._lane_by_lane, stmt, frame, "its condition differs between lanes, and guards more than selects can"
+        )
         if flag := self._in_every_lane(stmt.condition, frame):
             return self.branch(flag, stmt, partial(self.emit, stmt.then, frame), apart)
         apart()
@@ -192,9 +237,20 @@ class Emitter:
 
     def _loop(self, loop: Loop, frame: Frame) -> None:
         start, stop = (self.evaluator.affine(bound, frame.but()) for bound in (loop.start, loop.stop))
-        if start is None or stop is None or not (start.is_uniform and stop.is_uniform):
-            return self._lane_by_lane(loop, frame)
+        if (
+            start is None
+            or stop is None
+            or not (start.is_uniform and stop.is_uniform)
+            or (frame.count > 1 and loop.is_while)
+        ):
+            return self._lane_by_lane(loop, frame, f"the bounds of loop {loop.var.name} differ between lanes")
         length = stop.minus(start)
+        if isinstance(extent := loop.annotations.get(IN_RANGE), int):
+            self.evaluator.checked[str(loop.annotations[TRUSTED])] = extent
+            self.emit(loop.body, frame)
+            return self.evaluator.checked.clear()
+        if TRUSTED in loop.annotations:
+            start = Affine(tuple((symbol._replace(from_data=False), n) for symbol, n in start.terms), start.offset)
         if length.is_constant and length.offset <= 0:
             return
         if length.is_constant and loop.kind == "vectorized":
@@ -235,10 +291,12 @@ class Emitter:
         """A loop that runs at least once."""
         carried = self.registers.carry(buffers_written(loop))
         initial, (fewest, most) = self.registers.current(carried), stop.minus(start).bounds()
-        trips = min((max(fewest, 1) + most) / 2, max(fewest, _OPEN_TRIPS))
+        trips = 1 if start.from_data or stop.from_data else (max(fewest, 1) + most) / 2
         trips = most / self.shared_loop[1] if self.shared_loop and self.shared_loop[0] is loop else trips
-        self.memory.forget_loads()
-        with self.function.repeat(self.indices.scalar(start), self.indices.scalar(stop), trips, initial) as repeat:
+        with (
+            self.memory.holding(partial(self._load_invariants, loop, frame)),
+            self.function.repeat(self.indices.scalar(start), self.indices.scalar(stop), trips, initial) as repeat,
+        ):
             self.registers.assume(carried, repeat.carried)
             from_data = start.from_data or stop.from_data
             symbol = Symbol(repeat.counter, start.bounds()[0], stop.bounds()[1] - 1, from_data)
@@ -250,8 +308,25 @@ class Emitter:
                 repeat.going = test.flag
                 self._where(test, inside, loop.body, partial(self.emit, loop.body.then), None)
             repeat.final = self.registers.current(carried)
-        self.memory.forget_loads()
         self.registers.assume(carried, repeat.final)
+
+    def _load_invariants(self, loop: Loop, frame: Frame) -> None:
+        """LLVM can then hoist what follows from them. It could not tell that the loop's stores leave them alone."""
+        stores = [stmt for stmt in statements(loop) if isinstance(stmt, Store)]
+        written, ranges = {store.buffer for store in stores}, {var: at.bounds() for var, at in frame.values.items()}
+        if any(isinstance(stmt, Block) for stmt in statements(loop)):
+            return
+        found = [
+            load
+            for load in loads(*(store.value for store in stores))
+            if load.variables <= ranges.keys()
+            and load.buffer not in written
+            and load.buffer.scope != "register"
+            and not any(at.reads_memory for at in load.indices)
+            and is_inside(load, ranges)
+        ]
+        for load in found[: self.unit.target.isa.registers // 2]:
+            self.evaluator.value(load, frame.but())
 
     # Intrinsics
 

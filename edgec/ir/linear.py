@@ -144,6 +144,10 @@ def _operation_bounds(node: Call, operands: list[Interval]) -> Interval | None:
             return a, b
         case "and" if a >= 0 or c >= 0:
             return 0, min(high for low, high in operands if low >= 0)
+        case "or" | "xor" if a >= 0 and c >= 0:
+            return 0, (1 << max(b, d).bit_length()) - 1
+        case "shl" if c == d and 0 <= c < node.dtype.bits:
+            return a << c, b << c
         case "shr" if c == d and 0 <= c < node.dtype.limits[1].bit_length():
             return a >> c, b >> c
     return None

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from edgec.ir.expr import TRUE, Buffer, Const, Expr, Var, size_of
 from edgec.ir.sizes import Size, largest, least, maximum, typical
 
+_MOST_IDLE_ITERATIONS = 64
 LoopKind = Literal["serial", "parallel", "vectorized", "unrolled"]
 Annotations: TypeAlias = Mapping[str, int | float | str | bool]
 
@@ -53,6 +54,11 @@ class Loop:
     def typical(self) -> int:
         """The trip count to shape a schedule for; 0 if it depends on data or on other loops."""
         return typical(self.length or 0)
+
+    @property
+    def is_while(self) -> bool:
+        """Whether it counts on its condition to end in time."""
+        return self.condition is not None and (self.extent is None or self.extent > _MOST_IDLE_ITERATIONS)
 
     @property
     def condition(self) -> Expr | None:

@@ -198,3 +198,25 @@ def with_fresh_variables(stmt: Stmt) -> Stmt:
         return map_children(inner, visit)
 
     return substitute_in(visit(stmt), fresh)
+
+
+def accesses(root: Stmt, buffer: Buffer) -> list[Load]:
+    """The distinct elements of a buffer that a statement writes or reads."""
+    inner = list(statements(root))
+    written = [Load(buffer, stmt.indices) for stmt in inner if isinstance(stmt, Store) and stmt.buffer is buffer]
+    read = loads(*(expr for stmt in inner for expr in own_expressions(stmt)))
+    return list(dict.fromkeys([*written, *(load for load in read if load.buffer is buffer)]))
+
+
+def redirect(root: Stmt, old: Buffer, new: Buffer, move: Callable[[tuple[Expr, ...]], tuple[Expr, ...]]) -> Stmt:
+    """Sends the loads and stores of a buffer to another. `move` maps the indices."""
+
+    def load(node: Expr) -> Expr:
+        return Load(new, move(node.indices)) if isinstance(node, Load) and node.buffer is old else node
+
+    def store(stmt: Stmt) -> Stmt:
+        if isinstance(stmt, Store) and stmt.buffer is old:
+            return Store(new, move(stmt.indices), stmt.value)
+        return map_children(stmt, store)
+
+    return store(map_expressions(root, lambda expr: rewrite(expr, load) if expr.reads_memory else expr))

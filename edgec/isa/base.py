@@ -41,6 +41,10 @@ class Isa(ABC):
         """Whether an operation of the vector IR exists on vectors of this type, or on one element."""
 
     @abstractmethod
+    def has_pairwise(self, op: str, dtype: DType) -> bool:
+        """Whether one instruction joins neighbouring lanes by this operation."""
+
+    @abstractmethod
     def print(self, module: Module) -> str:
         """As LLVM IR."""
 

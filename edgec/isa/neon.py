@@ -75,6 +75,9 @@ class Neon(Isa):
         is_wide_enough = dtype.bits in (16, 32) or not op.endswith("mul_high")
         return not scalar and bool(_VECTOR_ONLY[op][column(dtype)]) and is_wide_enough
 
+    def has_pairwise(self, op: str, dtype: DType) -> bool:
+        return dtype.bits >= 32 if dtype.is_float else op == "add" or dtype.bits < 64
+
     def llvm_features(self, features: frozenset[str]) -> str:
         switches = [f"{'+' if feature in features else '-'}{feature}" for feature in _OPTIONAL_FEATURES]
         if features == {"neon"}:  # an A53 can run this code, whichever core it is scheduled for
@@ -91,8 +94,8 @@ class Neon(Isa):
             case "bitcast" | "member" | "slot":
                 return None
             case "load" | "store":
-                is_interleaved = value.detail.ways > 1 or len(value.args) > 2
-                return op + "_vector" * (is_vector or value.dtype.is_float) + "_interleaved" * is_interleaved
+                ways = max(value.detail.ways, len(value.args) - 1)
+                return op + "_vector" * (is_vector or value.dtype.is_float) + "_interleaved" * (ways > 1)
             case "shuffle":
                 return None if _is_view(value, users) else "zip"
             case "insert":
@@ -115,6 +118,8 @@ class Neon(Isa):
             return "load_vector_lane"
         if value.op == "convert" and _rounds_first(value):
             return "convert"
+        if value.op == "fma" and operand.value.op == "neg" and operand.value is not value.args[2]:
+            return "float_multiply_add"
         is_sum = value.op in ("add", "sub") and operand.value.op not in ("add", "sub")
         return operand.kind if is_sum and operand.kind in _ACCUMULATING else None
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from edgec.analysis.dependences import carried_conflict, is_self_contained
+from edgec.analysis.dependences import is_self_contained
+from edgec.analysis.lanes import lane_conflict
 from edgec.analysis.sites import Context, Path, walk
 from edgec.errors import ScheduleError
 from edgec.ir.expr import Buffer
@@ -139,7 +140,7 @@ def checked(old: PrimFunc, new: PrimFunc) -> PrimFunc:
     """A program whose order has changed, if its parallel and vectorized loops are still independent."""
     changed = {loop for loop in loops(new.body) if loop.kind in ("parallel", "vectorized")}.difference(loops(old.body))
     for stmt, context, _ in walk(require_threads_outside(new).body, Context()) if changed else ():
-        if stmt in changed and isinstance(stmt, Loop) and (conflict := carried_conflict(stmt, context)):
+        if stmt in changed and isinstance(stmt, Loop) and (conflict := lane_conflict(stmt, context)):
             raise ScheduleError(
                 f"the iterations of {stmt.kind} loop {stmt.var.name} would depend on one another: {conflict}. "
                 f"Make this change first, and then choose which loop is {stmt.kind}."

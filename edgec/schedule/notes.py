@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from edgec.analysis.lanes import REDUCES
 from edgec.errors import ScheduleError
 from edgec.ir.stmt import Block, Loop, PrimFunc
 from edgec.ir.visit import buffers_read
@@ -61,6 +62,8 @@ def prefetch(program: PrimFunc, block: BlockLike, buffer: BufferLike, loop: Loop
 def _set_note(program: PrimFunc, target: BlockLike | LoopHandle, key: str, value: Note | None) -> PrimFunc:
     if not isinstance(key, str):
         raise ScheduleError(f"an annotation's key is text, not {key!r}.")
+    if key == REDUCES:
+        raise ScheduleError(f"the annotation {key!r} is set by vectorize_reduction, which checks the dependences.")
     if key.split(".")[0] == "intrinsic":
         raise ScheduleError(f"the annotation {key!r} is set by tensorize, which checks that the block matches.")
     path = path_of(program, target)

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from edgec.analysis.conflicts import Conflict
-from edgec.analysis.dependences import carried_conflict, reorder_conflict
+from edgec.analysis.dependences import reorder_conflict
+from edgec.analysis.lanes import COPIES, LANES, REDUCES, lane_conflict
 from edgec.analysis.sites import Context
 from edgec.errors import ScheduleError
-from edgec.ir.stmt import Loop, LoopKind, PrimFunc
-from edgec.schedule.handles import LoopHandle, loop_path
+from edgec.ir.stmt import Annotations, Loop, LoopKind, PrimFunc
+from edgec.schedule.handles import LoopHandle, integer, loop_path
 from edgec.schedule.hazards import checked, require_threads_outside
 from edgec.schedule.loops import require_steady_bounds, split
 from edgec.schedule.perfect import perfect_nest, permute
@@ -60,29 +61,53 @@ def reorder(program: PrimFunc, *loops: LoopHandle) -> PrimFunc:
     return checked(program, splice(program, path, new))
 
 
-def parallel(program: PrimFunc, loop: LoopHandle) -> PrimFunc:
+def parallel(program: PrimFunc, loop: LoopHandle, lanes: int = 1) -> PrimFunc:
     """Share the iterations of a loop among threads. None may touch an element that another writes.
 
     for i in range(64): ...     ->      for i in T.parallel(64): ...
+
+    Each thread runs `lanes` of its iterations at once, as after `vectorize`.
     """
-    return _run_at_once(program, loop, "parallel")
+    return _run_at_once(program, loop, "parallel", {} if lanes == 1 else _width(LANES, lanes))
 
 
-def vectorize(program: PrimFunc, loop: LoopHandle) -> PrimFunc:
+def vectorize(program: PrimFunc, loop: LoopHandle, lanes: int | None = None) -> PrimFunc:
     """Run the iterations of a loop in the lanes of vectors. None may touch an element that another writes.
 
     for i in range(16): ...     ->      for i in T.vectorized(16): ...
+
+    With `lanes`, a loop of any bounds runs in strips of so many iterations, and then in narrower ones.
     """
-    return _run_at_once(program, loop, "vectorized")
+    return _run_at_once(program, loop, "vectorized", _width(LANES, lanes))
 
 
-def unroll(program: PrimFunc, loop: LoopHandle) -> PrimFunc:
+def vectorize_reduction(program: PrimFunc, loop: LoopHandle, lanes: int | None = None) -> PrimFunc:
+    """Like `vectorize`, for a loop that carries sums, minima or maxima, running ones, or the search for an extreme.
+
+    for k in range(64):         ->      for k in T.vectorized(64, annotations={"reduces": True}):
+        B[i] += A[i, k]                     B[i] += A[i, k]
+
+    Each lane keeps a part of the result for as long as nothing reads it.
+    """
+    return _run_at_once(program, loop, "vectorized", {REDUCES: True, **_width(LANES, lanes)})
+
+
+def _width(key: str, count: int | None) -> Annotations:
+    return {} if count is None else {key: integer(count, f"the number of {key}", 1, 256)}
+
+
+def unroll(program: PrimFunc, loop: LoopHandle, copies: int | None = None) -> PrimFunc:
     """Have the body of a loop repeated in the code, once for each iteration.
 
     for i in range(4): ...      ->      for i in T.unroll(4): ...
+
+    With `copies`, a loop of any bounds stays, and takes so many iterations at a time.
     """
     path = loop_path(program, loop)
     node = loop_at(path)
+    if copies is not None:
+        notes = {**node.annotations, **_width(COPIES, copies)}
+        return splice(program, path, replace(node, kind="serial", annotations=notes))
     if node.start.reads_memory or node.stop.reads_memory:
         raise ScheduleError(
             f"cannot unroll loop {loop.name}, whose bounds depend on data. Split it, and unroll the inner loop."
@@ -90,17 +115,18 @@ def unroll(program: PrimFunc, loop: LoopHandle) -> PrimFunc:
     return splice(program, path, replace(node, kind="unrolled"))
 
 
-def _run_at_once(program: PrimFunc, loop: LoopHandle, kind: LoopKind) -> PrimFunc:
+def _run_at_once(program: PrimFunc, loop: LoopHandle, kind: LoopKind, notes: Annotations) -> PrimFunc:
     path = loop_path(program, loop)
-    node = loop_at(path)
+    kept = {key: note for key, note in loop_at(path).annotations.items() if key != REDUCES}
+    node = replace(loop_at(path), kind=kind, annotations={**kept, **notes})
     action = f"run loop {loop.name} in parallel" if kind == "parallel" else f"vectorize loop {loop.name}"
-    if conflict := carried_conflict(node, Context.around(path)):
+    if conflict := lane_conflict(node, Context.around(path)):
         if conflict.first.site.block is conflict.second.site.block and conflict.second.access.combiner:
-            cure = "The loop is a reduction: rfactor makes its iterations independent."
+            cure = "The loop is a reduction: rfactor makes its iterations independent. Or use vectorize_reduction."
         else:
             cure = "Choose a loop whose iterations are independent; skew and reorder can make one."
         raise ScheduleError(f"cannot {action}: {conflict}. {cure}")
-    return require_threads_outside(splice(program, path, replace(node, kind=kind)))
+    return require_threads_outside(splice(program, path, node))
 
 
 def _reorder_refusal(chain: Sequence[Loop], order: Sequence[Loop], context: Context, conflict: Conflict) -> str:

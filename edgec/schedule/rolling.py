@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from edgec.analysis.dependences import is_self_contained
 from edgec.analysis.exact import same_values
+from edgec.analysis.facts import Facts
 from edgec.analysis.regions import box, windows
 from edgec.analysis.sites import Context, Path, sites, uses_by_buffer
 from edgec.errors import ScheduleError
@@ -168,22 +169,32 @@ def _start_early(block: Block, target: Path, slide: _Slide) -> Stmt | None:
     if not (set(buffers_written(loop)) - set(buffers_written(block))).isdisjoint(buffers_read(block)):
         return None
     overlap = slide.extent - slide.step
-    early = replace(loop, start=simplify(loop.start - -(-overlap // slide.step)))
     rows = [stmt for stmt in around if isinstance(stmt, Loop) and stmt.var in slide.iterator.binding.variables]
     offset = simplify(slide.iterator.binding - slide.low - rows[0].var) if len(rows) == 1 else None
     if not isinstance(offset, Const) or any(
         rows[0].var in it.binding.variables for it in block.iterators if it is not slide.iterator
     ):
         return None
-    row = slide.iterator.binding
-    limits = [*within_domain(slide.iterator, row), call("le", substitute(slide.low, {loop.var: loop.start}), row)]
-    fresh = rebuild(path_to_block(own, block.name), guard(block, conjoin(limits)))
-    rows_path = path_to_loop(fresh, rows[0].var)
-    narrowed = replace(loop_at(rows_path), start=ZERO, stop=Const(slide.step))
-    fresh = substitute_in(rebuild(rows_path, narrowed), {rows[0].var: rows[0].var + (overlap - offset.value)})
-    started = call("le", loop.start, loop.var)
-    body = allocate(buffers, seq(fresh if part is own else guard(part, started) for part in parts))
-    rolled = rebind(replace(early, body=body), {}, context)
-    old, new = (instance_context((*target[:-1], *path_to_block(root, block.name))) for root in (loop, rolled))
+    row, steps = slide.iterator.binding, -(-overlap // slide.step)
+
+    def rolled(first: Expr) -> Stmt:
+        """With the ring full by the iteration `first`."""
+        limits = [*within_domain(slide.iterator, row), call("le", substitute(slide.low, {loop.var: first}), row)]
+        fresh = rebuild(path_to_block(own, block.name), guard(block, conjoin(limits)))
+        rows_path = path_to_loop(fresh, rows[0].var)
+        narrowed = replace(loop_at(rows_path), start=ZERO, stop=Const(slide.step))
+        fresh = substitute_in(rebuild(rows_path, narrowed), {rows[0].var: rows[0].var + (overlap - offset.value)})
+        started = call("le", loop.start, loop.var)
+        body = allocate(buffers, seq(fresh if part is own else guard(part, started) for part in parts))
+        start = simplify(call("min", loop.start, first - steps), context.ranges)
+        return rebind(replace(loop, start=start, body=body), {}, context)
+
+    paths = ((*target[:-1], *path_to_block(root, block.name)) for root in (loop, rolled(loop.start)))
+    old, new = map(instance_context, paths)
     keys = [[*context.variables, *each.values.values()] for each in (old, new)]
-    return rolled if same_values(old, keys[0], new, keys[1]) else None
+    if not same_values(old, keys[0], new, keys[1]):
+        return None
+    # The loop may start early already, for another ring.
+    readers = [s.context for s in sites(loop, context) if any(a.buffer in buffers_written(block) for a in s.reads)]
+    first = min((Facts(each.ranges, each.conditions).bounds(loop.var)[0] for each in readers), default=0)
+    return rolled(Const(first) if readers and isinstance(loop.start, Const) else loop.start)

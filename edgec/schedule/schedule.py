@@ -19,6 +19,7 @@ from edgec.ir.stmt import Block, Loop, PrimFunc
 from edgec.ir.visit import blocks, buffers_read, buffers_written, children
 from edgec.lang.value import Value
 from edgec.schedule import (
+    arithmetic,
     blockizing,
     caching,
     expansion,
@@ -158,6 +159,8 @@ class Schedule:
     reorder = _primitive(ordering.reorder)
     parallel = _primitive(ordering.parallel)
     vectorize = _primitive(ordering.vectorize)
+    vectorize_reduction = _primitive(ordering.vectorize_reduction)
+    fuse_multiply_add = _primitive(arithmetic.fuse_multiply_add)
     unroll = _primitive(ordering.unroll)
     merge = _primitive(nests.merge)
     distribute = _primitive(nests.distribute)

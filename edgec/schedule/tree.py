@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from edgec.analysis.lanes import COPIES, LANES
 from edgec.analysis.sites import Context, Path
 from edgec.errors import ScheduleError
 from edgec.ir.expr import TRUE, Buffer, Expr, Load, Var, as_expr, conjoin, conjuncts
@@ -71,6 +72,13 @@ def loop_at(path: Path) -> Loop:
 
 def is_tensorized(stmt: Stmt) -> bool:
     return isinstance(stmt, Block) and "intrinsic" in stmt.annotations
+
+
+def is_scheduled(stmt: Stmt) -> bool:
+    """Whether it is a loop that is vectorized or unrolled, or a block that is tensorized."""
+    if isinstance(stmt, Loop):
+        return stmt.kind in ("vectorized", "unrolled") or not {LANES, COPIES}.isdisjoint(stmt.annotations)
+    return is_tensorized(stmt)
 
 
 def operands(block: Block, role: str) -> list[Buffer]:

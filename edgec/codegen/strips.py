@@ -1,0 +1,232 @@
+"""Cuts loops into strips of lanes or of unrolled copies, and gives sums, scans and searches their vector forms."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from edgec.analysis.lanes import COPIES, LANES, REDUCES, Scan, Search, scans, searches, top_level
+from edgec.analysis.updates import Update, folded_into
+from edgec.codegen.buffers import is_inside, only_element, sure_writes
+from edgec.codegen.narrowing import summed_together
+from edgec.ir.expr import ZERO, Buffer, Call, Const, Expr, Load, Var, call
+from edgec.ir.flatten import flatten, loop_range
+from edgec.ir.linear import Interval, Ranges, bounds
+from edgec.ir.simplify import simplify
+from edgec.ir.stmt import Allocate, Block, If, Loop, LoopKind, Stmt, Store, allocate, seq
+from edgec.ir.visit import (
+    buffers_written,
+    children,
+    loads,
+    map_children,
+    own_expressions,
+    redirect,
+    statements,
+    substitute,
+    substitute_in,
+)
+from edgec.target import Target
+
+MOST_LANES, _DEFAULT_LANES = 64, 16
+
+
+class _Partial(NamedTuple):
+    """Sums that stay in the lanes of a loop until an outer one ends. `group` neighbouring lanes share each."""
+
+    element: Load
+    sums: Buffer
+    group: int
+    update: Update
+
+
+def strip_width(loop: Loop, ranges: Ranges) -> int:
+    """0 for a loop that stays as it is."""
+    width = loop.annotations.get(COPIES if loop.kind == "serial" else LANES, 0)
+    if (
+        not isinstance(width, int)
+        or loop.kind == "unrolled"
+        or loop.is_while
+        or loop.start.reads_memory
+        or loop.stop.reads_memory
+    ):
+        return 0
+    length = simplify(loop.stop - loop.start, ranges)
+    longest = bounds(length, ranges)[1]
+    if loop.kind == "vectorized" and width <= 0:
+        is_whole = longest <= (MOST_LANES if isinstance(length, Const) else _DEFAULT_LANES)
+        width = (0 if is_whole else _DEFAULT_LANES) or _DEFAULT_LANES * bool(loop.annotations.get(REDUCES))
+    return max(0, min(width, longest, 4 * MOST_LANES))
+
+
+def cut_strips(body: Stmt, target: Target) -> Stmt:
+    def visit(stmt: Stmt, ranges: Ranges, partials: Mapping[Var, Sequence[_Partial]]) -> Stmt:
+        if isinstance(stmt, Block | Store):
+            return stmt
+        if not isinstance(stmt, Loop):
+            return map_children(stmt, lambda child: visit(child, ranges, partials))
+        inside = {**ranges, stmt.var: loop_range(stmt, ranges)}
+        taken = {partial.element.buffer for found in partials.values() for partial in found}
+        own = list(_partial_sums(stmt, ranges, taken, target))
+        for var, partial in own:
+            partials = {**partials, var: [*partials.get(var, ()), partial]}
+        loop = replace(stmt, body=visit(stmt.body, inside, partials))
+        result = _strips(loop, ranges, partials.get(loop.var, ()))
+        for _, (element, sums, _, update) in own:
+            start = _across(sums.size, lambda lane: Store(sums, (lane,), update.identity))  # noqa: B023
+            finish = _across(sums.size, lambda lane: _joined(element, update, Load(sums, (lane,))))  # noqa: B023
+            result = Allocate((sums,), seq([start, result, finish]))
+        return result
+
+    return visit(body, {}, {})
+
+
+def _across(count: int, body: Callable[[Var], Stmt]) -> Stmt:
+    return Loop(lane := Var("lane"), ZERO, Const(count), body(lane), "vectorized")
+
+
+def _joined(element: Load, update: Update, term: Expr) -> Store:
+    return Store(element.buffer, element.indices, Call(update.combiner, (element, term)))
+
+
+def _pieces(loop: Loop, width: int, ranges: Ranges) -> Iterator[tuple[Expr, Expr, int]]:
+    """The start, the number of strips and their width: whole strips, and then narrower ones for the rest."""
+    start, length = loop.start, simplify(call("max", loop.stop - loop.start, 0), ranges)
+    if isinstance(length, Const):
+        widths = [width, length.value % width]
+    else:
+        widths = [width, *(n for n in (16, 4, 1) if n < width and width % n == 0)]
+    for each in filter(None, widths):
+        count = simplify(length // each, ranges)
+        if count is not ZERO:
+            yield start, count, each
+        start, length = simplify(start + count * each, ranges), simplify(length % each, ranges)
+
+
+def _strips(loop: Loop, ranges: Ranges, partials: Sequence[_Partial]) -> Stmt:
+    if not (width := strip_width(loop, ranges)):
+        return loop
+    kind: LoopKind = "unrolled" if loop.kind == "serial" else "vectorized"
+    found = searches(loop) if loop.annotations.get(REDUCES) else []
+    parts: list[Stmt] = []
+    for start, count, lanes in _pieces(loop, width, ranges):
+        strip, lane = Var(f"{loop.var.name}_strip"), Var(loop.var.name)
+        body = loop.body
+        for partial in partials if lanes > 1 else ():
+            place = (lane // partial.group,)
+            body = redirect(body, partial.element.buffer, partial.sums, lambda _: place)  # noqa: B023
+        inner: Stmt = Loop(lane, ZERO, Const(lanes), body, kind)
+        if loop.annotations.get(REDUCES) and lanes > 1:
+            inner = _scanned(replace(loop, body=body), lane, lanes)
+        notes = loop.annotations if not parts else {}
+        outer: LoopKind = "parallel" if loop.kind == "parallel" and not parts else "serial"
+        piece: Stmt = Loop(
+            strip, ZERO, count, inner, outer, {k: v for k, v in notes.items() if k not in (LANES, COPIES)}
+        )
+        for search in found if lanes > 1 else ():
+            piece = _searched(piece, search, lane, lanes)
+        piece = substitute_in(piece, {loop.var: start + strip * lanes + lane})
+        parts.append(flatten(piece, ranges, keep=lambda _: True))
+    return seq(parts)
+
+
+def _partial_sums(loop: Loop, ranges: Ranges, taken: set[Buffer], target: Target) -> Iterator[tuple[Var, _Partial]]:
+    """For each element that the loop only adds to, from the lanes of one loop: that loop's variable."""
+    if not any(isinstance(stmt, Loop) and stmt.annotations.get(REDUCES) for stmt in statements(loop)):
+        return
+    if any(isinstance(stmt, Loop) and stmt.kind == "parallel" for stmt in statements(loop)):
+        return
+    for buffer in buffers_written(loop):
+        element, holders = only_element(loop, buffer), list(_innermost_lanes(loop, buffer, None, ranges))
+        if buffer in taken or element is None or len({holder for _, holder, _ in holders}) != 1:
+            continue
+        updates = [
+            folded_into(s.value, element) if isinstance(s, Store) and s.buffer is buffer else None for s, *_ in holders
+        ]
+        _, holder, around = holders[0]
+        if holder is None or not holder.annotations.get(REDUCES) or not all(updates) or not updates[0]:
+            continue
+        width = strip_width(holder, around)
+        is_repeated = holder is not loop or holder.extent != width
+        is_safe = is_inside(element, ranges) or element in sure_writes(loop)
+        if width > 1 and is_repeated and is_safe and len({update.combiner for update in updates if update}) == 1:
+            group = min(summed_together(update, target) for update in updates if update)
+            sums = Buffer(f"{buffer.name}.partial", (-(-width // group),), buffer.dtype, "register")
+            yield holder.var, _Partial(element, sums, group, updates[0])
+
+
+def _innermost_lanes(
+    stmt: Stmt, buffer: Buffer, holder: Loop | None, ranges: Ranges
+) -> Iterator[tuple[Stmt, Loop | None, Ranges]]:
+    """Each statement that touches the buffer, with the innermost vectorized loop around it."""
+    is_written = isinstance(stmt, Store) and stmt.buffer is buffer
+    if is_written or any(load.buffer is buffer for load in loads(*own_expressions(stmt))):
+        yield stmt, holder, ranges
+    inside: dict[Var, Interval] = dict(ranges)
+    if isinstance(stmt, Loop):
+        holder, inside[stmt.var] = stmt if stmt.kind == "vectorized" else holder, loop_range(stmt, ranges)
+    for child in children(stmt):
+        yield from _innermost_lanes(child, buffer, holder, inside)
+
+
+def _scanned(loop: Loop, lane: Var, lanes: int) -> Stmt:
+    """One strip, in which each scan takes a few steps across the lanes."""
+    parts, buffers, after = list(top_level(loop)), list[Buffer](), list[Stmt]()
+    for scan in reversed(scans(loop)):
+        steps, buffer = _scan_steps(scan, loop.var, lane, lanes), scan.store.buffer
+        buffers += [step.buffer for step in steps]
+        place, result = parts.index(scan.store), Load(steps[-1].buffer, (lane,))
+        if scan.previous.indices == scan.store.indices:
+            rest = [redirect(part, buffer, result.buffer, lambda _: (lane,)) for part in parts[place + 1 :]]
+            after.append(Store(buffer, scan.store.indices, Load(result.buffer, (Const(lanes - 1),))))
+        else:
+            rest = [replace(scan.store, value=result), *parts[place + 1 :]]
+        parts[place:] = [*steps, *rest]
+    body = replace(loop.body, body=seq(parts)) if isinstance(loop.body, Allocate) else seq(parts)
+    return allocate(buffers, seq([Loop(lane, ZERO, Const(lanes), body, "vectorized"), *after]))
+
+
+def _scan_steps(scan: Scan, var: Var, lane: Var, lanes: int) -> list[Store]:
+    """Within four lanes each adds its neighbours; beyond that, the last lane of the block before."""
+    steps: list[Store] = []
+
+    def step(value: Expr) -> Buffer:
+        buffer = Buffer(f"{scan.store.buffer.name}.scan{len(steps)}", (lanes,), value.dtype, "register")
+        steps.append(Store(buffer, (lane,), value))
+        return buffer
+
+    latest, reach = step(scan.update.term), 1
+    while reach < lanes:
+        own, join = Load(latest, (lane,)), scan.update.combiner
+        if reach < 4:
+            earlier = call("select", call("le", reach, lane % 4), Load(latest, (lane - reach,)), scan.update.identity)
+            latest = step(Call(join, (own, earlier)))
+        else:
+            joined = Call(join, (own, Load(latest, (lane // reach * reach - 1,))))
+            latest = step(call("select", call("le", reach, lane % (2 * reach)), joined, own))
+        reach *= 2
+    step(Call(scan.update.combiner, (substitute(scan.previous, {var: var - lane}), Load(latest, (lane,)))))
+    return steps
+
+
+def _searched(piece: Stmt, search: Search, lane: Var, lanes: int) -> Stmt:
+    """Each lane searches by itself. Halves then play off, and a tie goes to the earlier place."""
+    own = {e: Buffer(f"{e.buffer.name}.lanes", (lanes,), e.dtype, "register") for e in search.kept}
+    for element, buffer in own.items():
+        piece = redirect(piece, element.buffer, buffer, lambda _: (lane,))
+    parts = [_across(lanes, lambda at: seq(Store(buffer, (at,), element) for element, buffer in own.items())), piece]
+    test = search.test.condition
+    assert isinstance(test, Call)
+
+    def play(at: Var, distance: int) -> Stmt:
+        mine, theirs = ({e: Load(b, (at + offset,)) for e, b in own.items()} for offset in (0, distance))
+        pair = mine[search.best], theirs[search.best]
+        is_better = Call("lt", pair if test.args[0] is search.best else pair[::-1])
+        is_earlier = call("and", Call("eq", pair), call("lt", theirs[search.place], mine[search.place]))
+        return If(call("or", is_better, is_earlier), seq(Store(b, (at,), theirs[e]) for e, b in own.items()))
+
+    while lanes > 1:
+        half, lanes = lanes // 2, lanes - lanes // 2
+        parts.append(_across(half, lambda at: play(at, lanes)))  # noqa: B023
+    parts += [Store(element.buffer, element.indices, Load(buffer, (ZERO,))) for element, buffer in own.items()]
+    return Allocate(tuple(own.values()), seq(parts))
