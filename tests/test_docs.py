@@ -13,6 +13,7 @@ import textwrap
 
 import pytest
 
+from tests.support.camera import assert_the_camera_loop_runs, camera_model
 from tests.support.firmware import call
 from tests.support.needs import CHECKOUT, need_shared, need_tool
 from tests.support.samples import digits_model
@@ -22,6 +23,9 @@ PAGES = {
 }
 FENCE = re.compile(r"(?:<!-- ([^\n]*?) -->\s*?)?^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 TOOLS = re.compile(r"\b(?:aarch64-linux-gnu-[a-z+]+|qemu-aarch64|qemu-system-aarch64|cmake|pkg-config)(?= )")
+
+
+CAMERA = "docs/camera.md"
 
 
 def steps(page, folder):
@@ -49,9 +53,13 @@ def test_the_snippets_run(tmp_path, name):
         shutil.copytree(CHECKOUT / part, folder / part)
     (tmp_path / "shared").symlink_to(CHECKOUT.parent / "shared")
     digits_model(folder)
+    if name == CAMERA:
+        camera_model(folder)
     (tmp_path / "page.py").write_text("\n".join(steps(PAGES[name], tmp_path)))
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
     call(sys.executable, tmp_path / "page.py", cwd=folder, env=os.environ | {"PATH": path, "PYTHONPATH": str(CHECKOUT)})
+    if name == CAMERA:
+        assert_the_camera_loop_runs(folder)
 
 
 def anchors(page):

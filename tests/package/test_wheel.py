@@ -11,6 +11,8 @@ import edgec
 from edgec import script as T
 from edgec import te
 from edgec.devices.loader import _erratum_padding
+from edgec.package.shared import write_shared
+from tests.support.c_binary import c_binary
 from tests.support.command import edgec as command
 from tests.support.firmware import call
 from tests.support.needs import need_arm64_python, need_tool
@@ -181,6 +183,14 @@ def test_a_c_program_links_with_the_shared_library_and_unwinds_through_it(tmp_pa
         said += call(qemu, "-L", SYSROOT, "-cpu", "max", "./a.out", cwd=tmp_path)
         assert "arning" not in call(need_tool("aarch64-linux-gnu-readelf"), "-aW", f"lib{name}.so", cwd=tmp_path)
     assert "self-test passed" in said and said.index("(dsp_square_run_parallel+") < said.index("(main+")
+
+
+def test_a_users_object_may_reach_its_data_through_a_slot(tmp_path):
+    sources = ["extern const int T[]; int k_run(int i) { return T[i]; }", "const int T[] = {5, 6, 7};"]
+    (tmp_path / "libk.so").write_bytes(write_shared(c_binary(sources, [], flags=["-fPIC"])))
+    (tmp_path / "main.c").write_text("int k_run(int); int main(void) { return k_run(2) != 7; }")
+    call(need_tool("aarch64-linux-gnu-gcc"), "main.c", "libk.so", "-Wl,-rpath,$ORIGIN", cwd=tmp_path)
+    call(need_tool("qemu-aarch64"), "-L", SYSROOT, "./a.out", cwd=tmp_path)
 
 
 def test_no_adrp_before_a_load_ends_a_page():
