@@ -22,7 +22,7 @@ from edgec.package.signature import NOTICE
 _PAGE = 4096
 _PHDR, _SHDR, _SYM = struct.Struct("<IIQQQQQQ"), struct.Struct("<IIQQQQIIQQ"), struct.Struct("<IBBHQQ")
 _RELATIVE = 1027  # R_AARCH64_RELATIVE
-_LANDING_PADS = struct.pack("<III4sIIII", 4, 16, 5, b"GNU", 0xC0000000, 4, 3, 0)  # BTI and PAC
+_LANDING_PADS = struct.pack("<III4sIIII", 4, 16, 5, b"GNU", 0xC0000000, 4, 7, 0)  # BTI, PAC and GCS
 _SEGMENT_FLAGS, _SECTION_FLAGS = {"r": 4, "rx": 5, "rw": 6}, {"": 0, "r": 2, "rx": 6, "rw": 3}
 
 
@@ -48,7 +48,7 @@ def write_shared(binary: Binary) -> bytes:
     parts = {segment.access: segment for segment in image.segments}
     exported = {name: image.address_of(name) for entry in binary.entries for name in entry_symbols(entry)}
     # A user's object may have no landing pads, and the note would make its calls trap.
-    note = b"" if any(file.from_user for file in binary.objects) else _LANDING_PADS
+    note = _LANDING_PADS * all(_LANDING_PADS in file.content for file in binary.objects)
     sections = [_Section(".note.gnu.property", "NOTE", "r", _PAGE - len(note), note)] * bool(note)
     sections.append(_Section(".text", "PROGBITS", "rx", image.code.address, image.code.content))
     text = len(sections)

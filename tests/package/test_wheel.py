@@ -181,7 +181,8 @@ def test_a_c_program_links_with_the_shared_library_and_unwinds_through_it(tmp_pa
         (tmp_path / f"lib{name}.a").unlink()
         call(gcc, source, "-L.", f"-l{name}", "-rdynamic", "-Wl,-rpath,$ORIGIN,--fatal-warnings", cwd=tmp_path)
         said += call(qemu, "-L", SYSROOT, "-cpu", "max", "./a.out", cwd=tmp_path)
-        assert "arning" not in call(need_tool("aarch64-linux-gnu-readelf"), "-aW", f"lib{name}.so", cwd=tmp_path)
+        described = call(need_tool("aarch64-linux-gnu-readelf"), "-aW", f"lib{name}.so", cwd=tmp_path)
+        assert "BTI, PAC" in described and "arning" not in described
     assert "self-test passed" in said and said.index("(dsp_square_run_parallel+") < said.index("(main+")
 
 
