@@ -136,7 +136,8 @@ class SharedInputSketch(TileSketch):
         """None packs them once. Weights that arrive at run time and are little used go straight to registers."""
         weights = self.match.inputs[1]
         is_laid_out = self.shape.depth == 1 and stride(weights, self.mapping.lane) == 1 and not conditions_of(weights)
-        if not is_constant(weights) and not all(map(is_bounded, loads(weights)[-1].buffer.shape)):
+        source = loads(weights)[-1].buffer  # a cache with strides has been laid out for this product
+        if not is_constant(weights) and ((source.layout and is_laid_out) or not all(map(is_bounded, source.shape))):
             return term if is_laid_out else step
         # Where the run chooses the rows, there may be too few to pay for a copy, as in one step over a cache.
         is_open = not self.nest.open.isdisjoint(self.match.groups.get(ROWS, []))

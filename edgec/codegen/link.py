@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -17,7 +17,7 @@ from edgec.codegen.entries import EntryWriter
 from edgec.codegen.kernel import Kernel, lower
 from edgec.codegen.workers import compile_object
 from edgec.ir.binary import Binary, Entry, Layer, ObjectFile, Port, size_port
-from edgec.ir.calls import Address, Flow, KernelCall
+from edgec.ir.calls import Address, EntryPlan, KernelCall
 from edgec.ir.dtypes import INT8, INT32, DType
 from edgec.ir.expr import Buffer, Call
 from edgec.ir.packed import pack
@@ -26,14 +26,6 @@ from edgec.ir.specializing import sizes_of
 from edgec.ir.stmt import If, PrimFunc, Store
 from edgec.ir.visit import blocks, buffers_read, buffers_written, subexpressions
 from edgec.target import Target
-
-
-@dataclass(frozen=True)
-class EntryPlan:
-    entry: Entry
-    calls: Sequence[KernelCall]
-    initial_state: bytes = b""
-    flow: Flow | None = None
 
 
 def link(
@@ -52,13 +44,16 @@ def link(
         sum(map(target.isa.frame_bytes, (content, *kernel.user_objects)))
         for kernel, content in zip(kernels, objects, strict=True)
     ]
-    entries, probes = [], []
-    for plan in plans:
-        pool = ConstantPool(f"{plan.entry.name}_constants")
-        writer = EntryWriter(plan.entry, kernels, plan.calls, _pack(pool, kernels, plan.calls), pool.symbol, plan.flow)
-        code = compile_object(target.isa.print(writer.public_functions(plan.initial_state, pool)), target)
+    # A model's entries share their constants. Kernels keep theirs apart, for a linker to drop those that are unused.
+    is_model = plans[0].entry.name == name
+    pools = [ConstantPool(f"{plan.entry.name}_constants") for plan in plans]
+    entries, probes, done = [], [], dict[tuple[int, ...], list[int]]()
+    for plan, pool in zip(plans, pools[:1] * len(plans) if is_model else pools, strict=True):
+        writer = EntryWriter(plan, kernels, _pack(pool, kernels, plan.calls, done if is_model else {}), pool.symbol)
+        code = compile_object(target.isa.print(writer.public_functions(pool)), target)
         files.append(ObjectFile(f"{plan.entry.name}_run.o", code))
-        files += [ObjectFile(f"{pool.symbol}.o", pool.object_file())] if pool else []
+        is_whole = pool and (plan is plans[-1] or not is_model)
+        files += [ObjectFile(f"{pool.symbol}.o", pool.object_file())] if is_whole else []
         own = max(
             target.isa.frame_bytes(code, f".text.{plan.entry.name}_{suffix}")
             for suffix in ("run", "run_parallel", "reset")
@@ -74,9 +69,10 @@ def link(
     return Binary(name, target.name, features, tuple(entries), tuple(files), probe_object)
 
 
-def _pack(pool: ConstantPool, kernels: Sequence[Kernel], calls: Sequence[KernelCall]) -> list[list[int]]:
+def _pack(
+    pool: ConstantPool, kernels: Sequence[Kernel], calls: Sequence[KernelCall], done: dict[tuple[int, ...], list[int]]
+) -> list[list[int]]:
     """For each call, where in the pool its packed constants are."""
-    done: dict[tuple[int, ...], list[int]] = {}
     places = []
     for call in calls:
         key = (call.kernel, *map(id, call.constants.values()))  # the steps of a recurrent layer share their arrays

@@ -16,13 +16,27 @@ from edgec.devices.invocation import Argument, Fence, Invocation, Outcome
 from edgec.devices.loader import load_image
 from edgec.devices.measurement import Cost, Measurement
 from edgec.errors import DeviceError, UsageError
-from edgec.ir.binary import ALIGNMENT, STATUS_INDEX_OUT_OF_RANGE, STATUS_OK, Binary, Entry, Port, nearest_sizes
+from edgec.ir.binary import (
+    ALIGNMENT,
+    STATUS_INDEX_OUT_OF_RANGE,
+    STATUS_OK,
+    STATUS_SIZE_OUT_OF_RANGE,
+    STATUS_STATE_FULL,
+    Binary,
+    Entry,
+    Port,
+    nearest_sizes,
+)
 from edgec.ir.dtypes import BOOL
 from edgec.target import Target
 
 Arrays = Sequence[NDArray[Any]]
 EMULATED_TIME_LIMIT = 3600
 _FOREIGN_STACK_BYTES = 1 << 20  # how deep a user's own object goes is not known
+
+
+class StateFull(UsageError):
+    """A call would take a growing state past its limit."""
 
 
 class Device(ABC):
@@ -89,10 +103,10 @@ class Session:
         self._image = load_image([*binary.objects, *([binary.probes] if binary.probes else [])])
         foreign = any(file.from_user for file in binary.objects)
         self._stack_bytes = entry.stack_bytes + foreign * _FOREIGN_STACK_BYTES
-        self._state: bytes | None = None
+        self.state: bytes | None = None  # None stands for one that has just been reset
 
     def reset(self) -> None:
-        self._state = None
+        self.state = None
 
     def run(
         self,
@@ -114,7 +128,7 @@ class Session:
         outcome = self.device.execute(replace(invocation, fence=fence))
         outputs = self._outputs(entry, outcome)
         if self.entry.state_bytes:
-            self._state = outcome.results[-1]
+            self.state = outcome.results[-1]
         return outputs
 
     def measure(
@@ -148,10 +162,10 @@ class Session:
         arguments.append(Argument("the workspace", workspace, ALIGNMENT, access="scratch"))
         if entry.state_bytes:
             state = Argument("the state", entry.state_bytes, ALIGNMENT, access="result")
-            if self._state is None:
+            if self.state is None:
                 reset = Invocation(self._image, f"{entry.name}_reset", (state,), self._stack_bytes)
-                (self._state,) = self.device.execute(reset).results
-            arguments.append(replace(state, content=self._state))
+                (self.state,) = self.device.execute(reset).results
+            arguments.append(replace(state, content=self.state))
         symbol = f"{entry.name}_run{'_parallel' * parallel}"
         stack_bytes = self._stack_bytes + entry.takes_values * 8 * (len(arguments) + 6)  # for the indirect call
         return Invocation(
@@ -159,6 +173,14 @@ class Session:
         )
 
     def _outputs(self, entry: Entry, outcome: Outcome) -> list[NDArray[Any]]:
+        if outcome.status == STATUS_STATE_FULL:
+            raise StateFull(
+                f"the state of {entry.name} is full, so nothing was done. Reset it, or compile it with more room."
+            )
+        if outcome.status == STATUS_SIZE_OUT_OF_RANGE:
+            raise UsageError(
+                f"the shapes of the inputs do not suit the state of {entry.name}, or the branch that they take."
+            )
         if outcome.status != STATUS_OK:
             cause = ": an index that came from the data lies outside its buffer. Check the inputs"
             known = outcome.status == STATUS_INDEX_OUT_OF_RANGE
@@ -182,7 +204,7 @@ def sample_inputs(entry: Entry, seed: int = 0, sizes: Sizes | None = None) -> li
 
 
 def _find_entry(binary: Binary, name: str | None) -> Entry:
-    if name is None and len(binary.entries) == 1:
+    if name is None and (len(binary.entries) == 1 or binary.entries[0].name == binary.name):
         return binary.entries[0]
     for entry in binary.entries:
         if entry.name in (name, f"{binary.name}_{name}"):

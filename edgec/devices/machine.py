@@ -108,7 +108,7 @@ class Machine:
         return Outcome(status, results)
 
     def read(self, argument: int, offset: int, size: int) -> bytearray:
-        return self.cpu.mem_read(self._starts[argument] + offset, size)
+        return self.cpu.mem_read(self._starts[argument] + offset, size) if size else bytearray()
 
     def _map(self, address: int, size: int, protection: int) -> None:
         try:

@@ -82,7 +82,7 @@ class Job:
         from edgec.runtimes.native import open_runtime
 
         subject, entries = self._subject, self.binary.entries
-        if inputs and len(entries) > 1:
+        if inputs and isinstance(subject, dict) and len(entries) > 1:
             raise UsageError(f"inputs are for one entry, and there are {len(entries)}. Check each by itself.")
         given = match_inputs(inputs_of(entries[0]), inputs) if inputs else None
         if runtime and self._model is None:
@@ -90,6 +90,8 @@ class Job:
         if isinstance(subject, dict):
             return check_kernels(subject, self._constants, self.binary, self.options, given)
         native = open_runtime(self._model, exact=True) if runtime and self._model else None
+        for index in range(1, len(entries)):
+            ModelCheck(subject, self.compilation, self.options, None, index).run(None)
         return ModelCheck(subject, self.compilation, self.options, native).run(given)
 
     def self_test(self) -> Files:

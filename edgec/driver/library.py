@@ -32,6 +32,7 @@ class Library:
         self._members = checked_members(job.binary)
         self._devices: dict[str | None, Device] = {}
         self._sessions: dict[tuple[str | None, str | None], Session] = {}
+        self._states: dict[str | None, bytes | None] = {}
         self._connections = ExitStack()
         weakref.finalize(self, self._connections.close)
 
@@ -94,7 +95,7 @@ class Library:
     ) -> tuple[NDArray[Any], ...]:
         """Takes an array for each buffer that is read and a number for each scalar, and returns a copy of each written.
 
-        The archive's own code runs, in the built-in emulator or on `board`. `entry` chooses among several kernels,
+        The archive's own code runs, in the built-in emulator or on `board`. `entry` names a kernel or signature,
         and `parallel` calls `NAME_run_parallel`. A model's state lasts from call to call, until `reset`. Elements of
         an output that a kernel does not write are 0. `sizes` gives those that the arrays do not tell.
         """
@@ -108,12 +109,14 @@ class Library:
         if (place, entry) not in self._sessions:
             self._sessions[place, entry] = self._devices[place].load(self.binary, entry)
         session = self._sessions[place, entry]
-        return tuple(session.run(whole_inputs(session.entry, inputs, sizes), parallel=parallel, zeroed=True))
+        session.state = self._states.get(place)  # a model's entries share it
+        outputs = session.run(whole_inputs(session.entry, inputs, sizes), parallel=parallel, zeroed=True)
+        self._states[place] = session.state
+        return tuple(outputs)
 
     def reset(self) -> None:
         """Makes a model with state forget its calls, as `NAME_reset` does."""
-        for session in self._sessions.values():
-            session.reset()
+        self._states.clear()
 
     def check(self, *inputs: ArrayLike | GivenArray, runtime: bool = False) -> str:
         """Compares the emulated library with the interpreter, layer by layer, on `inputs` or on random ones.
@@ -158,6 +161,7 @@ class Library:
     def close(self) -> None:
         """Ends the connections that `run` opened, and forgets the state."""
         self._sessions.clear()
+        self._states.clear()
         self._devices.clear()
         self._connections.close()
 

@@ -15,16 +15,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from edgec.devices.arguments import sizes_in, whole_inputs
 from edgec.devices.comparison import Arrays, Reference, compare_output, is_narrow
+from edgec.devices.device import StateFull
 from edgec.devices.emulator import Emulator
 from edgec.devices.tapping import TappedEmulator
 from edgec.driver.checking import call_on_sample, fenced_runs, verdict
 from edgec.driver.options import Options
 from edgec.driver.pipeline import Compilation
 from edgec.errors import CompileError
-from edgec.graph.evaluate import initial_state, run_node
+from edgec.graph.control import all_nodes
+from edgec.graph.evaluate import initial_state, next_state, run_node, sizes_from
 from edgec.graph.model import Graph, Node
+from edgec.ir.calls import Address
 from edgec.ir.dtypes import FLOAT16, FLOAT32
+from edgec.ir.sizes import SizeVariable, shape_at, substitute
 from edgec.ops.operator import Value
 from edgec.runtimes.native import Runtime
 
@@ -41,11 +46,12 @@ class _Interpreter:
 
     graph: Graph
     known: Known
+    sizes: dict[SizeVariable, int]
 
     @classmethod
     def begin(cls, graph: Graph, inputs: Arrays, state: Arrays) -> _Interpreter:
         given = [*graph.inputs, *(each.before for each in graph.states)]
-        return cls(graph, dict(zip(given, [*inputs, *state], strict=True)))
+        return cls(graph, dict(zip(given, [*inputs, *state], strict=True)), sizes_from(given, [*inputs, *state]))
 
     def nodes_for(self, values: Iterable[Value]) -> list[Node]:
         needed, nodes = set(values), []
@@ -67,12 +73,25 @@ class _Interpreter:
             return array
 
         for node in self.nodes_for(value for value in values if value not in self.known):
-            results = run_node(_widened(node) if widen else node, [read(value) for value in node.inputs])
+            results = run_node(_widened(node) if widen else node, [read(value) for value in node.inputs], self.sizes)
             found.update(zip(node.outputs, results, strict=True))
         return found | {value: read(value) for value in values}
 
     def next_state(self, found: Known) -> list[NDArray[Any]]:
-        return [found[each.after].reshape(each.before.shape) for each in self.graph.states]
+        states = self.graph.states
+        return next_state(
+            self.graph, [self.known[each.before] for each in states], [found[each.after] for each in states]
+        )
+
+
+def _taps(layer: Mapping[Value, Address], sizes: Mapping[SizeVariable, int]) -> dict[Value, tuple[Address, int]]:
+    """Where a layer's results lie in one call, and their bytes. A size that a branch sets is not known beforehand."""
+    ends = {x: (at, substitute(at.offset, sizes), substitute(x.nbytes, sizes)) for x, at in layer.items()}
+    return {
+        x: (replace(at, offset=start), n)
+        for x, (at, start, n) in ends.items()
+        if isinstance(start, int) and isinstance(n, int)
+    }
 
 
 def _widened(node: Node) -> Node:
@@ -109,27 +128,41 @@ def _compare(
 
 
 class ModelCheck:
-    def __init__(self, source: Graph, compilation: Compilation, options: Options, runtime: Runtime | None) -> None:
+    def __init__(
+        self, source: Graph, compilation: Compilation, options: Options, runtime: Runtime | None, index: int = 0
+    ) -> None:
+        """`index` chooses among the model's entries."""
         assert compilation.graph is not None
-        self._source, self._graph, self._options, self._runtime = source, compilation.graph, options, runtime
-        self._binary, self._written = compilation.binary, compilation.written
-        self._entry = self._binary.entries[0]
+        source, self._graph = ([each, *each.entries.values()][index] for each in (source, compilation.graph))
+        self._source, self._options, self._runtime = source, options, runtime
+        self._binary, self._written = compilation.binary, compilation.written[index]
+        self._entry = self._binary.entries[index]
         self._state, self._source_state = initial_state(self._graph), initial_state(source)
         self._uses_half = options.fp16 and _has_half(self._graph.nodes)
 
     def run(self, given: Arrays | None) -> str:
         """Says how close the library is, or raises CompileError."""
         entry, target = self._entry, self._options.target
-        taps = [[(address, value.nbytes) for value, address in layer.items()] for layer in self._written]
-        device = TappedEmulator(target, entry, taps)
-        session, threaded = device.load(self._binary), Emulator(target, cores=entry.threads).load(self._binary)
+        device = TappedEmulator(target, entry)
+        session, threaded = (
+            each.load(self._binary, entry.name) for each in (device, Emulator(target, cores=entry.threads))
+        )
         runs, worst, worst_layer = fenced_runs(entry, given is not None), 0.0, 0.0
         for seed, (sizes, how) in enumerate(runs):
             self._options.progress(f"Checking {entry.name}", seed, len(runs))
-            answer = call_on_sample(session, {}, sizes, seed, how, given)
-            built = _Interpreter.begin(self._graph, answer.inputs, self._state)
+            chosen = sizes if given is None else sizes_in(entry, whole_inputs(entry, given))
+            known = sizes_from([each.before for each in self._graph.states], self._state, dict(chosen))
+            device.taps = [list(_taps(layer, known).values()) for layer in self._written]
+            try:
+                answer = call_on_sample(session, {}, sizes, seed, how, given)
+            except StateFull:  # the next call starts again
+                session.reset()
+                threaded.reset()
+                self._state, self._source_state = initial_state(self._graph), initial_state(self._source)
+                continue
+            built = _Interpreter.begin(self._graph, answer.inputs[: len(self._graph.inputs)], self._state)
             worst_layer = max(worst_layer, self._check_layers(built, device.tapped, answer.outputs))
-            worst = max(worst, self._check_whole(built, answer.inputs, answer.outputs))
+            worst = max(worst, self._check_whole(built, answer.inputs[: len(self._graph.inputs)], answer.outputs))
             if entry.threads > 1:
                 outputs = threaded.run(answer.inputs, task_order=range(entry.threads)[::-1])
                 for value, got, wanted in zip(self._graph.outputs, outputs, answer.outputs, strict=True):
@@ -140,12 +173,16 @@ class ModelCheck:
         return whole + (f", and each of its {len(entry.layers)} layers within {worst_layer:.1e}" if worst_layer else "")
 
     def _check_layers(self, built: _Interpreter, tapped: Sequence[Sequence[bytearray]], outputs: Arrays) -> float:
-        worst, graph = 0.0, self._graph
+        worst, graph, sizes = 0.0, self._graph, dict(built.sizes)
         computed = {value for node in graph.nodes for value in node.outputs}
         for index, (layer, values, contents) in enumerate(zip(self._entry.layers, self._written, tapped, strict=True)):
             what = f"layer {index}, {layer.name!r} ({' + '.join(layer.operators)}),"
-            pairs = zip(values, contents, strict=True)
-            got = {v: np.frombuffer(content, v.dtype).reshape(v.shape) for v, content in pairs if v in computed}
+            pairs = zip(_taps(values, sizes), contents, strict=False)
+            got = {
+                v: np.frombuffer(content, v.dtype).reshape(shape_at(v.shape, sizes))
+                for v, content in pairs
+                if v in computed
+            }
             worst = max(worst, self._check_values(what, built, got))
             built.known.update(got)
         for value, array in zip(graph.outputs, outputs, strict=True):
@@ -171,7 +208,7 @@ class ModelCheck:
         noisy = cache(lambda: plain.compute(source.outputs, _NOISE[FLOAT32]))
         native = self._runtime.run(inputs) if self._runtime else []
         for index, (value, got) in enumerate(zip(source.outputs, outputs, strict=True)):
-            what, rule = f"{self._entry.name}_run's output {value.name!r}", _strictness(source.nodes)
+            what, rule = f"{self._entry.name}_run's output {value.name!r}", _strictness(all_nodes(source))
             if self._uses_half:
                 rule = replace(rule, sums_floats=True, narrows=True)
             try:

@@ -12,24 +12,25 @@ from numpy.typing import ArrayLike
 from edgec.analysis.validate import validate
 from edgec.autoschedule.sketch import auto_schedule
 from edgec.codegen.kernel import Kernel, lower
-from edgec.codegen.link import EntryPlan, link, plan_program
+from edgec.codegen.link import link, plan_program
 from edgec.codegen.workers import compile_object
 from edgec.driver.kernels import Kernels, bind_constants, check_constant_names, unscheduled
 from edgec.driver.options import Options
 from edgec.errors import CompileError, UsageError
+from edgec.graph.control import map_graphs
 from edgec.graph.model import Graph
 from edgec.graph.optimize import optimize
 from edgec.intrinsics.record import Intrinsic
 from edgec.intrinsics.registry import registered_intrinsics, set_registered_intrinsics
 from edgec.ir.binary import Binary
-from edgec.ir.calls import Address
+from edgec.ir.calls import Address, EntryPlan
 from edgec.ir.dtypes import INT32
 from edgec.ir.stmt import PrimFunc
 from edgec.ops.operator import Value
 from edgec.package.names import default_library_name
 from edgec.plan.definitions import choose_definitions
 from edgec.plan.entry import Allocation, MemoryPlan, plan_entry
-from edgec.plan.workloads import partition
+from edgec.plan.partition import partition_entries
 from edgec.records import Records
 from edgec.schedule.schedule import Schedule
 from edgec.target import Target
@@ -55,7 +56,7 @@ class Compilation:
     records: Records | None
     allocations: Sequence[Allocation] = field(default=())  # a model's memory plan
     graph: Graph | None = None  # a model's, after the passes
-    written: Sequence[Mapping[Value, Address]] = ()  # where each of its layers puts its results
+    written: Sequence[Sequence[Mapping[Value, Address]]] = ()  # where each layer of each entry puts its results
 
 
 def compile_graph(graph: Graph, options: Options) -> Compilation:
@@ -63,8 +64,9 @@ def compile_graph(graph: Graph, options: Options) -> Compilation:
     records = _records(options)
     graph = optimize(graph, options.fp16, options.target.isa.lanes(INT32), options.quantize_activations)
     if options.optimize == "speed":
-        graph = choose_definitions(graph, options.target, options.threads, records)
-    part = partition(graph, options.target)
+        graph = map_graphs(graph, lambda each: choose_definitions(each, options.target, options.threads, records))
+    parts = partition_entries(graph, options.target)
+    part, names = parts[0], [options.name, *_entry_names(options.name, list(graph.entries))]
     programs = [replace(workload.program, constants={}) for workload in part.workloads]
     recorded = [_recorded(program, records, options) for program in programs]
 
@@ -86,13 +88,10 @@ def compile_graph(graph: Graph, options: Options) -> Compilation:
     finally:
         threads.shutdown(wait=False, cancel_futures=True)
     kernels, tuned = [unit.kernel for unit in units], [unit.tuned for unit in units]
-    binary = _link(units, [EntryPlan(*plan_entry(part, options.name, kernels, tuned, options.threads))], options)
-    memory = MemoryPlan(part, kernels)
-    written = [
-        dict(zip(step.results, map(memory.address, step.arguments[-step.written :]), strict=True))
-        for step in part.steps
-    ]
-    return Compilation(binary, units, records, memory.allocations, part.graph, written)
+    plans = [plan_entry(each, name, kernels, tuned, options.threads) for each, name in zip(parts, names, strict=True)]
+    memories = [MemoryPlan(each, kernels) for each in parts]
+    written = [memory.results() for memory in memories]
+    return Compilation(_link(units, plans, options), units, records, memories[0].allocations, graph, written)
 
 
 def _layer(

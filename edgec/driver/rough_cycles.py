@@ -12,7 +12,7 @@ from edgec.graph.model import Graph
 from edgec.graph.optimize import optimize
 from edgec.ir.dtypes import INT32
 from edgec.plan.definitions import choose_definitions
-from edgec.plan.workloads import partition
+from edgec.plan.partition import partition
 from edgec.target import Target
 
 

@@ -31,7 +31,8 @@ from edgec.graph.model import Graph
 from edgec.graph.optimize import optimize
 from edgec.ir.dtypes import INT32
 from edgec.plan.definitions import rival_definitions
-from edgec.plan.workloads import Workload, partition
+from edgec.plan.partition import partition
+from edgec.plan.workloads import Workload
 from edgec.records import Records
 from edgec.records.file import append
 from edgec.records.index import key_of

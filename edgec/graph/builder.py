@@ -7,21 +7,25 @@ import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
+from edgec.graph.control import Control
 from edgec.graph.evaluate import run_node
 from edgec.graph.model import Graph, Node, State
+from edgec.graph.shape_arithmetic import computed_elements, is_symbolic, known_elements
 from edgec.ir.dtypes import DTYPES, DType
 from edgec.ir.packed import PACKED_TYPES
-from edgec.ir.sizes import least
+from edgec.ir.sizes import largest, maximum
+from edgec.ops.attention import Positions
 from edgec.ops.elementwise import Elementwise
+from edgec.ops.known_sizes import Sizes
 from edgec.ops.movement import Concat, Gather, GatherElements, GatherND, Pad, PadMode, Reshape, Slice, Tile, Transpose
 from edgec.ops.operator import Operator, Quantization, Value
 from edgec.ops.reduction import Reduce
-from edgec.ops.shapes import Span, broadcast, check_tensor, positive_axes, positive_axis, require
+from edgec.ops.shapes import Span, agree, assume, broadcast, check_tensor, positive_axes, positive_axis, require
 
 _LARGE_BYTES = 1 << 22
 _MOST_GROWTH = 8
@@ -52,9 +56,16 @@ class GraphBuilder:
         Those are constants, and no node is added, when they are empty, or `fold` is set and every input is constant.
         """
         if not any(value.size for value in node.outputs):
-            return tuple(replace(value, data=np.zeros(value.shape, value.dtype)) for value in node.outputs)
-        if fold and all(value.data is not None for value in node.inputs) and not _blows_up(node):
-            return _folded(node)
+            return tuple(
+                replace(value, data=np.zeros(tuple(map(largest, value.shape)), value.dtype)) for value in node.outputs
+            )
+        y = node.outputs[0]
+        if all(value.data is not None for value in node.inputs):
+            is_fixed = all(x.is_fixed for x in node.outputs) and not is_symbolic(tuple(vars(node.operator).values()))
+            if fold and is_fixed and not isinstance(node.operator, Control) and not _blows_up(node):
+                return _folded(node)
+        elif not y.dtype.is_float and (elements := computed_elements(node, self.producers)) is not None:
+            return (self.at(node.label, y.name).sizes(elements, y.dtype),)
         self.producers.update(dict.fromkeys(node.outputs, node))
         return node.outputs
 
@@ -86,9 +97,27 @@ class GraphBuilder:
         held, bits = PACKED_TYPES.get(array.dtype.name) or (DTYPES[array.dtype.name], 0)
         return Value(self.name, array.shape, held, data=array.astype(held) if bits else array, bits=bits)
 
+    def sizes(self, elements: Any, dtype: DType) -> Value:
+        """A tensor of sizes, which is a constant if they all are."""
+        array = np.array(elements, object)
+        if not is_symbolic(tuple(array.flat)):
+            return self.literal(array, dtype)
+        return self.emit(Sizes(tuple(array.flat), array.shape, dtype))
+
+    def known(self, x: Value) -> NDArray[Any] | None:
+        """Its data, or its elements if they are sizes."""
+        return x.data if x.data is not None or x.dtype.is_float else known_elements(x, self.producers)
+
+    def arange(self, first: Any, length: Any, dtype: DType) -> Value:
+        if is_symbolic((first, length)):
+            return self.cast(self.emit(Positions(first, length)), dtype)
+        return self.literal(np.arange(first, first + length), dtype)
+
     def filled(self, shape: Sequence[int], element: ArrayLike, dtype: DType) -> Value:
         """A constant that takes no memory until it is used."""
         check_tensor(self.name, shape, DTYPES[dtype])
+        if is_symbolic(tuple(shape)):
+            return self.expand(self.literal(element, dtype), shape)
         return self.literal(np.broadcast_to(np.asarray(element).astype(dtype), shape))
 
     def apply(
@@ -151,7 +180,7 @@ class GraphBuilder:
         return self.emit(Slice(tuple(map(spans.get, range(len(x.shape))))), x) if spans else x
 
     def split(self, x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
-        fits = all(least(size) >= 0 for size in sizes) and sum(sizes) == x.shape[axis]
+        fits = all(map(assume, sizes)) and agree(sum(sizes), x.shape[axis])
         require(fits, f"an axis of {x.shape[axis]} does not split into {list(sizes[:16])}")
         return [self.slice(x, {axis: Span(end - n, n)}) for n, end in zip(sizes, accumulate(sizes), strict=True)]
 
@@ -163,18 +192,18 @@ class GraphBuilder:
     def pad(self, x: Value, padding: Sequence[tuple[int, int]], mode: PadMode = "constant", value: float = 0) -> Value:
         """A negative amount crops."""
         shape = Pad(tuple(padding)).shape(x.shape)
-        cuts = [builtins.slice(max(0, -low), high if high < 0 else None) for low, high in padding]
+        cuts = [builtins.slice(maximum(0, -low), high if high < 0 else None) for low, high in padding]
         if not (x := self.slice(x, dict(enumerate(cuts)))).size:
             require(mode == "constant", f"mode {mode} has nothing to repeat")
             return self.expand(replace(self.literal(value, x.dtype), quantization=x.quantization), shape)
-        added = tuple((max(0, low), max(0, high)) for low, high in padding)
+        added: Any = tuple((maximum(0, low), maximum(0, high)) for low, high in padding)
         return x if x.shape == shape else self.emit(Pad(added, mode, value), x)
 
     def gather(self, operator: Gather | GatherElements | GatherND, x: Value, indices: Value) -> Value:
         """Indices that are known are checked now."""
         require(indices.dtype.is_integer, f"its indices cannot be {indices.dtype}")
         operator.shape(x.shape, indices.shape)
-        if indices.data is not None:
+        if indices.data is not None and x.is_fixed:
             if isinstance(operator, GatherND):
                 sizes = np.array(x.shape[operator.batch_dims :][: indices.shape[-1]])
             else:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
+from edgec.ir.sizes import Size, SizeVariable, variables
 from edgec.ops.movement import Reshape
 from edgec.ops.operator import Operator, Value
 
@@ -34,7 +36,10 @@ Readers: TypeAlias = defaultdict[Value, list[Node | None]]
 
 @dataclass(frozen=True, eq=False)
 class State:
-    """Memory between calls: `before` holds what `after` held in the last call, or `initial` after a reset."""
+    """Memory between calls: `before` holds what `after` held in the last call, or `initial` after a reset.
+
+    An empty `after` leaves it as it was. With a counter for one of its sizes, it starts empty.
+    """
 
     before: Value
     after: Value
@@ -52,6 +57,19 @@ class Graph:
     outputs: tuple[Value, ...]
     nodes: tuple[Node, ...]
     states: tuple[State, ...] = ()
+    requirements: tuple[Size, ...] = ()  # none may be negative when it runs
+    entries: Mapping[str, Graph] = field(default_factory=dict)  # other ways in, by name, with states in the same order
+
+    @property
+    def sizes(self) -> list[SizeVariable]:
+        """Those that the caller chooses."""
+        return variables(*(size for value in self.inputs for size in value.shape))
+
+    @property
+    def counters(self) -> list[SizeVariable]:
+        """Those that the state remembers: how far each of its growing parts has grown."""
+        found = variables(*(size for state in self.states for size in state.before.shape))
+        return [size for size in found if size not in self.sizes]
 
     @property
     def results(self) -> tuple[Value, ...]:

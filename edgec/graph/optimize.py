@@ -7,6 +7,7 @@ import numpy as np
 from edgec.graph.affine import FoldAffine
 from edgec.graph.channels import PruneChannels
 from edgec.graph.cheaper import CheapenArithmetic
+from edgec.graph.control import map_graphs
 from edgec.graph.half import use_float16
 from edgec.graph.model import Graph
 from edgec.graph.packed_weights import KeepPacked, ShareTables
@@ -22,6 +23,10 @@ def optimize(graph: Graph, fp16: bool = False, lanes: int = 1, quantize_activati
 
     `lanes` is how many channels' sums the target's kernels compute for the price of one.
     """
+    return map_graphs(graph, lambda each: _optimized(each, fp16, lanes, quantize_activations))
+
+
+def _optimized(graph: Graph, fp16: bool, lanes: int, quantize_activations: bool) -> Graph:
     with np.errstate(over="ignore", invalid="ignore"):  # weights may hold anything
         graph = KeepPacked(graph, quantize_activations).run()
         for rewriter in (

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from edgec.errors import ModelError
 from edgec.graph.model import Node
+from edgec.ir.sizes import UndecidedSize
 from edgec.ir.stmt import PrimFunc
 from edgec.lang.tensor import Tensor, compute, create_prim_func
 from edgec.ops.operator import Operand, Value
@@ -23,7 +24,12 @@ def define_program(nodes: Sequence[Node], outputs: Sequence[Value]) -> tuple[Pri
             if value not in tensors:
                 tensors[value] = Operand(value, name=f"input{len(inputs)}" if value.data is None else "constant")
                 inputs += [value] * (value.data is None)
-        defined = node.operator.define(node.outputs[0], *(Operand(value, tensors[value]) for value in node.inputs))
+        try:
+            defined = node.operator.define(node.outputs[0], *(Operand(value, tensors[value]) for value in node.inputs))
+        except UndecidedSize as error:
+            raise ModelError(
+                f"{node.label}, which makes {node.outputs[0].name!r}: {error} Fix it with --shape."
+            ) from None
         results = [defined] if isinstance(defined, Tensor) else defined
         _check_results(node, results)
         tensors.update(zip(node.outputs, results, strict=True))

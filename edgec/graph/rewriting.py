@@ -24,7 +24,11 @@ class Rewriter:
             self.visit(node)
         outputs = [self.builder.at("reshape", value.name).named(self.current(value)) for value in self.graph.outputs]
         states = [replace(state, after=self.current(state.after)) for state in self.graph.states]
-        return self.builder.finish(self.graph.inputs, outputs, states)
+        return replace(
+            self.builder.finish(self.graph.inputs, outputs, states),
+            requirements=self.graph.requirements,
+            entries=self.graph.entries,
+        )
 
     def visit(self, node: Node) -> None:
         self.emit(node, node.operator, [self.current(value) for value in node.inputs])

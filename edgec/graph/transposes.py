@@ -42,7 +42,9 @@ class SinkTransposes(Rewriter):
 
     def _pass_through(self, node: Node) -> bool:
         output = node.outputs[0]
-        rank = len(output.shape) if node.operator.pattern == "elementwise" else len(node.inputs[0].shape)
+        rank = (
+            len(output.shape) if node.operator.pattern == "elementwise" else len((node.inputs or node.outputs)[0].shape)
+        )
         orders = [self.stored[value][1] for value in node.inputs if value in self.stored and len(value.shape) == rank]
         if not orders or len(node.outputs) > 1 or _reordered(node.operator, orders[0]) is None:
             return False
@@ -70,7 +72,7 @@ class SinkTransposes(Rewriter):
             source, stored = self._as_stored(value, len(order))
             permutation = tuple(map(stored.index, order))
             if value.data is None and (source, permutation) not in self.moved:
-                total += value.nbytes * _moves_elements(_with_rank(source, len(order)).shape, permutation)
+                total += value.room * _moves_elements(_with_rank(source, len(order)).shape, permutation)
         return total
 
     def _in_order(self, value: Value, order: Order) -> Value:

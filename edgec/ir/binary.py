@@ -15,6 +15,7 @@ from edgec.ir.sizes import Size, SizeVariable, largest, reach, shape_at, substit
 STATUS_OK = 0
 STATUS_INDEX_OUT_OF_RANGE = 1  # an index that came from data lay outside its buffer; outputs are unspecified
 STATUS_SIZE_OUT_OF_RANGE = 2  # nothing was written
+STATUS_STATE_FULL = 3  # nothing has changed
 ALIGNMENT = 64  # of the workspace and the state
 _MOST_STEPS = 4096  # from a wanted size, in search of one that an entry takes
 
@@ -91,7 +92,7 @@ class Entry:
     """`int NAME_run(ports..., void *workspace[, void *state])` and its companions.
 
     `NAME_reset(state)` exists when `state_bytes` is above 0, and `NAME_run_parallel` when `threads` is above 1.
-    `NAME_run` calls one kernel for each layer, in order, and calls nothing else.
+    `NAME_run` calls one kernel for each layer that its branches and loops reach, and calls nothing else.
     """
 
     name: str
@@ -103,6 +104,7 @@ class Entry:
     parallel_workspace_bytes: int = 0
     layers: tuple[Layer, ...] = ()
     requirements: tuple[Size, ...] = ()  # none may be negative, besides each size's being in its range
+    grows: bool = False  # whether its state can fill up
 
     @property
     def sizes(self) -> list[SizeVariable]:
@@ -141,7 +143,7 @@ class ObjectFile:
 
 @dataclass(frozen=True)
 class Binary:
-    """The contents of `libNAME.a`. With one entry, the entry has the library's name; otherwise each is `NAME_x`.
+    """The contents of `libNAME.a`. A sole entry, or a model's first, has the library's name; any other is `NAME_x`.
 
     `probes` never goes into the archive. Its functions take `ENTRY_run`'s arguments, but all by pointer.
     `ENTRY_layerK` runs only layer K, so that a board can time the layers apart. Where `ENTRY_run` and

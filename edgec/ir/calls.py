@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from numpy.typing import NDArray
 
+from edgec.ir.binary import Entry
 from edgec.ir.sizes import Size, SizeVariable
 
 
@@ -40,17 +41,57 @@ class KernelCall:
 class Choice:
     """Takes one way or the other, by a bool in memory or by whether a size is positive."""
 
-    condition: Address | Size
+    condition: Any  # an `Address` or a `Size`
     then: Flow
     otherwise: Flow
+    sizes: Mapping[SizeVariable, tuple[Size, Size]] = field(default_factory=dict)  # what each way gives them
 
 
 @dataclass(frozen=True)
 class Repetition:
-    """Runs the body for as long as a bool in memory is true."""
+    """Runs the body `count` times, or until a bool in memory is false before a trip."""
 
-    condition: Address
+    condition: Any  # an `Address`, or None
     body: Flow
+    trip: SizeVariable
+    count: Size
 
 
-Flow: TypeAlias = "Sequence[int | Choice | Repetition]"  # an int is an index into an entry's calls
+@dataclass(frozen=True)
+class Check:
+    """Returns the status if any of the sizes is negative."""
+
+    sizes: tuple[Size, ...]
+    status: int
+
+
+@dataclass(frozen=True)
+class Remember:
+    """Gives one of the state's counters its value for the next call."""
+
+    counter: SizeVariable
+    size: Size
+
+
+# Besides those four, it holds calls: in a finished plan, as indices into the entry's.
+Flow: TypeAlias = Sequence[Any]
+
+
+def walk_flow(flow: Flow) -> Iterator[Any]:
+    """Every step, each before those inside it."""
+    for step in flow:
+        yield step
+        inner = [*step.then, *step.otherwise] if isinstance(step, Choice) else getattr(step, "body", ())
+        yield from walk_flow(inner)
+
+
+@dataclass(frozen=True)
+class EntryPlan:
+    """The state begins with an int32 for each of `counters`. A reset writes `initial_state`, then `zero_bytes`."""
+
+    entry: Entry
+    calls: Sequence[KernelCall]
+    initial_state: bytes = b""
+    flow: Flow | None = None  # by default, each call in turn
+    counters: Sequence[SizeVariable] = ()
+    zero_bytes: int = 0

@@ -10,7 +10,7 @@ from edgec import te
 from edgec.ops.contraction import Index, Place, contract
 from edgec.ops.operator import NO_CLAMP, Clamp, Operand, Operator, Value
 from edgec.ops.quantized.scaling import Rounding
-from edgec.ops.shapes import Shape, broadcast, require
+from edgec.ops.shapes import Shape, agree, broadcast, require
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class MatMul(Operator):
 
     def shape(self, a: Shape, b: Shape, bias: Shape | None = None) -> Shape:
         left, right = a[-2:][:: 1 - 2 * self.transpose_a], b[-2:][:: 1 - 2 * self.transpose_b]
-        fits = len(left) == len(right) == 2 and left[1] == right[0]
+        fits = len(left) == len(right) == 2 and agree(left[1], right[0])
         require(fits, f"tensors of shapes {list(a)} and {list(b)} cannot be multiplied")
         require(bias in (None, right[1:]), f"its bias must have {right[1]} elements")
         return (*broadcast(a[:-2], b[:-2]), left[0], right[1])

@@ -10,7 +10,7 @@ from edgec import te
 from edgec.ir.dtypes import INT32
 from edgec.ir.sizes import largest, least
 from edgec.ops.operator import Operand, Operator, Value
-from edgec.ops.shapes import MAX_RANK, Padding, Shape, Span, require, with_axis
+from edgec.ops.shapes import MAX_RANK, Padding, Shape, Span, agree, require, with_axis
 
 Index = te.Value | int
 PadMode = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
@@ -29,7 +29,7 @@ class Reshape(Movement):
         sizes, count = x if self.sizes is None else self.sizes, math.prod(x)
         if sizes.count(-1) == 1 and len(sizes) <= MAX_RANK and (known := -math.prod(sizes)):
             sizes = with_axis(sizes, sizes.index(-1), count // known)
-        fits = len(sizes) > MAX_RANK or math.prod(sizes) == count  # the builder refuses that many axes
+        fits = len(sizes) > MAX_RANK or agree(math.prod(sizes), count)  # the builder refuses that many axes
         require(fits, f"a tensor of shape {list(x)} cannot take the shape {list(sizes)}")
         return sizes
 
@@ -60,11 +60,13 @@ def reshape(x: te.Tensor, shape: Sequence[int]) -> te.Tensor:
 def _matching_runs(old: Sequence[int], new: Sequence[int]) -> list[tuple[list[int], list[int]]]:
     """The shortest runs of axes, those of extent 1 aside, that hold as many elements in both shapes."""
     old_axes, new_axes = ([axis for axis, extent in enumerate(shape) if extent != 1] for shape in (old, new))
-    runs = []
-    while old_axes:
+    runs = list[tuple[list[int], list[int]]]()
+    while old_axes and new_axes:
         left, right = [old_axes.pop(0)], [new_axes.pop(0)]
         while excess := math.prod(old[axis] for axis in left) - math.prod(new[axis] for axis in right):
-            if excess > 0:
+            if not (old_axes and new_axes) or least(excess) < 0 < largest(excess):  # all that is left is one run
+                return [*runs, (left + old_axes, right + new_axes)]
+            if largest(excess) > 0:
                 right.append(new_axes.pop(0))
             else:
                 left.append(old_axes.pop(0))
@@ -107,8 +109,11 @@ class Concat(Movement):
     axis: int
 
     def shape(self, *parts: Shape) -> Shape:
-        others = {(len(part), with_axis(part, self.axis)) for part in parts}
-        require(len(others) == 1, f"the shapes of its inputs differ on an axis other than {self.axis}")
+        others = {with_axis(part, self.axis) for part in parts}
+        fits = len(set(map(len, parts))) == 1 and all(
+            agree(axis[0], n) for axis in zip(*others, strict=True) for n in axis
+        )
+        require(fits, f"the shapes of its inputs differ on an axis other than {self.axis}")
         return with_axis(parts[0], self.axis, sum(part[self.axis] for part in parts))
 
     def define(self, y: Value, *inputs: Operand) -> te.Tensor:

@@ -15,6 +15,7 @@ from edgec import te
 from edgec.errors import ProgramError
 from edgec.ir.dtypes import DTYPES, DType
 from edgec.ir.packed import field_limits
+from edgec.ir.sizes import Symbolic, largest
 from edgec.ops.shapes import Invalid, Shape
 
 Clamp = tuple[float, float]  # ReLU and its relatives, in real numbers, whatever the tensor stores
@@ -59,6 +60,15 @@ class Value:
     @property
     def nbytes(self) -> int:
         return self.dtype.nbytes(self.size)
+
+    @property
+    def room(self) -> int:
+        """Its bytes at the largest sizes."""
+        return largest(self.nbytes)
+
+    @property
+    def is_fixed(self) -> bool:
+        return not any(isinstance(size, Symbolic) for size in self.shape)
 
     @property
     def per_axis(self) -> bool:

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeAlias
 
 from edgec.errors import ModelError
 from edgec.ir.dtypes import DType
-from edgec.ir.sizes import ceil_div, largest, least, maximum, minimum
+from edgec.ir.sizes import Size, Symbolic, ceil_div, largest, least, maximum, minimum
 
 MAX_TENSOR_BYTES = 1 << 30
 MAX_RANK = 8
 
-Shape: TypeAlias = tuple[int, ...]
+Shape: TypeAlias = tuple[int, ...]  # a `Symbolic` may stand for any of them, and refuses what only an int can do
 Padding: TypeAlias = tuple[tuple[int, int], ...]  # before and after, for each axis
+_ASSUMED = ContextVar[list[Size] | None]("assumed", default=None)
 
 
 class Unsupported(ModelError):
@@ -30,11 +33,33 @@ def require(condition: object, problem: str) -> None:
         raise Invalid(problem)
 
 
+@contextmanager
+def assumptions() -> Iterator[list[Size]]:
+    """Gathers what `assume` is given meanwhile, for the library to check at run time."""
+    token = _ASSUMED.set(found := list[Size]())
+    try:
+        yield found
+    finally:
+        _ASSUMED.reset(token)
+
+
+def assume(size: Size) -> bool:
+    """Whether a size can be 0 or more. Where only the run tells, it is taken to be."""
+    if least(size) < 0 <= largest(size) and (found := _ASSUMED.get()) is not None:
+        found.append(size)
+    return largest(size) >= 0
+
+
+def agree(first: Size, second: Size) -> bool:
+    """Whether two sizes can be equal, which they are then taken to be."""
+    return assume(first - second) and assume(second - first)
+
+
 def check_tensor(name: str, shape: Sequence[int], dtype: DType) -> None:
     """Comes before anything of that size is allocated."""
     if len(shape) > MAX_RANK:
         raise ModelError(f"tensor {name!r} has {len(shape)} axes, and the limit is {MAX_RANK}. Merge some of them.")
-    require(all(largest(size) >= 0 for size in shape), f"tensor {name!r} has a negative size, {list(shape)}")
+    require(all(map(assume, shape)), f"tensor {name!r} has a negative size, {list(shape)}")
     if dtype.nbytes(math.prod(max(largest(size), 1) for size in shape)) > MAX_TENSOR_BYTES:
         raise ModelError(
             f"tensor {name!r} is {dtype}{list(shape)}, over the limit of {MAX_TENSOR_BYTES >> 30} GiB. "
@@ -46,8 +71,10 @@ def broadcast(*shapes: Sequence[int]) -> Shape:
     result = []
     for axis in range(-max(map(len, shapes)), 0):
         sizes = {shape[axis] for shape in shapes if len(shape) >= -axis} - {1}
-        require(len(sizes) <= 1, f"the shapes {' and '.join(str(list(shape)) for shape in shapes)} do not broadcast")
-        result.append(sizes.pop() if sizes else 1)
+        size, *others = sorted(sizes, key=lambda size: (isinstance(size, Symbolic), len(str(size)), str(size))) or [1]
+        fits = all(agree(size, other) for other in others)
+        require(fits, f"the shapes {' and '.join(str(list(shape)) for shape in shapes)} do not broadcast")
+        result.append(size)
     return tuple(result)
 
 

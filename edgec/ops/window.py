@@ -10,7 +10,7 @@ from edgec import te
 from edgec.ir.dtypes import INT8
 from edgec.ir.sizes import largest, maximum
 from edgec.ops.movement import pad
-from edgec.ops.shapes import Padding, Shape, check_tensor, require
+from edgec.ops.shapes import Padding, Shape, assume, check_tensor, require
 
 
 def reach(size: int, dilation: int) -> int:
@@ -36,7 +36,7 @@ class Window:
         extents = [extent + sum(sides) for extent, sides in zip(x[1:-1], self.padding, strict=True)]
         check_tensor("padded", (x[0], *extents, x[-1]), INT8)
         widths = list(map(reach, self.size, self.dilations))
-        fits = all(largest(extent - width) >= 0 for extent, width in zip(extents, widths, strict=True))
+        fits = all(assume(extent - width) for extent, width in zip(extents, widths, strict=True))
         require(fits, f"a window of {widths} does not fit {extents}")
         return tuple((extent - width) // s + 1 for extent, width, s in zip(extents, widths, self.strides, strict=True))
 

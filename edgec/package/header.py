@@ -7,7 +7,15 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from edgec.ir.binary import ALIGNMENT, STATUS_INDEX_OUT_OF_RANGE, STATUS_OK, STATUS_SIZE_OUT_OF_RANGE, Binary, Entry
+from edgec.ir.binary import (
+    ALIGNMENT,
+    STATUS_INDEX_OUT_OF_RANGE,
+    STATUS_OK,
+    STATUS_SIZE_OUT_OF_RANGE,
+    STATUS_STATE_FULL,
+    Binary,
+    Entry,
+)
 from edgec.ir.dtypes import BOOL, FLOAT16
 from edgec.ir.sizes import Size, SizeVariable, fold, is_bounded, largest
 from edgec.package.names import quoted
@@ -106,7 +114,9 @@ def _library_macros(binary: Binary) -> Iterator[str]:
         ("OK", STATUS_OK, ""),
         ("INDEX_OUT_OF_RANGE", STATUS_INDEX_OUT_OF_RANGE, "an index in the data left its tensor; ignore the outputs"),
         *[("SIZE_OUT_OF_RANGE", STATUS_SIZE_OUT_OF_RANGE, "nothing was written")]
-        * any(each.sizes for each in binary.entries),
+        * any(each.sizes or each.grows for each in binary.entries),
+        *[("STATE_FULL", STATUS_STATE_FULL, "nothing has changed; reset the state")]
+        * any(each.grows for each in binary.entries),
         ("ALIGNMENT", ALIGNMENT, "of the workspace and the state"),
     )
     if all(entry.name != binary.name for entry in binary.entries):

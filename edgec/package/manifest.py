@@ -16,7 +16,7 @@ from edgec.version import VERSION
 FORMAT = "edgec-library"
 FORMAT_VERSION = 1
 SIZED_VERSION = 2  # of a library that takes numbers or strides: sizes may be text, and ports have more fields
-_SIZED_FIELDS = ("strides", "by_value", "size", "requirements")
+_SIZED_FIELDS = ("strides", "by_value", "size", "requirements", "grows")
 
 
 def digest(content: bytes) -> str:
@@ -40,7 +40,7 @@ def write_manifest(binary: Binary, members: Sequence[Member], files: Mapping[str
 
 
 def _is_sized(entry: Entry) -> bool:
-    return any(port.by_value or port.strides for port in entry.ports)
+    return entry.grows or any(port.by_value or port.strides for port in entry.ports)
 
 
 def entry_fields(entry: Entry) -> dict[str, Any]:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
-from edgec.ir.binary import Entry, Layer, Port
-from edgec.ir.calls import Address, KernelCall
+from edgec.ir.binary import Entry, Layer, Port, size_port
+from edgec.ir.calls import Address, Choice, EntryPlan, Flow, KernelCall, Repetition
+from edgec.ir.sizes import largest, substitute, typical, variables
 from edgec.ops.operator import Value
+from edgec.plan.partition import Partition, places_in
 from edgec.plan.storage import Place, Storage
-from edgec.plan.workloads import Partition
+from edgec.plan.workloads import Step
 from edgec.plan.workspace import Lifetime, extent, pack, pack_around
 
 
@@ -42,11 +44,7 @@ class MemoryPlan:
     """The places in the workspace of the tensors between layers and of each layer's own scratch memory."""
 
     def __init__(self, part: Partition, kernels: Sequence[LoweredKernel]) -> None:
-        lifetimes: dict[Storage, Lifetime] = {}
-        for index, step in enumerate(part.steps):
-            for storage in (place.storage for place in step.arguments if place.storage.home is None):
-                first = lifetimes[storage].first if storage in lifetimes else index
-                lifetimes[storage] = Lifetime(storage.nbytes, first, index)
+        self._part, lifetimes = part, _lifetimes(part.flow)
         tensors, called = list(lifetimes.values()), [kernels[step.workload] for step in part.steps]
         serial = [Lifetime(kernel.scratch_bytes, index, index) for index, kernel in enumerate(called)]
         parallel = [Lifetime(kernel.parallel_scratch_bytes, index, index) for index, kernel in enumerate(called)]
@@ -63,9 +61,48 @@ class MemoryPlan:
             if buffer.nbytes
         ]
 
+    def results(self) -> list[dict[Value, Address]]:
+        """Where each layer puts the graph's values. Those under a branch or in a loop are left out."""
+        plain = {step for step in self._part.flow if isinstance(step, Step)}
+        return [
+            dict(zip(step.results * (step in plain), map(self.address, step.arguments[-step.written :]), strict=False))
+            for step in self._part.steps
+        ]
+
     def address(self, place: Place) -> Address:
+        place = place.resolved()
         start = place.storage.home or Address("workspace", self._offsets[place.storage])
         return replace(start, offset=start.offset + place.offset)
+
+
+def _lifetimes(flow: Flow) -> dict[Storage, Lifetime]:
+    """In layers. What a loop reads lasts until it ends, unless each trip makes it anew."""
+    found: dict[Storage, Lifetime] = {}
+    layers = 0
+
+    def use(places: Iterable[Place], index: int) -> None:
+        for storage in (place.storage for place in places if place.storage.home is None):
+            first = found[storage].first if storage in found else index
+            found[storage] = Lifetime(largest(storage.nbytes), first, max(first, index))
+
+    def visit(steps: Flow) -> None:
+        nonlocal layers
+        for step in steps:
+            if isinstance(step, Step):
+                use(places_in(step), layers)
+                layers += 1
+            elif isinstance(step, Choice):
+                use(places_in(replace(step, then=(), otherwise=())), layers)
+                visit([*step.then, *step.otherwise])
+            elif isinstance(step, Repetition):
+                places = places_in(step)
+                lasting = [x for x in places if x.storage in found or step.trip in variables(x.offset)]
+                use(lasting, layers)
+                visit(step.body)
+                use(lasting, layers - 1)
+
+    visit(flow)
+    return found
 
 
 def plan_entry(
@@ -74,32 +111,39 @@ def plan_entry(
     kernels: Sequence[LoweredKernel],
     tuned: Sequence[bool],
     threads: int = 1,
-    first_kernel: int = 0,
-) -> tuple[Entry, list[KernelCall], bytes]:
-    """The entry, its calls and its state after a reset, given the code of each workload.
-
-    `first_kernel` is the index of `kernels[0]` among the library's kernels. The entry's stack is left for the linker.
-    """
-    memory = MemoryPlan(part, kernels)
-    calls, layers = [], []
-    for step, scratch, parallel_scratch in zip(part.steps, memory.scratch, memory.parallel_scratch, strict=True):
+) -> EntryPlan:
+    """Given the code of each workload. The entry's stack is left for the linker."""
+    memory, graph, state = MemoryPlan(part, kernels), part.graph, part.state
+    calls, layers, numbers = [], [], {step: number for number, step in enumerate(part.steps)}
+    for step, scratch, parallel_scratch in zip(numbers, memory.scratch, memory.parallel_scratch, strict=True):
         index, workload, kernel = step.workload, part.workloads[step.workload], kernels[step.workload]
         arguments = tuple(map(memory.address, step.arguments))
-        calls.append(KernelCall(first_kernel + index, arguments, step.constants, scratch, parallel_scratch))
-        work = (workload.macs, workload.operand_dtype, kernel.instruction)
+        calls.append(KernelCall(index, arguments, step.constants, scratch, parallel_scratch, step.sizes))
+        macs = substitute(step.macs, {size: typical(size) for size in variables(step.macs) if size not in graph.sizes})
+        work = (macs, workload.operand_dtype, kernel.instruction)
         layers.append(Layer(step.name, step.operators, kernel.symbol, *work, tuned=tuned[index]))
-    inputs, outputs = part.graph.inputs, part.graph.outputs
+
+    def finished(step: Any) -> Any:
+        if isinstance(step, Choice | Repetition):
+            parts = {k: list(map(finished, v)) for k, v in vars(step).items() if k in ("then", "otherwise", "body")}
+            return replace(step, condition=finished(step.condition), **parts)  # type: ignore[arg-type]
+        return memory.address(step) if isinstance(step, Place) else numbers[step] if isinstance(step, Step) else step
+
+    tensors = (*(_port(value, "read") for value in graph.inputs), *(_port(value, "write") for value in graph.outputs))
+    requirements = (size for size in graph.requirements if set(variables(size)) <= set(graph.sizes))
     entry = Entry(
         name=name,
-        ports=(*(_port(value, "read") for value in inputs), *(_port(value, "write") for value in outputs)),
+        ports=(*tensors, *map(size_port, graph.sizes)),
         workspace_bytes=memory.workspace_bytes,
         stack_bytes=0,
-        state_bytes=len(part.initial_state),
+        state_bytes=state.nbytes,
         threads=threads,
         parallel_workspace_bytes=memory.parallel_workspace_bytes if threads > 1 else 0,
         layers=tuple(layers),
+        requirements=tuple(dict.fromkeys(requirements)),
+        grows=bool(state.counters),
     )
-    return entry, calls, part.initial_state
+    return EntryPlan(entry, calls, state.initial, list(map(finished, part.flow)), state.counters, state.zero_bytes)
 
 
 def _port(value: Value, access: Literal["read", "write"]) -> Port:

@@ -18,8 +18,8 @@ def merge_axes(nodes: Sequence[Node]) -> tuple[list[Node], dict[Value, Value]]:
         return list(nodes), {}
     whole = nodes[-1].outputs[0].shape
     shapes = [(1,) * (len(whole) - len(value.shape)) + value.shape for value in values]
-    axes = [axis for axis, extent in enumerate(whole) if extent > 1]
-    runs = [list(run) for _, run in groupby(axes, key=lambda axis: [shape[axis] > 1 for shape in shapes])] or [[]]
+    axes = [axis for axis, extent in enumerate(whole) if extent != 1]
+    runs = [list(run) for _, run in groupby(axes, key=lambda axis: [shape[axis] != 1 for shape in shapes])] or [[]]
     merged = {
         value: value.reshaped(tuple(math.prod(shape[axis] for axis in run) for run in runs))
         for value, shape in zip(values, shapes, strict=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from edgec.graph.model import Graph, Node, Readers
+from edgec.ir.sizes import largest
 from edgec.ops.convolution import Convolution
 from edgec.ops.movement import Concat, Pad
 from edgec.ops.operator import Value
@@ -98,7 +99,7 @@ def _reads_each_element_once(user: Node, value: Value) -> bool:
     if len(user.outputs) > 1:
         return False
     if user.operator.pattern in ("elementwise", "injective"):
-        return user.outputs[0].size <= value.size
+        return largest(user.outputs[0].size) <= largest(value.size)
     return isinstance(user.operator, Reduce)
 
 
@@ -118,7 +119,7 @@ def _pair_for_rolling_rows(groups: list[Group], readers: Readers, target: Target
             and len(between.shape) == 4
             and convolution.groups == between.shape[-1]
             and len(readers[between]) == 1
-            and between.nbytes > max(_ROLLING_SHARE_OF_L1 * target.l1d_bytes, _LEAST_ROLLING_BYTES)
+            and between.room > max(_ROLLING_SHARE_OF_L1 * target.l1d_bytes, _LEAST_ROLLING_BYTES)
         ):
             group.nodes[:0] = sources[between].nodes
             joined.add(sources[between])

@@ -40,7 +40,7 @@ def _peak_bytes(order: Sequence[Group], results: set[Value]) -> int:
     live = peak = 0
     for group in order:
         for value in group.outputs:
-            sizes[value] = 0 if value in results else value.nbytes
+            sizes[value] = 0 if value in results else value.room
             live += sizes[value]
         peak = max(peak, live)
         live -= sum(sizes.get(value, 0) for value in group.inputs if last_reader[value] is group)

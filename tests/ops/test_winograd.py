@@ -10,7 +10,7 @@ from edgec.graph.evaluate import evaluate
 from edgec.ops.minimal_filtering import filtering
 from edgec.ops.winograd import WinogradConvolution, winograd_forms
 from edgec.plan.definitions import choose_definitions, rival_definitions
-from edgec.plan.workloads import partition
+from edgec.plan.partition import partition
 from edgec.records import Records, key_of
 from edgec.records.record import Record
 from edgec.target import load_target

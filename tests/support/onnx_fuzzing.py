@@ -13,7 +13,7 @@ from edgec.errors import ModelError, UsageError
 from edgec.graph.optimize import optimize
 from edgec.importers import load_model
 from edgec.importers.onnx.table import TRANSLATIONS
-from edgec.plan.workloads import partition
+from edgec.plan.partition import partition
 from edgec.target import load_target
 from tests.support.onnx_models import OnnxNet, microsoft_operators
 from tests.support.onnx_node_cases import node_cases

@@ -11,7 +11,7 @@ from edgec.driver.pipeline import compile_graph
 from edgec.ir.interpreter import interpret
 from edgec.ir.stmt import PrimFunc
 from edgec.plan.entry import plan_entry
-from edgec.plan.workloads import partition
+from edgec.plan.partition import partition
 from edgec.target import load_target
 
 
@@ -35,8 +35,9 @@ class PlannedModel:
             )
             for index in range(len(self.part.workloads))
         ]
-        self.entry, self.calls, state = plan_entry(self.part, "net", self.kernels, [False] * len(self.kernels), 4)
-        self.state = np.frombuffer(state, np.uint8).copy()
+        plan = plan_entry(self.part, "net", self.kernels, [False] * len(self.kernels), 4)
+        self.entry, self.calls = plan.entry, plan.calls
+        self.state = np.frombuffer(plan.initial_state + bytes(plan.zero_bytes), np.uint8).copy()
 
     @property
     def layers(self):

@@ -9,7 +9,7 @@ import numpy as np
 from edgec.errors import ModelError, UsageError
 from edgec.graph.optimize import optimize
 from edgec.importers.tflite import load_tflite, supported_operators
-from edgec.plan.workloads import partition
+from edgec.plan.partition import partition
 from edgec.target import load_target
 from tests.support.tflite_cases import MAKERS, case
 
