@@ -4,24 +4,18 @@ import argparse
 import sys
 import tempfile
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
-import numpy as np
-
-import edgec
-from edgec.importers.onnx.table import TRANSLATIONS
-from tests.support.onnx_node_cases import node_cases, refusal_of
+from tests.support.onnx_node_cases import node_cases, refusal_of, run_compiled
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--target", default="cortex-a76")
-    parser.add_argument("--operators", nargs="+", default=TRANSLATIONS, help="only the cases made of these")
+    parser.add_argument("--operators", nargs="+", default=(), help="only the cases that have one of these")
     options = parser.parse_args()
-
-    def run(path: Path, inputs: list[np.ndarray]) -> list[np.ndarray]:
-        return list(edgec.compile(path, target=options.target).run(*inputs))
-
+    run = partial(run_compiled, target=options.target)
     tally: Counter[str] = Counter()
     with tempfile.TemporaryDirectory() as folder:
         for case in node_cases(options.operators):

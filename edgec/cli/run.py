@@ -45,12 +45,12 @@ def command(inputs: tuple[str, ...], output: Path, sizes: dict[str, int], as_jso
       edgec run kernels.py:matmul --board pi5.toml --input a.npy b.npy -o c.npz
     """
     options.require_one(build["target"], build["board"])
-    from edgec.devices.arguments import whole_inputs
+    from edgec.devices.arguments import trimmed_outputs, whole_inputs
     from edgec.devices.connect import open_device
     from edgec.driver.arrays import check_output, match_inputs, read_inputs, write_outputs
     from edgec.driver.compiler import compile
     from edgec.errors import UsageError
-    from edgec.package.signature import inputs_of, outputs_of, shape_text
+    from edgec.package.signature import inputs_of, shape_text
 
     given = read_inputs(inputs)
     check_output(output, given)
@@ -63,7 +63,9 @@ def command(inputs: tuple[str, ...], output: Path, sizes: dict[str, int], as_jso
         arrays = whole_inputs(entry, match_inputs(inputs_of(entry), given), sizes)
         advance("Running", 0, 0)
         results = device.load(binary).run(arrays, parallel=entry.threads > 1, zeroed=True)
-    keys = write_outputs(output, outputs_of(entry), results)
+    trimmed = trimmed_outputs(entry, results)
+    results = [array for _, array in trimmed]
+    keys = write_outputs(output, [port for port, _ in trimmed], results)
     named = dict(zip(keys, results, strict=True))
     if as_json:
         facts = {"board": device.name, "target": device.target.name, "emulated": device.emulated, "file": str(output)}

@@ -5,9 +5,11 @@ A *whole* list of inputs has one for each port that is read, sizes among them. U
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -67,6 +69,33 @@ def trial_sizes(entry: Entry) -> list[dict[SizeVariable, int]]:
     return [each for place, each in enumerate(found) if each not in found[:place]]
 
 
+def _stored(port: Port, given: Any) -> NDArray[Any]:
+    array = np.asarray(given)
+    if array.dtype.name != port.holds:
+        return array
+    return array.view(port.dtype) if "float" in array.dtype.name else array.astype(port.dtype)
+
+
+def trimmed_outputs(entry: Entry, outputs: Arrays) -> list[tuple[Port, NDArray[Any]]]:
+    """Without the lengths, and with each output that has one cut to it."""
+    pairs = list(zip((port for port in entry.ports if port.access != "read"), outputs, strict=True))
+    lengths = {port.length_of[0]: (port.length_of[1], int(array)) for port, array in pairs if port.length_of}
+
+    def trimmed(name: str, array: NDArray[Any]) -> NDArray[Any]:
+        axis, length = lengths[name]
+        shape = (*array.shape[:axis], length, *array.shape[axis + 1 :])
+        return array.reshape(-1)[: math.prod(shape)].reshape(shape)
+
+    return [(p, trimmed(p.name, array) if p.name in lengths else array) for p, array in pairs if not p.length_of]
+
+
+def in_held_type(port: Port, array: NDArray[Any]) -> NDArray[Any]:
+    if not port.holds:
+        return array
+    dtype = getattr(ml_dtypes, port.holds)
+    return array.view(dtype) if "float" in port.holds else array.astype(dtype)
+
+
 def whole_inputs(entry: Entry, inputs: Sequence[Any], sizes: Mapping[str, int] | None = None) -> list[NDArray[Any]]:
     """Checks the inputs, and adds the sizes that they tell. Any that are given in place must be the first ones."""
     read, known = read_ports(entry), named_sizes(entry, sizes)
@@ -76,7 +105,7 @@ def whole_inputs(entry: Entry, inputs: Sequence[Any], sizes: Mapping[str, int] |
         raise UsageError(f"{entry.name} takes {len(plain)} arrays ({names}), but was given {len(inputs)}.")
     told = entry.sizes[len(inputs) - len(plain) :]
     ports = [port for port in read if port.size not in told]
-    given = [_number(port, x) if port.by_value else np.asarray(x) for port, x in zip(ports, inputs, strict=True)]
+    given = [_number(port, x) if port.by_value else _stored(port, x) for port, x in zip(ports, inputs, strict=True)]
     pairs = list(zip(ports, given, strict=True))
     known |= {port.size: int(array) for port, array in pairs if port.size}
     known = solve(

@@ -99,7 +99,7 @@ class Library:
         and `parallel` calls `NAME_run_parallel`. A model's state lasts from call to call, until `reset`. Elements of
         an output that a kernel does not write are 0. `sizes` gives those that the arrays do not tell.
         """
-        from edgec.devices.arguments import whole_inputs
+        from edgec.devices.arguments import in_held_type, trimmed_outputs, whole_inputs
         from edgec.devices.connect import open_device
 
         place = None if board is None else os.fspath(board)
@@ -112,7 +112,7 @@ class Library:
         session.state = self._states.get(place)  # a model's entries share it
         outputs = session.run(whole_inputs(session.entry, inputs, sizes), parallel=parallel, zeroed=True)
         self._states[place] = session.state
-        return tuple(outputs)
+        return tuple(in_held_type(port, array) for port, array in trimmed_outputs(session.entry, outputs))
 
     def reset(self) -> None:
         """Makes a model with state forget its calls, as `NAME_reset` does."""

@@ -206,7 +206,7 @@ class ModelCheck:
         found = plain.compute(source.results)
         self._source_state = plain.next_state(found)
         noisy = cache(lambda: plain.compute(source.outputs, _NOISE[FLOAT32]))
-        native = self._runtime.run(inputs) if self._runtime else []
+        native = _in_full_room(source, self._runtime.run(inputs), outputs) if self._runtime else []
         for index, (value, got) in enumerate(zip(source.outputs, outputs, strict=True)):
             what, rule = f"{self._entry.name}_run's output {value.name!r}", _strictness(all_nodes(source))
             if self._uses_half:
@@ -230,6 +230,16 @@ class ModelCheck:
 
                 worst = max(worst, _compare(what, got, native[index], rule, shaken, other=name, blame=blame))
         return worst
+
+
+def _in_full_room(graph: Graph, native: Arrays, own: Arrays) -> Arrays:
+    """A runtime's outputs as a library gives them: one whose length depends on the data is followed by unused room."""
+    arrays, positions = list(native), {value.name: index for index, value in enumerate(graph.outputs)}
+    for name, axis in graph.measured.values():
+        given, room = native[index := positions[name]], own[index]
+        arrays[index] = np.concatenate([given.reshape(-1), room.reshape(-1)[given.size :]]).reshape(room.shape)
+        arrays.append(np.array(given.shape[axis], np.int32))
+    return arrays
 
 
 def _first_to_drift(built: Mapping[Value, NDArray[Any]], source: Mapping[Value, NDArray[Any]]) -> str:

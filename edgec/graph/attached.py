@@ -61,4 +61,6 @@ def with_kernel_after(graph: Graph, program: PrimFunc, ports: Sequence[Port]) ->
     node = _node(program, ports)
     joints = _joints(graph.outputs, node.inputs, "the model", program.name)
     inputs, outputs = (*graph.inputs, *node.inputs[len(joints) :]), (*node.outputs, *graph.outputs[len(joints) :])
-    return replace(graph, inputs=inputs, outputs=outputs, nodes=(*graph.nodes, *joints, node))
+    left = {value.name for value in outputs}
+    measured = {name: length for name, length in graph.measured.items() if length[0] in left}
+    return replace(graph, inputs=inputs, outputs=outputs, nodes=(*graph.nodes, *joints, node), measured=measured)

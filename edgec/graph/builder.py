@@ -16,7 +16,7 @@ from edgec.graph.control import Control
 from edgec.graph.evaluate import run_node
 from edgec.graph.model import Graph, Node, State
 from edgec.graph.shape_arithmetic import computed_elements, is_symbolic, known_elements
-from edgec.ir.dtypes import DTYPES, DType
+from edgec.ir.dtypes import DTYPES, INT32, DType
 from edgec.ir.packed import PACKED_TYPES
 from edgec.ir.sizes import largest, maximum
 from edgec.ops.attention import Positions
@@ -24,8 +24,8 @@ from edgec.ops.elementwise import Elementwise
 from edgec.ops.known_sizes import Sizes
 from edgec.ops.movement import Concat, Gather, GatherElements, GatherND, Pad, PadMode, Reshape, Slice, Tile, Transpose
 from edgec.ops.operator import Operator, Quantization, Value
-from edgec.ops.reduction import Reduce
-from edgec.ops.shapes import Span, agree, assume, broadcast, check_tensor, positive_axes, positive_axis, require
+from edgec.ops.reduction import Reduce, identity
+from edgec.ops.shapes import Shape, Span, agree, assume, broadcast, check_tensor, positive_axes, positive_axis, require
 
 _LARGE_BYTES = 1 << 22
 _MOST_GROWTH = 8
@@ -120,6 +120,10 @@ class GraphBuilder:
             return self.expand(self.literal(element, dtype), shape)
         return self.literal(np.broadcast_to(np.asarray(element).astype(dtype), shape))
 
+    def indices(self, shape: Shape, axis: int, dtype: DType = INT32) -> Value:
+        """Each position's index along one axis, shaped to broadcast against `shape`."""
+        return self.literal(np.arange(shape[axis]).reshape(-1, *[1] * len(shape[axis:][1:])), dtype)
+
     def apply(
         self, function: str, *operands: Value | float, parameters: Sequence[float] = (), dtype: DType | None = None
     ) -> Value:
@@ -213,7 +217,10 @@ class GraphBuilder:
         return self.emit(operator, x, indices)
 
     def reduce(self, kind: str, x: Value, axes: Sequence[int], keep: bool = True) -> Value:
-        return self.emit(Reduce(kind, tuple(sorted(positive_axes(axes, len(x.shape)))), keep), x) if axes else x
+        operator = Reduce(kind, tuple(sorted(positive_axes(axes, len(x.shape)))), keep)
+        if not x.size:
+            return self.filled(operator.shape(x.shape), identity(kind, x.dtype), x.dtype)
+        return self.emit(operator, x) if axes else x
 
 
 def same_quantization(a: Quantization | None, b: Quantization | None) -> bool:

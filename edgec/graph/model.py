@@ -59,6 +59,9 @@ class Graph:
     states: tuple[State, ...] = ()
     requirements: tuple[Size, ...] = ()  # none may be negative when it runs
     entries: Mapping[str, Graph] = field(default_factory=dict)  # other ways in, by name, with states in the same order
+    # By the ports' names, `Port.length_of` and `Port.holds`. Lengths are the last outputs.
+    measured: Mapping[str, tuple[str, int]] = field(default_factory=dict)
+    narrow: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def sizes(self) -> list[SizeVariable]:

@@ -24,11 +24,8 @@ class Rewriter:
             self.visit(node)
         outputs = [self.builder.at("reshape", value.name).named(self.current(value)) for value in self.graph.outputs]
         states = [replace(state, after=self.current(state.after)) for state in self.graph.states]
-        return replace(
-            self.builder.finish(self.graph.inputs, outputs, states),
-            requirements=self.graph.requirements,
-            entries=self.graph.entries,
-        )
+        nodes = self.builder.finish(self.graph.inputs, outputs, states).nodes
+        return replace(self.graph, outputs=tuple(outputs), nodes=nodes, states=tuple(states))
 
     def visit(self, node: Node) -> None:
         self.emit(node, node.operator, [self.current(value) for value in node.inputs])

@@ -6,17 +6,15 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from edgec.graph.builder import GraphBuilder
 from edgec.graph.custom import Custom
 from edgec.graph.model import Node
 from edgec.graph.packed_weights import stays_packed
-from edgec.ir.dtypes import INT32, DType
 from edgec.ops.operator import Value
 from edgec.ops.reduction import Accumulate
-from edgec.ops.shapes import Invalid, Shape, Span, Unsupported, check_tensor, positive_axis, require, with_axis
+from edgec.ops.shapes import Invalid, Span, Unsupported, check_tensor, positive_axis, require, with_axis
 
 # Import folds what shapes may depend on. Larger work on constants is left to the graph's passes.
 _MOST_FOLDED_ELEMENTS = 1 << 20
@@ -50,10 +48,6 @@ class OperatorCall(GraphBuilder):
     def unstack(self, x: Value, axis: int) -> list[Value]:
         axis = positive_axis(axis, len(x.shape))
         return [self.squeeze(part, [axis]) for part in self.split(x, axis, [1] * x.shape[axis])]
-
-    def indices(self, shape: Shape, axis: int, dtype: DType = INT32) -> Value:
-        """Each position's index along one axis, shaped to broadcast against `shape`."""
-        return self.literal(np.arange(shape[axis]).reshape(-1, *[1] * len(shape[axis:][1:])), dtype)
 
     def one_hot(self, places: Value, depth: int, axis: int, on: Value | float, off: Value) -> Value:
         places = self.unsqueeze(places, [axis])

@@ -47,6 +47,8 @@ class Port:
     strides: tuple[Any, ...] | None = None  # in elements, where it is not dense
     by_value: bool = False
     size: SizeVariable | None = None  # the one that it gives a value
+    length_of: tuple[str, int] | None = None  # the output, and its axis, whose actual length it receives
+    holds: str | None = None  # a type that C lacks: each element is its value if an integer, and otherwise its bits
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "dtype", DTYPES[self.dtype])

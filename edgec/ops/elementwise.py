@@ -38,6 +38,13 @@ class Elementwise(Operator):
         return FUNCTIONS[self.function](*elements, *self.parameters)
 
 
+class BitCast(Operator):
+    pattern = "elementwise"
+
+    def define(self, y: Value, x: Operand) -> te.Tensor:
+        return te.compute(y.shape, lambda *at: te.bitcast(x[at], y.dtype), name="bits")
+
+
 def broadcast_read(tensor: te.Tensor, at: Sequence[te.Value]) -> te.Value:
     """The element that broadcasting puts at position `at` of a larger tensor."""
     own = at[len(at) - len(tensor.shape) :]

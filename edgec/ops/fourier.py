@@ -15,10 +15,11 @@ from numpy.typing import NDArray
 
 from edgec import script as T
 from edgec import te
+from edgec.ir.sizes import largest
 from edgec.lang.extern import extern
-from edgec.ops.movement import reshape
-from edgec.ops.operator import Derived, Operand
-from edgec.ops.shapes import check_tensor, require
+from edgec.ops.movement import Movement, reshape
+from edgec.ops.operator import Derived, Operand, Value
+from edgec.ops.shapes import Shape, check_tensor, require
 
 _Complex: TypeAlias = tuple[te.Value, te.Value]
 _Signal: TypeAlias = Callable[[te.Value, te.Value, te.Value], te.Value]  # of a row, a point and a part
@@ -26,6 +27,21 @@ _Signal: TypeAlias = Callable[[te.Value, te.Value, te.Value], te.Value]  # of a 
 _RADICES = (8, 4, 2, 3, 5, 7, 11, 13)
 _LANES = 4
 _LEAST_SHARED_POINTS = 1 << 14  # in a batch whose rows are worth sharing among threads
+
+
+class Frames(Movement):
+    """Of x[batch, point, part], the runs of `length` points that start `step` apart: [batch, frame, point, part]."""
+
+    length: int
+    step: int
+
+    def shape(self, x: Shape) -> Shape:
+        require(self.step > 0 and 0 < self.length <= largest(x[1]), f"frames of {self.length} do not fit {x[1]} points")
+        return x[0], (x[1] - self.length) // self.step + 1, self.length, x[2]
+
+    def define(self, y: Value, x: Operand) -> te.Tensor:
+        step = self.step if y.shape[1] != 1 else 0
+        return te.compute(y.shape, lambda n, frame, i, part: x[n, frame * step + i, part], name="frames")
 
 
 class Fourier(Derived):
@@ -61,9 +77,10 @@ def _fourier(x: te.Tensor, length: int, inverse: bool, one_sided: bool) -> te.Te
         factors = te.constant(np.array([1 / length, -1 / length], dtype), "factors")
         shape = (rows, length, 1 if one_sided else 2)
         result = te.compute(shape, lambda row, point, part: spectrum[row, part, point] * factors[part], name="signal")
-    elif parts == 1 and length % 2 == 0 and one_sided:
+    elif parts == 1 and length % 2 == 0:
         pairs = _planes(lambda row, point, part: padded(row, 2 * point + part, te.const(0)), rows, length // 2)
         result = _untangled(_transformed(pairs))
+        result = result if one_sided else _mirrored(result, length)
     else:
         spectrum = _transformed(_planes(padded, rows, length))
         shape = (rows, length // 2 + 1 if one_sided else length, 2)
@@ -75,8 +92,18 @@ def _planes(signal: _Signal, rows: int, length: int) -> te.Tensor:
     return te.compute((rows, 2, length), lambda row, part, point: signal(row, point, part), name="planes")
 
 
+def _mirrored(half: te.Tensor, length: int) -> te.Tensor:
+    def element(row: te.Value, point: te.Value, part: te.Value) -> te.Value:
+        found = half[row, te.minimum(te.minimum(point, length - point), length // 2), part]
+        return te.if_then_else((point > length // 2) & (part == 1), -found, found)
+
+    return te.compute((half.shape[0], length, 2), element, name="whole")
+
+
 def _parts(numbers: NDArray[Any], dtype: str, axis: int = 0) -> NDArray[Any]:
-    return np.stack([numbers.real, numbers.imag], axis).astype(dtype)
+    """The zeros of sines and cosines are made exact."""
+    parts = np.stack([numbers.real, numbers.imag], axis)
+    return np.where(abs(parts) < 1e-15, 0, parts).astype(dtype)
 
 
 def _untangled(pairs: te.Tensor) -> te.Tensor:
@@ -89,10 +116,9 @@ def _untangled(pairs: te.Tensor) -> te.Tensor:
     def element(row: te.Value, point: te.Value, part: te.Value) -> te.Value:
         places = (point < half, point), (point > 0, half - point)
         terms = [te.if_then_else(within, pairs[row, p, at], pairs[row, p, 0]) for within, at in places for p in (0, 1)]
-        total = terms[0] * weights[0, point, part]
-        for n in (1, 2, 3):
-            total = te.fma(terms[n], weights[n, point, part], total)
-        return total
+        # In these pairs, the imaginary parts of the first and the last point cancel exactly.
+        a, b = (te.fma(terms[n], weights[n, point, part], terms[n + 2] * weights[n + 2, point, part]) for n in (0, 1))
+        return a + b
 
     return te.compute((rows, half + 1, 2), element, name="spectrum")
 

@@ -62,6 +62,30 @@ class MaxPool(_Pool):
         return te.compute(output.shape, lambda *at: clamped(greatest[at], clamp, whole_range), name="activation")
 
 
+class MaxPoolPlaces(_Pool):
+    """Inputs: x and its `MaxPool`. The first place of each greatest element, counted row-major in its image."""
+
+    def shape(self, x: Shape, greatest: Shape = ()) -> Shape:
+        return greatest
+
+    def dtype(self, *inputs: DType) -> DType:
+        return INT32
+
+    def define(self, y: Value, x: Operand, greatest: Operand) -> te.Tensor:
+        def element(n: te.Value, *at: te.Value) -> te.Value:
+            taps, place, inside, index = self.sliding.taps(), te.const(0), [], []
+            for i, (before, _), extent in zip(
+                self.sliding.source(at[:-1], taps), self.padding, x.shape[1:], strict=False
+            ):
+                index.append(te.clip(i - before, 0, extent - 1))
+                inside.append(index[-1] == i - before)
+                place = place * extent + index[-1]
+            term = x[n, *index, at[-1]]
+            return te.min(place, axis=taps, where=te.all(*inside, ~(term < greatest[n, *at])))
+
+        return te.compute(y.shape, element, name="places")
+
+
 class AveragePool(_Pool):
     """For 8 bits, "away" is TFLite's mean of the stored values, and "even" is ONNX's mean of the real ones."""
 

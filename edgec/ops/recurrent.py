@@ -11,8 +11,10 @@ import math
 from collections.abc import Callable, Sequence
 
 from edgec import te
+from edgec.ir.dtypes import FLOAT32, INT16, INT32
 from edgec.ops.elementwise import Elementwise
 from edgec.ops.operator import Derived, Operand, Value
+from edgec.ops.reduction import reduce_over
 
 Element = Callable[[te.Value, te.Value, te.Value], te.Value]  # of the step, the row of the batch, and the unit
 
@@ -50,6 +52,30 @@ def _weighted(state: te.Tensor, x: Element, weights: te.Tensor, rows: range, ini
 def _previous(tensor: te.Tensor) -> Element:
     """The state of the step before; or, since step 0 is the first state, this step's row of the projected inputs."""
     return lambda t, b, j: tensor[t - 1, b, j]
+
+
+def _weighted_in_bytes(h: te.Tensor, weights: Operand, x: te.Tensor) -> te.Tensor:
+    """The gates' sums, with the state of the step before quantised as ONNX's DynamicQuantizeLinear does it."""
+    low = reduce_over(te.min, lambda at: te.minimum(_previous(h)(*at), 0), h.shape, [1, 2], "low")
+    high = reduce_over(te.max, lambda at: te.maximum(_previous(h)(*at), 0), h.shape, [1, 2], "high")
+    scale = te.compute(
+        low.shape, lambda *at: te.if_then_else(high[at] > low[at], (high[at] - low[at]) / 255, 1), "scale"
+    )
+
+    def centred(t: te.Value, b: te.Value, j: te.Value) -> te.Value:
+        least = te.round(low[t, 0, 0] / scale[t, 0, 0])
+        return te.clip(te.round(h[t - 1, b, j] / scale[t, 0, 0]), least, least + 255).astype(INT32).astype(INT16)
+
+    steps, k, units = te.compute(h.shape, centred, "steps"), te.reduce_axis(h.shape[2]), weights.value.scales
+    shape = (*h.shape[:2], weights.shape[0])
+    sums = te.compute(
+        shape, lambda t, b, j: te.sum(steps[t, b, k].astype(INT32) * weights[j, k].astype(INT32), k), "sums"
+    )
+
+    def element(t: te.Value, b: te.Value, j: te.Value) -> te.Value:
+        return x[t - 1, b, j] + sums[t, b, j].astype(FLOAT32) * (scale[t, 0, 0] * te.constant(units, "units")[j])
+
+    return te.compute(shape, element, name="gates")
 
 
 class RNN(_Cell):
@@ -100,7 +126,10 @@ class LSTM(_Cell):
         self, x: Operand, weights: Operand, initial_h: Operand, initial_c: Operand, *peepholes: Operand
     ) -> Sequence[te.Tensor]:
         h, c, size = history(x, initial_h, "h"), history(x, initial_c, "c"), weights.shape[1]
-        sums = _weighted(h, _previous(h), weights, range(4 * size), _previous(x))
+        if weights.dtype.is_float:
+            sums = _weighted(h, _previous(h), weights, range(4 * size), _previous(x))
+        else:
+            sums = _weighted_in_bytes(h, weights, x)
 
         def gate(number: int, seen: te.Value, t: te.Value, b: te.Value, j: te.Value) -> te.Value:
             total = sums[t, b, j + number * size]

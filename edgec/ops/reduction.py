@@ -20,6 +20,12 @@ _REDUCERS: dict[str, Callable[..., te.Value]] = {
 }
 
 
+def identity(kind: str, dtype: DType) -> float:
+    """What a reduction of nothing gives."""
+    low, high = (-math.inf, math.inf) if dtype.is_float else dtype.limits
+    return {"max": low, "min": high, "prod": 1}.get(kind, 0)
+
+
 def reduce_over(
     reducer: Callable[..., te.Value],
     element: Callable[[tuple[te.Value, ...]], te.Value],

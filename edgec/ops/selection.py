@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from edgec import script as T
 from edgec import te
 from edgec.lang.extern import extern
+from edgec.ops.movement import reshape
 from edgec.ops.operator import Derived, Operand
 
 
@@ -79,3 +81,25 @@ class FirstEqual(Derived):
                 first[order[k]] = leader
 
         return extern(merge_sort, [x])
+
+
+class Compact(Derived):
+    """Inputs: x, and how many positions of `axis` are in use. Gives those as a dense tensor, in the same room."""
+
+    axis: int
+
+    def compute(self, x: Operand, count: Operand) -> Sequence[te.Tensor]:
+        rows, inner, dtype = math.prod(x.shape[: self.axis]), math.prod(x.shape[self.axis + 1 :]), x.dtype
+        width = x.shape[self.axis] * inner
+
+        @T.prim_func
+        def compact(
+            roomy: T.Buffer((rows, width), dtype), n: T.Buffer((), "int32"), dense: T.Buffer((rows * width,), dtype)
+        ):
+            for row, i in T.grid(rows, width):
+                dense[row * width + i] = roomy[row, i]
+            for row in range(1, rows):
+                for i in range(n[()] * inner):
+                    dense[row * n[()] * inner + i] = roomy[row, i]
+
+        return [reshape(extern(compact, [reshape(x, (rows, width)), count])[0], x.shape)]

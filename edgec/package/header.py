@@ -228,6 +228,11 @@ def _tensor(name: str, parameter: Parameter, role: str, names: Mapping[SizeVaria
         ]
     detail = {BOOL: ", each 0 or 1"}.get(port.dtype, "") + (", updated in place" if port.access == "update" else "")
     detail += f", strides {port.strides}" * bool(port.strides)
+    detail += f", each {'the bits of ' * ('float' in port.holds)}a {port.holds}" if port.holds else ""
+    if port.length_of:
+        detail += (
+            f", the length of axis {port.length_of[1]} of {quoted(port.length_of[0])}, which is dense at that length"
+        )
     summary = f"{parameter.identifier}: {quoted(port.name)}, {port.dtype}, {shape_text(port.shape)}{detail}"
     yield f"/* {summary} */\n{_defines(prefix, *rows)}"
     if is_quantized(port) and role.startswith("input"):

@@ -16,7 +16,7 @@ from edgec.version import VERSION
 FORMAT = "edgec-library"
 FORMAT_VERSION = 1
 SIZED_VERSION = 2  # of a library that takes numbers or strides: sizes may be text, and ports have more fields
-_SIZED_FIELDS = ("strides", "by_value", "size", "requirements", "grows")
+_SIZED_FIELDS = ("strides", "by_value", "size", "requirements", "length_of", "holds", "grows")
 
 
 def digest(content: bytes) -> str:
@@ -40,7 +40,7 @@ def write_manifest(binary: Binary, members: Sequence[Member], files: Mapping[str
 
 
 def _is_sized(entry: Entry) -> bool:
-    return entry.grows or any(port.by_value or port.strides for port in entry.ports)
+    return entry.grows or any(port.by_value or port.strides or port.length_of or port.holds for port in entry.ports)
 
 
 def entry_fields(entry: Entry) -> dict[str, Any]:
@@ -68,6 +68,7 @@ def read_entry(fields: Mapping[str, Any]) -> Entry:
     def port(own: Mapping[str, Any]) -> Port:
         size = known[own["name"]] if own.get("size") else None
         own = {**own, "frame": own.get("frame") and FrameView(**own["frame"])}
+        own = {**own, "length_of": tuple(own.get("length_of") or ()) or None}
         return Port(**{**own, "shape": sizes(own["shape"]), "strides": sizes(own.get("strides")) or None, "size": size})
 
     def layer(own: Mapping[str, Any]) -> Layer:

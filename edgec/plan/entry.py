@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Protocol
 
+from edgec.graph.model import Graph
 from edgec.ir.binary import Entry, Layer, Port, size_port
 from edgec.ir.calls import Address, Choice, EntryPlan, Flow, KernelCall, Repetition
 from edgec.ir.sizes import largest, substitute, typical, variables
@@ -129,11 +130,10 @@ def plan_entry(
             return replace(step, condition=finished(step.condition), **parts)  # type: ignore[arg-type]
         return memory.address(step) if isinstance(step, Place) else numbers[step] if isinstance(step, Step) else step
 
-    tensors = (*(_port(value, "read") for value in graph.inputs), *(_port(value, "write") for value in graph.outputs))
     requirements = (size for size in graph.requirements if set(variables(size)) <= set(graph.sizes))
     entry = Entry(
         name=name,
-        ports=(*tensors, *map(size_port, graph.sizes)),
+        ports=graph_ports(graph),
         workspace_bytes=memory.workspace_bytes,
         stack_bytes=0,
         state_bytes=state.nbytes,
@@ -146,7 +146,14 @@ def plan_entry(
     return EntryPlan(entry, calls, state.initial, list(map(finished, part.flow)), state.counters, state.zero_bytes)
 
 
-def _port(value: Value, access: Literal["read", "write"]) -> Port:
+def graph_ports(graph: Graph) -> tuple[Port, ...]:
+    tensors = (*(_port(graph, x, "read") for x in graph.inputs), *(_port(graph, y, "write") for y in graph.outputs))
+    end = len(tensors) - len(graph.measured)
+    return (*tensors[:end], *map(size_port, graph.sizes), *tensors[end:])
+
+
+def _port(graph: Graph, value: Value, access: Literal["read", "write"]) -> Port:
     port = Port(value.name, value.shape, value.dtype, access)
+    port = replace(port, length_of=graph.measured.get(value.name), holds=graph.narrow.get(value.name))
     is_plain = value.quantization is None or value.per_axis
     return port if is_plain else replace(port, scale=float(value.scale), zero_point=value.zero_point)

@@ -55,7 +55,8 @@ def partition_entries(model: Graph, target: Target) -> list[Partition]:
                     f"the shape of output {value.name!r}, {list(value.shape)}, holds {unknown[0]}, which depends on a "
                     "branch or on the state, so a caller cannot know it. Leave it out with --keep, or use --value."
                 )
-        values = enumerate((*graph.inputs, *graph.outputs))
+        tensors = enumerate((*graph.inputs, *graph.outputs))  # the sizes come before the lengths
+        values = [(port + len(graph.sizes) * (value.name in graph.measured), value) for port, value in tensors]
         ports = [Place(Storage(value.name, value.nbytes, Address("port", port=port))) for port, value in values]
         scope = _Scope(graph, ports, workloads, target, state.counters, {*graph.sizes, *state.counters})
         scope.places.update(zip((each.before for each in graph.states), state.places, strict=True))

@@ -16,7 +16,7 @@ from edgec.importers import load_model
 from tests.support.needs import need_module
 
 F = np.float32
-MS = "com.microsoft."
+MS, ML = "com.microsoft.", "ai.onnx.ml."
 
 
 class OnnxNet:
@@ -60,6 +60,8 @@ class OnnxNet:
 
     def __call__(self, kind: str, *inputs, outputs: int = 1, **attributes):
         domain, _, kind = kind.rpartition(".")
+        if domain == ML[:-1] and self.model.opset_import[-1].domain != domain:
+            self.model.opset_import.append(helper.make_opsetid(domain, 3))
         names = [each if isinstance(each, str) else "" if each is None else self.constant(each) for each in inputs]
         results = [f"t{len(self.graph.node)}_{n}" for n in range(outputs)]
         self.graph.node.append(helper.make_node(kind, names, results, domain=domain, **attributes))

@@ -6,8 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from edgec.graph.builder import Form
+from edgec.graph.builder import Form, GraphBuilder
+from edgec.graph.lengths import Length, add_with_lengths
+from edgec.graph.model import Node
 from edgec.importers.call import OperatorCall
+from edgec.ops.movement import Reshape
 from edgec.ops.operator import NO_CLAMP, Clamp, Value
 from edgec.ops.shapes import Unsupported, positive_axis, require
 
@@ -26,6 +29,8 @@ class Draft:
     dequantized_from: dict[Value, Value] = field(default_factory=dict)
     # How to compute a float value again, straight into the integers that a QuantizeLinear asks for; and its clamp.
     integer_forms: dict[Value, tuple[Callable[[Result], Value], Clamp]] = field(default_factory=dict)
+    narrow: dict[Value, int] = field(default_factory=dict)  # the code of a type that is computed in a wider one
+    lengths: dict[Value, Length] = field(default_factory=dict)
     shared: dict[tuple[Any, ...], Value] = field(default_factory=dict)  # conversions that several readers may ask for
 
 
@@ -35,6 +40,24 @@ class Call(OperatorCall):
     opset: int
     attributes: Mapping[str, Any]  # numbers, strings, arrays, and lists of them
     wanted: Sequence[bool]  # for each of the node's outputs, whether anything reads it
+
+    def add(self, node: Node, *, fold: bool = True) -> tuple[Value, ...]:
+        if self.draft.lengths.keys().isdisjoint(node.inputs):
+            return super().add(node)
+        return add_with_lengths(self.plain, node, self.draft.lengths)
+
+    @property
+    def plain(self) -> GraphBuilder:
+        """A builder that sees the whole room of a tensor whose length depends on the data."""
+        return GraphBuilder(producers=self.producers, label=self.label, name=self.name)
+
+    def with_length(self, x: Value, axis: int, count: Value) -> Value:
+        """Only the first `count` positions of that axis are in use."""
+        if count.data is not None:
+            return self.plain.slice(x, {axis: slice(int(count.data))})
+        (x,) = self.plain.add(Node(Reshape(), (x,), (replace(x, data=None),), self.label), fold=False)
+        self.draft.lengths[x] = Length(axis, count)
+        return x
 
     def given(self, *inputs: Value | None, **attributes: Any) -> Call:
         """The same node with other inputs, for a translation that builds on another."""

@@ -9,7 +9,8 @@ from collections.abc import Mapping, Sequence
 from onnx import ValueInfoProto
 
 from edgec.errors import ModelError, UsageError
-from edgec.importers.onnx.tensors import element_type, text
+from edgec.importers.onnx.narrow import port_type
+from edgec.importers.onnx.tensors import text
 from edgec.ir.dtypes import DType
 from edgec.ops.operator import Value
 from edgec.ops.shapes import Unsupported, check_tensor
@@ -43,8 +44,6 @@ def model_inputs(declared: Sequence[ValueInfoProto], shapes: Mapping[str, Sequen
             continue
         shape = tuple(map(int, settled))
         check_tensor(name, shape, dtypes[name])
-        if 0 in shape:
-            raise UsageError(f"input {name!r} would have no elements. Give --shape sizes of 1 or more.")
         values.append(Value(name, shape, dtypes[name]))
     if still_open:
         raise ModelError(_ask_for_shapes(still_open))
@@ -56,7 +55,7 @@ def _input_type(info: ValueInfoProto) -> DType:
     if not info.type.HasField("tensor_type"):
         raise ModelError(f"input {text(info.name)!r} is not a plain tensor. {cure}")
     try:
-        return element_type(info.type.tensor_type.elem_type)
+        return port_type(info.type.tensor_type.elem_type)
     except Unsupported as refusal:
         raise ModelError(f"input {text(info.name)!r}: {refusal}. {cure}") from None
 

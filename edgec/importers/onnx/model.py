@@ -10,7 +10,16 @@ from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, TensorProto, helper
+from onnx import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    OperatorSetIdProto,
+    TensorProto,
+    helper,
+)
 
 from edgec.errors import ModelError
 from edgec.graph.builder import GraphBuilder
@@ -18,15 +27,17 @@ from edgec.graph.model import Graph
 from edgec.importers.declarations import check_declared_shape
 from edgec.importers.limits import MAX_NESTING, check_node_count
 from edgec.importers.onnx.call import Call, Draft
-from edgec.importers.onnx.dispatch import BRANCH, check_known, translate
+from edgec.importers.onnx.dispatch import BRANCH, is_known, translate
 from edgec.importers.onnx.inputs import model_inputs
+from edgec.importers.onnx.narrow import decoded, encoded, narrow_name
 from edgec.importers.onnx.ordering import names_read, needed_in_order
 from edgec.importers.onnx.qdq import with_input_scales
-from edgec.importers.onnx.signature import OLDEST_OPSET
-from edgec.importers.onnx.tensors import PACKED_CODES, TensorReader, computed_type, text
+from edgec.importers.onnx.signature import OLDEST_OPSET, check_signature, composite_schema, standard_function
+from edgec.importers.onnx.table import ML
+from edgec.importers.onnx.tensors import TensorReader, text
 from edgec.importers.unsupported import UnsupportedOperators
-from edgec.ir.dtypes import FLOAT16
 from edgec.ops.operator import Value
+from edgec.ops.selection import Compact
 from edgec.ops.shapes import Invalid, Unsupported, require
 
 # What a name stands for: a value, the refusal of a stored tensor, or None after a node that was refused.
@@ -72,32 +83,44 @@ class _Translator:
         check_node_count(len(proto.node))
         scope = _Scope(ChainMap(self._stored(proto)), _default_opset(self._model.opset_import, OLDEST_OPSET))
         inputs = model_inputs([info for info in proto.input if text(info.name) not in scope.names], shapes)
+        codes = {text(info.name): info.type.tensor_type.elem_type for info in (*proto.input, *proto.output)}
         for given in inputs:
-            scope.names[given.name] = self._builder.at("Cast", given.name).cast(given, computed_type(given.dtype))
+            wide = scope.names[given.name] = decoded(self._builder.at("Cast", given.name), given, codes[given.name])
+            self._draft.narrow[wide] = codes[given.name]
         results = self._run(proto.node, [text(info.name) for info in proto.output], scope)
         if self._reasons:
             raise UnsupportedOperators(self._reasons, dict(self._counts))
-        outputs = []
+        outputs, lengths = list[Value](), {}
         for info, value in zip(proto.output, results, strict=True):
             out = self._builder.at("Identity", text(info.name))
-            if not isinstance(value, Value) or not value.size or info.type.tensor_type.elem_type in PACKED_CODES:
-                raise ModelError(
-                    f"output {out.name!r} is empty, or of an unsupported type. Export the model without it."
-                )
-            if info.type.tensor_type.elem_type == TensorProto.FLOAT16:
-                value = out.cast(value, FLOAT16)
+            if not isinstance(value, Value):
+                raise ModelError(f"output {out.name!r} is of an unsupported type. Export the model without it.")
+            if length := self._draft.lengths.get(value):
+                name = f"{out.name}_length"
+                while name in codes:
+                    name += "_"
+                lengths[out.at("Identity", name).named(length.count)] = out.name, length.axis
+                value = out.emit(Compact(length.axis), value, length.count) if length.axis else value
+            if narrow_name(code := codes[out.name]) or code == TensorProto.FLOAT16:
+                value = encoded(out, value, code)
             value = out.named(value)
-            if dimensions := info.type.tensor_type.shape.dim:
+            if (dimensions := info.type.tensor_type.shape.dim) and not length:
                 check_declared_shape(value, [dimension.dim_value for dimension in dimensions])
             outputs.append(value)
-        return with_input_scales(self._builder.finish(inputs, outputs))
+        graph = replace(
+            self._builder.finish(inputs, [*outputs, *lengths]), measured={x.name: y for x, y in lengths.items()}
+        )
+        narrow = {name: held for name, code in codes.items() if (held := narrow_name(code))}
+        return with_input_scales(replace(graph, narrow=narrow))
 
     def _stored(self, graph: GraphProto) -> dict[str, Binding]:
         stored: dict[str, Binding] = {}
         dense = [(text(tensor.name), tensor) for tensor in graph.initializer]
         for name, tensor in [*dense, *((text(each.values.name), each) for each in graph.sparse_initializer)]:
             try:
-                stored[name] = self._builder.at("", name).literal(self._reader.read(tensor))
+                stored[name] = value = self._builder.at("", name).literal(self._reader.read(tensor))
+                if narrow_name(code := getattr(tensor, "data_type", 0)):
+                    self._draft.narrow[value] = code
             except Unsupported as refusal:
                 stored[name] = refusal
         return stored
@@ -128,10 +151,12 @@ class _Translator:
         kind, name = _qualified(node.domain, node.op_type), text(node.output[wanted.index(True)])
         self._counts[kind] += 1
         protos = _attribute_protos(node, scope)
-        if (kind, node.overload) in self._functions:
-            return self._inline(node, protos, scope)
+        if function := self._functions.get((kind, node.overload)):
+            return self._inline(node, function, protos, scope)
+        composite = composite_schema(kind, scope.opset)
         try:
-            check_known(kind)
+            if not is_known(kind) and not composite:
+                raise Unsupported("not implemented")
             inputs = [scope.names[text(each)] if each else None for each in node.input]
             if refusals := [binding for binding in inputs if isinstance(binding, Unsupported)]:
                 raise refusals[0]
@@ -141,7 +166,13 @@ class _Translator:
             attributes = {key: self._attribute(proto) for key, proto in protos.items()}
             common: dict[str, Any] = {"producers": self._builder.producers, "draft": self._draft, "opset": scope.opset}
             call = Call(label=kind, name=name, inputs=values, attributes=attributes, wanted=wanted, **common)
-            results = self._branch(call, scope) if kind == BRANCH else translate(call)
+            results = self._branch(call, scope) if kind == BRANCH else _translated(call, composite is not None)
+            if results is None:
+                settled = helper.make_node(text(node.op_type), node.input, node.output, domain=text(node.domain))
+                for key, proto in protos.items():
+                    settled.attribute.append(proto)
+                    settled.attribute[-1].name = key
+                return self._inline(node, standard_function(settled, composite, scope.opset, values), protos, scope)
             require(not any(wanted[len(results) :]), f"it has only {len(results)} output(s)")
             return results
         except Unsupported as refusal:
@@ -156,8 +187,9 @@ class _Translator:
         require(not graph.input, "a branch takes no inputs")
         return self._run(graph.node, [text(info.name) for info in graph.output], inner)
 
-    def _inline(self, node: NodeProto, arguments: Mapping[str, AttributeProto], scope: _Scope) -> list[Binding]:
-        function = self._functions[_qualified(node.domain, node.op_type), node.overload]
+    def _inline(
+        self, node: NodeProto, function: FunctionProto, arguments: Mapping[str, AttributeProto], scope: _Scope
+    ) -> list[Binding]:
         given = {
             text(formal): scope.names[text(actual)]
             for formal, actual in zip(function.input, node.input, strict=False)
@@ -171,7 +203,9 @@ class _Translator:
         defaults = {text(attribute.name): attribute for attribute in function.attribute_proto}
         opset = _default_opset(function.opset_import, scope.opset)
         inner = _Scope(ChainMap(given), opset, {**defaults, **arguments}, scope.depth + 1)
-        return self._run(body, [text(name) for name in function.output[: len(node.output)]], inner)
+        outputs = [text(formal) if actual else "" for formal, actual in zip(function.output, node.output, strict=False)]
+        results = iter(self._run(body, list(filter(None, outputs)), inner))
+        return [next(results) if name else None for name in outputs]
 
     def _attribute(self, proto: AttributeProto) -> Any:
         match proto.type:
@@ -187,12 +221,27 @@ class _Translator:
         return helper.get_attribute_value(proto)
 
 
+def _translated(call: Call, is_composite: bool) -> Sequence[Value] | None:
+    """None where only the standard's own function for the operator can serve."""
+    try:
+        if is_known(call.label):
+            return translate(call)
+    except Unsupported:
+        if not is_composite:
+            raise
+    if "." not in call.label:
+        check_signature(call.label, call.opset, call.inputs, call.attributes)
+    return None
+
+
 def _qualified(domain: str, name: str) -> str:
     return text(name) if domain in ("", "ai.onnx") else f"{text(domain)}.{text(name)}"
 
 
 def _default_opset(imports: Sequence[OperatorSetIdProto], otherwise: int) -> int:
     opset = max((each.version for each in imports if each.domain in ("", "ai.onnx")), default=otherwise)
+    if any(each.domain == ML[:-1] for each in imports):  # converters declare the oldest that their few nodes allow
+        return max(opset, OLDEST_OPSET)
     if opset < OLDEST_OPSET:
         raise ModelError(
             f"it uses opset {opset}, and edgec reads {OLDEST_OPSET} and later. "

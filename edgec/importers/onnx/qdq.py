@@ -57,10 +57,10 @@ def with_input_scales(graph: Graph) -> Graph:
     return replace(graph, inputs=tuple(inputs), nodes=(*views, *graph.nodes))
 
 
-def integers_behind(out: Call, x: Value, axis: int | None = None) -> Value | None:
-    """The 8-bit tensor that x was dequantised from, if it has one scale, or one for each index of `axis`."""
+def integers_behind(out: Call, x: Value, axis: int | None = None, bits: int = 8) -> Value | None:
+    """The tensor of at most `bits` that x was dequantised from, with one scale, or one for each index of `axis`."""
     source = out.draft.dequantized_from.get(x)
-    if source is None or source.quantization is None or source.dtype not in BYTES:
+    if source is None or source.quantization is None or source.dtype.bits > bits:
         return None
     return source if not source.per_axis or source.quantization.axis == axis else None
 

@@ -4,18 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from functools import lru_cache
+from typing import Any
 
-from onnx import defs
+import numpy as np
+from onnx import FunctionProto, NodeProto, TypeProto, defs, helper, shape_inference
 
-from edgec.importers.onnx.tensors import computed_type
-from edgec.ir.dtypes import FLOAT16, FLOAT32, FLOAT64
+from edgec.ir.dtypes import FLOAT32, FLOAT64
 from edgec.ops.operator import Value
 from edgec.ops.shapes import Invalid, Unsupported, require
 
 OLDEST_OPSET = 7
 NEWEST_OPSET = 29  # the last whose changes to the supported operators have been gone through
 
-_SPELLINGS = {"tensor(float)": FLOAT32, "tensor(double)": FLOAT64, "tensor(float16)": computed_type(FLOAT16)}
+_SPELLINGS = {
+    "tensor(float)": FLOAT32,
+    "tensor(double)": FLOAT64,
+}
+_SPELLINGS |= dict.fromkeys(["tensor(float16)", "tensor(bfloat16)", "tensor(float4e2m1)"], FLOAT32)
 
 
 @lru_cache(maxsize=1024)
@@ -28,6 +33,42 @@ def _schema(kind: str, opset: int) -> tuple[defs.OpSchema, list[set[str]]]:
     if schema.since_version > NEWEST_OPSET or opset > max(NEWEST_OPSET, defs.onnx_opset_version()):
         raise Unsupported(f"opset {opset} is newer than edgec knows; export with opset {NEWEST_OPSET} or lower")
     return schema, [{_SPELLINGS.get(t, t[len("tensor(") : -1]) for t in formal.types} for formal in schema.inputs]
+
+
+@lru_cache(maxsize=1024)
+def composite_schema(kind: str, opset: int) -> defs.OpSchema | None:
+    """The operator's schema, if the standard defines it as a function of other operators."""
+    domain, _, name = kind.rpartition(".")
+    try:
+        schema = defs.get_schema(name, min(opset, defs.onnx_opset_version()), domain)
+    except (defs.SchemaError, TypeError):  # the second for a name that is not UTF-8
+        return None
+    is_composite = schema.has_function or schema.has_context_dependent_function  # type: ignore[attr-defined]
+    return schema if is_composite and name not in ("Bernoulli", "SequenceMap") else None
+
+
+def standard_function(node: NodeProto, schema: Any, opset: int, inputs: Sequence[Value | None]) -> FunctionProto:
+    """That function, for these attributes and types."""
+    plain, fitted = schema.function_opset_versions, schema.context_dependent_function_opset_versions
+    version = max((each for each in (*plain, *fitted) if each <= opset), default=min(*plain, *fitted, NEWEST_OPSET))
+    types = [
+        helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(np.dtype(x.dtype)), x.shape) if x else TypeProto()
+        for x in inputs
+    ]
+    try:
+        if version in fitted:
+            context = node.SerializeToString(), [each.SerializeToString() for each in types]
+            content = schema.get_context_dependent_function_with_opset_version(version, *context)
+        else:
+            content = schema.get_function_with_opset_version(version)
+    except (RuntimeError, ValueError, IndexError, shape_inference.InferenceError) as error:
+        raise Invalid(str(error).rstrip(".")) from None
+    function: FunctionProto = FunctionProto.FromString(content)
+    require(function.node, "its attributes do not suit its inputs")
+    function.attribute_proto.extend(
+        each.default_value for each in schema.attributes.values() if each.default_value.name
+    )
+    return function
 
 
 def check_signature(kind: str, opset: int, inputs: Sequence[Value | None], attributes: Collection[str]) -> None:

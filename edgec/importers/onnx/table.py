@@ -12,7 +12,7 @@ from edgec.ops.operator import Value
 Translate = Callable[[Call], Value | Sequence[Value]]
 _Function = TypeVar("_Function", bound=Translate)
 
-MICROSOFT = "com.microsoft."
+MICROSOFT, ML = "com.microsoft.", "ai.onnx.ml."
 
 
 @dataclass(frozen=True)

@@ -55,6 +55,12 @@ class TensorReader:
     def read(self, proto: TensorProto | SparseTensorProto) -> NDArray[Any]:
         if isinstance(proto, SparseTensorProto):
             return self._sparse(proto)
+        if proto.data_type in (TensorProto.BFLOAT16, TensorProto.FLOAT4E2M1):
+            (twin := TensorProto()).CopyFrom(proto)
+            is_wide = proto.data_type == TensorProto.BFLOAT16
+            twin.data_type = TensorProto.UINT16 if is_wide else TensorProto.UINT4
+            bits = self.read(twin).astype(UINT16 if is_wide else UINT8)
+            return bits.view(helper.tensor_dtype_to_np_dtype(proto.data_type)).astype(FLOAT32)
         if proto.data_type in PACKED_CODES:
             return self._packed(proto)
         name, shape, dtype = text(proto.name), tuple(proto.dims), element_type(proto.data_type)

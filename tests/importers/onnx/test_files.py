@@ -66,12 +66,12 @@ def test_a_shape_must_suit_an_input(net):
 
 def test_one_message_lists_everything_unsupported(net):
     x = net.input(1, 1, 4, 4)
-    pooled = net("MaxPool", x, kernel_shape=[2, 2], outputs=2)
+    pooled = net("Dropout", x, np.float32(0.5), np.True_, outputs=2)
     moving = net("Reshape", x, net.fed(np.int64([16])))
-    net("Det", x)  # nothing reads it
+    net("RandomNormalLike", x)  # nothing reads it
     with pytest.raises(UnsupportedOperators) as caught:
-        load_model(net.save(net("acme.Blur", net("Relu", net("NonZero", x))), *pooled, moving), None)
-    assert list(caught.value.reasons) == ["MaxPool", "NonZero", "Reshape", "acme.Blur"]
+        load_model(net.save(net("acme.Blur", net("Relu", net("RandomUniformLike", x))), *pooled, moving), None)
+    assert list(caught.value.reasons) == ["Dropout", "RandomUniformLike", "Reshape", "acme.Blur"]
     assert "shape must be known at compile time" in str(caught.value)
     assert caught.value.counts["Relu"] == 1
 
@@ -198,7 +198,7 @@ BAD_MODELS = {
     "needs 24 bytes but has 4": lambda n: stored(n, dims=[2, 3], float_data=[1]),
     "negative size": lambda n: stored(n, dims=[-1]),
     "float32[1048576, 1048576], over the limit": lambda n: stored(n, dims=[1 << 20] * 2),
-    "the type bfloat16 is not supported": lambda n: stored(n, data_type=TensorProto.BFLOAT16),
+    "the type float8e5m2 is not supported": lambda n: stored(n, data_type=TensorProto.FLOAT8E5M2),
     "float32[1073741824, 4], over the limit": lambda n: n("ConstantOfShape", [1 << 30, 4]),
     "has 9 axes": lambda n: n("Reshape", n.input(1), [1] * 9),
     "nest deeper than the limit": endless_function,

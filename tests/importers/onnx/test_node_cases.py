@@ -1,32 +1,31 @@
-"""A seeded share of the onnx package's node tests. benchmarks/onnx_node_tests.py runs them all."""
+"""The onnx package's node tests. benchmarks/onnx_node_tests.py runs them all as machine code."""
 
 import random
 
-import edgec
-from edgec.graph.evaluate import evaluate
-from edgec.importers import load_model
+import pytest
+
 from edgec.importers.onnx.table import TRANSLATIONS
-from tests.support.onnx_node_cases import node_cases, refusal_of
+from tests.support.onnx_node_cases import node_cases, refusal_of, run_compiled, run_interpreted
 
 
-def _is_small(case):
-    return sum(array.size for array in case.inputs) < 5000
+def _small_cases():
+    return [case for case in node_cases() if sum(array.size for array in case.inputs) < 5000]
 
 
 def test_every_operator_has_a_case_that_passes_in_the_interpreter(tmp_path):
-    def interpreted(path, inputs):
-        return evaluate(load_model(path, None), inputs)
-
-    cases = [case for case in node_cases(TRANSLATIONS) if len(case.operators) == 1 and _is_small(case)]
-    passed = [case for case in cases if refusal_of(case, interpreted, tmp_path) is None]
+    cases = [case for case in _small_cases() if len(case.operators) == 1 and case.operators <= set(TRANSLATIONS)]
+    passed = [case for case in cases if refusal_of(case, run_interpreted, tmp_path) is None]
     assert len(passed) >= 0.95 * len(cases)
     assert {kind for case in passed for kind in case.operators} == {kind for case in cases for kind in case.operators}
 
 
-def test_a_share_passes_as_machine_code(tmp_path):
-    def compiled(path, inputs):
-        return list(edgec.compile(path, target="cortex-a76").run(*inputs))
+@pytest.mark.slow
+def test_nearly_all_pass_and_none_is_wrong(tmp_path):
+    refusals = [refusal_of(case, run_interpreted, tmp_path) for case in node_cases()]
+    assert refusals.count(None) >= 0.95 * len(refusals)
 
-    cases = random.Random(0).sample(list(filter(_is_small, node_cases(TRANSLATIONS))), 40)
-    refusals = [refusal_of(case, compiled, tmp_path) for case in cases]
+
+def test_a_share_passes_as_machine_code(tmp_path):
+    cases = random.Random(0).sample([case for case in _small_cases() if case.operators <= set(TRANSLATIONS)], 40)
+    refusals = [refusal_of(case, run_compiled, tmp_path) for case in cases]
     assert refusals.count(None) >= 38, refusals

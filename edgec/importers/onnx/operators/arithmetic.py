@@ -8,24 +8,29 @@ from functools import partial, reduce
 
 import numpy as np
 
+from edgec.graph.builder import Form
 from edgec.importers.onnx import qdq
 from edgec.importers.onnx.call import Call, Result
+from edgec.importers.onnx.narrow import code_of, converted, decoded, encoded, port_type
 from edgec.importers.onnx.table import translates
-from edgec.importers.onnx.tensors import computed_type, element_type
-from edgec.ir.dtypes import BOOL, FLOAT64
-from edgec.ops.elementwise import Elementwise
+from edgec.importers.onnx.tensors import PACKED_CODES
+from edgec.ir.dtypes import BOOL
+from edgec.ops.determinant import Determinant
+from edgec.ops.elementwise import BitCast, Elementwise
 from edgec.ops.operator import Operator, Value
 from edgec.ops.quantized.binary import QuantizedAdd, QuantizedMul
 from edgec.ops.reduction import Reduce
-from edgec.ops.shapes import Unsupported, require
+from edgec.ops.shapes import MAX_RANK, Unsupported, require
 
 _SAME_NAME = (
     *("Abs", "Ceil", "Cos", "Erf", "Exp", "Floor", "Neg", "Reciprocal", "Round", "Sigmoid", "Sign", "Sin"),
     *("Softplus", "Softsign", "Sqrt", "Tanh", "Not", "And", "Or", "Xor", "Div", "PRelu", "Where"),
+    *("Tan", "Sinh", "Cosh", "Asin", "Acos", "Atan", "Asinh", "Acosh", "Atanh", "Log1p", "Expm1"),
 )
 # An operator's function, and the attributes that are its parameters, with their defaults.
 FUNCTIONS: dict[str, tuple[str, dict[str, float]]] = {
     **{kind: (kind.lower(), {}) for kind in _SAME_NAME},
+    **{f"Bitwise{kind}": (kind.lower(), {}) for kind in ("And", "Or", "Xor", "Not")},
     "HardSwish": ("hard_swish", {}),
     "HardSigmoid": ("hard_sigmoid", {"alpha": 0.2, "beta": 0.5}),
     "LeakyRelu": ("leaky_relu", {"alpha": 0.01}),
@@ -80,14 +85,38 @@ def mean(node: Call) -> Value:
     return node.apply("div", reduce(partial(node.apply, "add"), node.all_inputs()), len(node.inputs))
 
 
-@translates("Mod", note="Integers only.")
+@translates("Mod")
 def mod(node: Call) -> Value:
-    a, b = node.all_inputs()
-    if a.dtype.is_float:
-        raise Unsupported("it takes only integers")
-    if node.integer("fmod", 0):
-        return node.apply("sub", a, node.apply("mul", node.apply("div", a, b), b))
-    return node.apply("floor_mod", a, b)
+    return node.apply("remainder" if node.integer("fmod", 0) else "floor_mod", *node.all_inputs())
+
+
+@translates("BitShift")
+def shift(node: Call) -> Value:
+    return node.apply(f"shift_{node.choice('direction', 'LEFT', 'RIGHT').lower()}", *node.all_inputs())
+
+
+@translates("IsInf")
+def is_infinite(node: Call) -> Value:
+    ends = [end for end, side in ((-math.inf, "negative"), (math.inf, "positive")) if node.integer(f"detect_{side}", 1)]
+    return reduce(partial(node.apply, "or"), [node.apply("equal", node.input(), end) for end in ends or [math.nan]])
+
+
+@translates("BitCast", note="Types of 8 bits or more.")
+def bit_cast(node: Call) -> Value:
+    x, code = encoded(node, node.input(), code_of(node, node.input())), node.integer("to")
+    if x.dtype.bits != port_type(code).bits or {code, code_of(node, node.input())} & PACKED_CODES:
+        raise Unsupported(f"it cannot read {x.dtype}, as which its input is computed, as {port_type(code)}")
+    is_truth = BOOL in (x.dtype, port_type(code))
+    return decoded(
+        node, node.cast(x, port_type(code)) if is_truth else node.emit(BitCast(), x, like=Form(port_type(code))), code
+    )
+
+
+@translates("Det")
+def determinant(node: Call) -> Value:
+    x = node.input(0, range(2, MAX_RANK + 1))
+    require(x.shape[-1] == x.shape[-2], "its matrices must be square")
+    return node.reshape(node.emit(Determinant(), node.reshape(x, (-1, *x.shape[-2:]))), x.shape[:-2])
 
 
 @translates("Pow")
@@ -105,9 +134,12 @@ def log(node: Call) -> Value:
     if total and isinstance(total.operator, Reduce) and total.operator.kind == "sum":
         terms = node.producers.get(total.inputs[0])
         if terms and terms.operator == Elementwise("exp"):
-            # A log-softmax written out. Its sum is 1 plus terms that float32 would round away.
-            wide = node.emit(total.operator, node.cast(total.inputs[0], FLOAT64))
-            return node.apply("log", wide, dtype=x.dtype)
+            # A log-softmax written out. Its sum is 1 plus terms that would be rounded away.
+            is_one = node.apply("equal", total.inputs[0], 1)
+            parts = node.cast(is_one, x.dtype), node.apply("where", is_one, 0, total.inputs[0])
+            ones, rest = (node.emit(total.operator, part) for part in parts)
+            near_one = node.apply("log1p", node.apply("add", node.apply("sub", ones, 1), rest))
+            return node.apply("where", node.apply("equal", ones, 0), node.apply("log", rest), near_one)
     return node.apply("log", x)
 
 
@@ -151,15 +183,9 @@ def swish(node: Call) -> Value:
     return node.apply("mul", x, node.apply("sigmoid", node.apply("mul", x, node.real("alpha", 1.0))))
 
 
-@translates("Cast", note="Not to or from strings, bfloat16, or types of under 8 bits or 8-bit floats.")
+@translates("Cast", "CastLike", note="Not to or from strings, or floats of 6 or 8 bits.")
 def cast(node: Call) -> Value:
-    dtype = element_type(node.integer("to"))
-    return node.cast(node.cast(node.input(0), dtype), computed_type(dtype))
-
-
-@translates("CastLike")
-def cast_like(node: Call) -> Value:
-    return node.cast(node.input(0), node.input(1).dtype)
+    return converted(node, node.input(0), node.integer("to") if node.label == "Cast" else code_of(node, node.input(1)))
 
 
 @translates("Identity")

@@ -8,6 +8,7 @@ import numpy as np
 
 from edgec.importers.onnx.call import Call
 from edgec.importers.onnx.table import translates
+from edgec.importers.onnx.tensors import computed_type, element_type
 from edgec.ir.dtypes import FLOAT32, INT64
 from edgec.ops.operator import Value
 from edgec.ops.shapes import Unsupported, require
@@ -36,13 +37,16 @@ def constant_of_shape(node: Call) -> Value:
 
 @translates("Shape")
 def shape(node: Call) -> Value:
-    sizes = node.input(0).shape
-    return node.literal(sizes[node.integer("start", 0) : node.integer("end", len(sizes))], INT64)
+    sizes = node.literal(node.input(0).shape, INT64)
+    if length := node.draft.lengths.get(node.input(0)):
+        is_open = node.literal(np.arange(sizes.size) == length.axis)
+        sizes = node.apply("where", is_open, node.cast(length.count, INT64), sizes)
+    return node.slice(sizes, {0: slice(node.integer("start", 0), node.integer("end", sizes.size))})
 
 
 @translates("Size")
 def size(node: Call) -> Value:
-    return node.literal(node.input(0).size, INT64)
+    return node.reduce("prod", shape(node), [0], keep=False)
 
 
 @translates("Range", note="Constant inputs.")
@@ -52,3 +56,17 @@ def arange(node: Call) -> Value:
     if steps > _LONGEST_RANGE:
         raise Unsupported(f"it has more than {_LONGEST_RANGE:,} elements")
     return node.literal(start + np.arange(max(0, math.ceil(steps))) * delta, node.input(0).dtype)
+
+
+@translates("EyeLike")
+def eye(node: Call) -> Value:
+    x, code = node.input(0, [2]), node.integer("dtype", 0)
+    offsets = node.apply("sub", node.indices(x.shape, 1, INT64), node.indices(x.shape, 0, INT64))
+    return node.cast(
+        node.apply("equal", offsets, node.integer("k", 0)), computed_type(element_type(code)) if code else x.dtype
+    )
+
+
+@translates("OptionalHasElement", "OptionalGetElement", note="Of a plain tensor, or of nothing.")
+def optional(node: Call) -> Value:
+    return node.literal(node.optional(0) is not None) if "Has" in node.label else node.input(0)

@@ -58,6 +58,16 @@ def strided_slice(node: Call) -> Value:
     axes = positive_axes(node.listed(3, "axes") or range(len(starts)), len(x.shape))
     steps = node.listed(4, "steps") or [1] * len(starts)
     require(len(starts) == len(ends) == len(axes) == len(steps), "its starts, ends, axes and steps differ in length")
+    if (
+        (length := node.draft.lengths.get(x))
+        and axes == [length.axis]
+        and (starts, steps) == ([0], [1])
+        and ends[0] >= 0
+    ):
+        most = min(ends[0], x.shape[length.axis])  # the best few detections
+        return node.with_length(
+            node.plain.slice(x, {axes[0]: slice(most)}), axes[0], node.apply("min", length.count, most)
+        )
     # Going backwards from before the first element, Python takes nothing and ONNX takes that element.
     starts = [maximum(start, -x.shape[axis]) for start, axis in zip(starts, axes, strict=True)]
     return node.slice(x, dict(zip(axes, map(slice, starts, ends, steps), strict=True)))

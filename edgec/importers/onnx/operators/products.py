@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial, reduce
 
 import numpy as np
 
@@ -23,8 +24,7 @@ Product = Callable[[Call, Sequence[Value], Result], Value]  # of the input, the 
 
 def _product(node: Call, build: Product, x: Value, w: Value, bias: Value | None, channel_axis: int | None) -> Value:
     """`channel_axis` is the axis of the weights along which their scale may vary."""
-    require(w.size, "its weights have no elements")
-    x8, w8 = qdq.integers_behind(node, x), qdq.integers_behind(node, w, channel_axis)
+    x8, w8 = qdq.integers_behind(node, x, bits=16), qdq.integers_behind(node, w, channel_axis)
     if not (x8 and w8):
         return build(node, [x, w, bias] if bias else [x, w], Result(x.dtype))
     operands = [x8, w8, _integer_bias(node, bias, x8, w8)] if bias else [x8, w8]
@@ -85,7 +85,15 @@ def multiply(node: Call, operands: Sequence[Value], result: Result) -> Value:
     a, b = operands[:2]
     flip_a, flip_b = (bool(node.integer(name, 0)) and len(x.shape) > 1 for name, x in (("transA", a), ("transB", b)))
     left, right = node.unsqueeze(a, [0] * (len(a.shape) == 1)), node.unsqueeze(b, [1] * (len(b.shape) == 1))
-    y = node.emit(MatMul(flip_a, flip_b, result.clamp, "even"), left, right, *operands[2:], like=result)
+    operator = MatMul(flip_a, flip_b, result.clamp, "even")
+    if left.size or result.quantization:
+        y = node.emit(operator, left, right, *operands[2:], like=result)
+    else:
+        y = reduce(
+            partial(node.apply, "add"),
+            operands[2:],
+            node.filled(operator.shape(left.shape, right.shape), 0, result.dtype),
+        )
     return node.reshape(y, y.shape[:-2] + y.shape[-2:][len(a.shape) == 1 : 2 - (len(b.shape) == 1)])
 
 

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import numpy as np
+from onnx import TensorProto
 
 from edgec.importers.onnx import qdq
 from edgec.importers.onnx.call import Call, Result
+from edgec.importers.onnx.narrow import code_of, converted, limits_of, narrow_name, port_type
 from edgec.importers.onnx.table import MICROSOFT, translates
 from edgec.importers.onnx.tensors import element_type
 from edgec.ir.dtypes import FLOAT32, INT16, INT32, UINT8, UINT16, DType
+from edgec.ir.packed import PACKED_TYPES
 from edgec.ops.blocks import DequantizeBlocks
 from edgec.ops.operator import Quantization, Value
 from edgec.ops.shapes import Unsupported, positive_axis, require, with_axis
 
-_NOTE = "Integers of 8 bits or more, or constants of 2 or 4; per tensor, per axis or blocked."
+_NOTE = "Integers, and floats of 4 bits; per tensor, per axis or blocked."
 
 
 def _known(x: Value, scale: Value, zero: Value, axis: int) -> Quantization | None:
@@ -45,6 +48,8 @@ def _spread(node: Call, parameter: Value, x: Value, axis: int) -> Value:
 
 def dequantized(node: Call, x: Value, scale: Value, zero: Value | None, axis: int = 1) -> Value:
     zero = zero or node.literal(0, x.dtype)
+    if narrow_name(code_of(node, x)) == "float4_e2m1fn":
+        return node.apply("mul", x, _spread(node, scale, x, axis))
     require(
         x.dtype == zero.dtype and x.dtype.is_integer and scale.dtype == FLOAT32, "its types do not suit dequantising"
     )
@@ -63,11 +68,11 @@ def dequantized(node: Call, x: Value, scale: Value, zero: Value | None, axis: in
 def quantized(node: Call, x: Value, scale: Value, zero: Value | None, dtype: DType, axis: int = 1) -> Value:
     """`dtype` counts only where there is no zero point."""
     zero = zero or node.literal(0, dtype)
-    if zero.bits or zero.dtype not in (*qdq.BYTES, INT16, UINT16):
-        raise Unsupported(f"it cannot give {zero.dtype.kind}{zero.bits or zero.dtype.bits}")
+    if zero.dtype not in (*qdq.BYTES, INT16, UINT16):
+        raise Unsupported(f"it cannot give {zero.dtype}")
     require(scale.size and zero.size, "an input has no elements")
     x, scale = node.cast(x, FLOAT32), node.cast(scale, FLOAT32)
-    if zero.dtype in qdq.BYTES and (quantization := _known(x, scale, zero, axis)):
+    if quantization := _known(x, scale, zero, axis):
         return qdq.quantize(node, x, Result(zero.dtype, quantization))
     steps = node.apply("round", node.apply("div", x, _spread(node, scale, x, axis)))
     shifted = node.apply("add", steps, node.cast(_spread(node, zero, x, axis), FLOAT32))
@@ -78,14 +83,20 @@ def quantized(node: Call, x: Value, scale: Value, zero: Value | None, dtype: DTy
 @translates("DequantizeLinear", MICROSOFT + "DequantizeLinear", note=_NOTE)
 def dequantize_linear(node: Call) -> Value:
     if code := node.integer("output_dtype", 0):
-        require(element_type(code).is_float, "its output_dtype must be a float")
+        require(narrow_name(code) == "bfloat16" or element_type(code).is_float, "its output_dtype must be a float")
     return dequantized(node, node.input(0), node.input(1), node.optional(2), node.integer("axis", 1))
 
 
 @translates("QuantizeLinear", MICROSOFT + "QuantizeLinear", note=_NOTE)
 def quantize_linear(node: Call) -> Value:
-    dtype = element_type(code) if (code := node.integer("output_dtype", 0)) else UINT8
-    return quantized(node, node.input(0), node.input(1), node.optional(2), dtype, node.integer("axis", 1))
+    x, scale, zero, axis = node.input(0), node.input(1), node.optional(2), node.integer("axis", 1)
+    code = code_of(node, zero) if zero else node.integer("output_dtype", 0) or TensorProto.UINT8
+    if (name := narrow_name(code)) == "float4_e2m1fn":
+        return converted(
+            node, node.apply("div", node.cast(x, FLOAT32), _spread(node, node.cast(scale, FLOAT32), x, axis)), code
+        )
+    y = quantized(node, x, scale, zero, port_type(code), axis)
+    return node.apply("clip", y, parameters=limits_of(name)) if name in PACKED_TYPES else y
 
 
 @translates("DynamicQuantizeLinear")

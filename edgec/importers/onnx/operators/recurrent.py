@@ -3,13 +3,23 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from edgec.graph.builder import Form
 from edgec.importers.onnx.call import Call
 from edgec.importers.onnx.operators.arithmetic import FUNCTIONS
-from edgec.importers.onnx.table import translates
+from edgec.importers.onnx.operators.integer_products import matmul_integer
+from edgec.importers.onnx.operators.quantizers import dynamic_quantize_linear
+from edgec.importers.onnx.table import MICROSOFT, translates
+from edgec.ir.dtypes import FLOAT32, INT8, INT16, INT32
 from edgec.ops.elementwise import Elementwise
 from edgec.ops.matmul import MatMul
-from edgec.ops.operator import Operator, Value
+from edgec.ops.operator import Operator, Quantization, Value
 from edgec.ops.recurrent import GRU, LSTM, RNN
 from edgec.ops.shapes import Span, Unsupported, require
 
@@ -21,8 +31,40 @@ _ACTIVATIONS = {
 }
 
 
+@translates(MICROSOFT + "DynamicQuantizeLSTM", note="Constant weights. Every sequence has the full length.")
+def quantized_lstm(node: Call) -> list[Value]:
+    """Its weights are transposed, and the inputs and each hidden state are quantised to meet them."""
+    require(all(x.dtype == FLOAT32 for x in map(node.optional, (0, 3, 5, 6, 7, 8, 10)) if x), "its types do not match")
+    weights, scales = [], []
+    for position, first in ((1, 8), (2, 10)):
+        stored, scale, zero = (node.constant(n, "weights") for n in (position, first, first + 1))
+        require(stored.ndim == 3 and stored.dtype == zero.dtype and stored.itemsize == 1, "its weights must be bytes")
+        require(
+            {scale.shape, zero.shape} <= {stored.shape[:1], stored.shape[::2]}, "its scales do not suit its weights"
+        )
+        centred = stored.transpose(0, 2, 1).astype(np.int16) - zero.reshape(len(zero), -1, 1)
+        weights.append(node.literal(centred, INT8 if np.array_equal(centred, centred.astype(np.int8)) else INT16))
+        scales.append(np.broadcast_to(scale.reshape(len(scale), -1), stored.shape[::2]))
+    return recurrent(node.given(node.input(), *weights, *node.inputs[3:8]).at("LSTM", node.name), scales)
+
+
+def _projected(node: Call, rows: Value, weights: Value, bias: Value, scales: NDArray[Any] | None) -> Value:
+    if scales is None:
+        return node.emit(MatMul(transpose_b=True), rows, weights, bias)
+    stored, scale, zero = dynamic_quantize_linear(node.given(rows))
+    if weights.dtype == INT8:
+        sums = matmul_integer(node.given(stored, node.transpose(weights, (1, 0)), zero))
+    else:
+        steps = node.apply("sub", node.cast(stored, INT16), node.cast(zero, INT16))
+        sums = node.emit(MatMul(transpose_b=True), steps, weights, like=Form(INT32))
+    return node.apply(
+        "add", node.apply("mul", node.cast(sums, FLOAT32), node.apply("mul", scale, node.literal(scales))), bias
+    )
+
+
 @translates(*_GATES, note="Every sequence of the batch has the full length.")
-def recurrent(node: Call) -> list[Value]:
+def recurrent(node: Call, scales: Sequence[NDArray[Any]] = ()) -> list[Value]:
+    """`scales` are those of integer weights: the inputs' and the recurrent ones, for each direction and row."""
     batch_first = bool(node.integer("layout", 0))
 
     def swapped(x: Value) -> Value:
@@ -52,8 +94,11 @@ def recurrent(node: Call) -> list[Value]:
             bias = node.apply("add", bias, state_bias)
         order = {0: slice(None, None, -1 if backward else 1)}
         rows, weights = node.reshape(node.slice(x, order), (-1, features)), parameter(1, (width, features), side)
-        projected = node.reshape(node.emit(MatMul(transpose_b=True), rows, weights, bias), (steps, batch, width))
-        inputs = [projected, parameter(2, (width, hidden), side), parameter(5, (batch, hidden), side)]
+        projected = _projected(node, rows, weights, bias, scales[0][side] if scales else None)
+        recalling = parameter(2, (width, hidden), side)
+        if scales:
+            recalling = replace(recalling, quantization=Quantization(scales[1][side], np.zeros(1, np.int32)))
+        inputs = [node.reshape(projected, (steps, batch, width)), recalling, parameter(5, (batch, hidden), side)]
         if node.label != "RNN":
             inputs.append(state_bias if node.label == "GRU" else parameter(6, (batch, hidden), side))
         if node.optional(7):

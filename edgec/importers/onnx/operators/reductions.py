@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from edgec.graph.builder import Form
 from edgec.importers.onnx.call import Call
 from edgec.importers.onnx.table import MICROSOFT, translates
-from edgec.ir.dtypes import BOOL, FLOAT32, FLOAT64, UINT8
+from edgec.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, UINT8
 from edgec.ops.normalization import Normalize, Softmax
 from edgec.ops.operator import Value
+from edgec.ops.pooling import AveragePool
 from edgec.ops.reduction import ArgReduce
 from edgec.ops.shapes import MAX_RANK, Unsupported, require
 
@@ -44,6 +46,15 @@ def reduce_l2(node: Call) -> Value:
     return node.apply("sqrt", total if total.dtype.is_float else node.cast(total, FLOAT64), dtype=total.dtype)
 
 
+@translates("ReduceLogSumExp", note="Constant axes.")
+def reduce_log_sum_exp(node: Call) -> Value:
+    x = node.input(0) if node.input(0).dtype.is_float else node.cast(node.input(0), FLOAT64)
+    peak = _reduce(node.given(*node.inputs, keepdims=1), "max", x)
+    peak = node.apply("where", node.apply("less", node.apply("abs", peak), math.inf), peak, 0)
+    total = node.apply("log", _reduce(node, "sum", node.apply("exp", node.apply("sub", x, peak))))
+    return node.apply("add", total, node.reshape(peak, total.shape), dtype=node.input(0).dtype)
+
+
 def _square(node: Call, x: Value) -> Value:
     return node.apply("pow", x, parameters=[2])
 
@@ -51,7 +62,7 @@ def _square(node: Call, x: Value) -> Value:
 @translates("CumSum", "CumProd", "LogCumSumExp", note="Constant axis.")
 def cumulative(node: Call) -> Value:
     function = {"CumSum": "add", "CumProd": "mul"}.get(node.label, "log_add_exp")
-    axis = node.scalar(1, "axis") if node.optional(1) else node.integer("axis")
+    axis = node.scalar(1, "axis") if node.optional(1) else node.integer("axis", 0)
     return node.accumulate(function, node.input(), axis, *(bool(node.integer(n, 0)) for n in ("exclusive", "reverse")))
 
 
@@ -61,13 +72,16 @@ def arg_reduce(node: Call) -> Value:
     return node.emit(ArgReduce(node.label[3:].lower(), (node.axis(len(x.shape), 0),), keep, last), x)
 
 
-@translates("Softmax", "LogSoftmax")
+@translates("Softmax", "LogSoftmax", "Hardmax")
 def softmax(node: Call) -> Value:
     x, log = node.input(0), node.label == "LogSoftmax"
     axis = node.axis(len(x.shape), -1 if node.opset >= 13 else 1)
     # Before opset 13, the axis and all that follow it count as one.
     flat = node.opset < 13 and math.prod(x.shape[axis + 1 :]) > 1
     rows = node.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:]))) if flat else x
+    if node.label == "Hardmax":
+        places = node.emit(ArgReduce("max", (axis,)), rows, like=Form(INT32))
+        return node.reshape(node.cast(node.apply("equal", places, node.indices(rows.shape, axis)), x.dtype), x.shape)
     return node.reshape(node.emit(Softmax(axis, log=log), rows), x.shape)
 
 
@@ -158,3 +172,13 @@ def lp_normalization(node: Call) -> Value:
     total = node.reduce("sum", node.apply("abs", x) if order == 1 else _square(node, x), [node.axis(len(x.shape), -1)])
     length = total if order == 1 else node.apply("sqrt", total)
     return node.apply("where", node.apply("equal", length, 0), 0, node.apply("div", x, length))
+
+
+@translates("LRN")
+def local_response_normalization(node: Call) -> Value:
+    x, size = node.channels_last(node.input(0, range(2, MAX_RANK + 1))), node.integer("size")
+    require(0 < size < 1 << 16, f"its size cannot be {size}")
+    pool = AveragePool((size,), (1,), (1,), (((size - 1) // 2, size // 2),), count_padding=True)
+    mean = node.reshape(node.emit(pool, node.reshape(_square(node, x), (-1, x.shape[-1], 1))), x.shape)
+    base = node.apply("add", node.apply("mul", mean, node.real("alpha", 1e-4)), node.real("bias", 1.0))
+    return node.channels_first(node.apply("mul", x, node.apply("pow", base, parameters=[-node.real("beta", 0.75)])))
