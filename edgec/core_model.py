@@ -72,6 +72,11 @@ class CoreModel:
             name = name.rpartition("_")[0] or "vector"
         return self._prices[name + half]
 
+    @property
+    def splits_loads(self) -> bool:
+        """Whether loading a vector stalls the arithmetic, so that half of it is better loaded as an integer."""
+        return self.in_order and "V" in self.price("load_vector").uses
+
     def chain_cycles(self, kind: str) -> int:
         """Between two instructions that add to one accumulator."""
         price = self.price(kind)

@@ -140,6 +140,8 @@ def _step_cycles(target: Target, intrinsic: Intrinsic, shape: Shape, rows: int, 
         counts["widen"] += (-(-packed_bytes // 8) if packed == 1 else 0) + (rows * -(-depth // 8) if shared == 1 else 0)
     elif not shape.is_by_lane:
         counts["duplicate"] += rows * steps * intrinsic.pattern.extents[0] // shape.rows
+    if target.model.splits_loads:
+        counts["load_vector/2"] = counts.pop("load_vector", 0) + -(-counts["load_vector/2"] // 2)
     # Among tiles that keep the pipes equally busy, the one with fewer loads is kinder to the caches.
     spare = 0.03 * (counts["load_vector"] + counts["load_vector/2"]) + 0.5
     return max(target.model.issue_cycles(counts), steps * target.model.chain_cycles(intrinsic.issues[-1])) + spare
@@ -157,7 +159,11 @@ def tiles(target: Target, match: Match, rows: int, lanes: int, depth: int, repea
             continue
         for height in range(1, min(-(-rows // shape.rows), 12) + 1):
             # Without a by-lane form, a row's weights all stay in registers beside its copies and its products.
-            temporaries = 2 + target.in_order + intrinsic.widens if shape.is_by_lane else 5 + 2 * vectors * (height > 1)
+            temporaries = (
+                2 + target.in_order + intrinsic.widens + 2 * target.model.splits_loads
+                if shape.is_by_lane
+                else 5 + 2 * vectors * (height > 1)
+            )
             if height * (vectors * per_vector + shape.rows) + temporaries > target.isa.registers:
                 continue
             for step in sorted(depths):

@@ -7,7 +7,8 @@ own scheduler cannot move a load past the volatile ones, and makes register tile
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from itertools import accumulate
 
 from edgec.isa.base import Instruction
@@ -18,6 +19,7 @@ from edgec.vector_ir.nodes import Node, Repeat, Value, straight_runs, users, wal
 _LOOKAHEAD = 64
 _LOAD_LOOKAHEAD = 24
 _LOAD_LEAD = 10
+_GENERAL_REGISTERS = 4
 _SPARE_REGISTERS = 2
 
 
@@ -106,10 +108,10 @@ class _Pressure:
         self.registers, end = registers, len(instructions)
         self.readers: dict[Value, list[int]] = {}
         for place, instruction in enumerate(instructions):
-            for name in dict.fromkeys(instruction.reads):
+            for name in filter(_takes_register, dict.fromkeys(instruction.reads)):
                 self.readers.setdefault(name, []).append(place)
         born = {instruction.value: place for place, instruction in enumerate(instructions)}
-        for name in lasting:
+        for name in filter(_takes_register, lasting):
             self.readers.setdefault(name, []).append(end)
         changes = [0] * (end + 1)
         for name, places in self.readers.items():
@@ -118,11 +120,11 @@ class _Pressure:
         self.live = list(accumulate(changes))
 
     def allows(self, instruction: Instruction, place: int, oldest: int) -> bool:
-        if place == oldest or not instruction.value.width:
+        if place == oldest or not _takes_register(instruction.value):
             return True
         # Its register is taken until one of its operands has had its last other reader.
         until = place
-        for name in instruction.reads:
+        for name in filter(_takes_register, instruction.reads):
             places = self.readers[name]
             if places[-1] == place:
                 until = min(until, places[-2] if len(places) > 1 else oldest)
@@ -130,9 +132,9 @@ class _Pressure:
 
     def take(self, instruction: Instruction, place: int, oldest: int) -> None:
         start = max(oldest - 1, 0)
-        for between in range(start, place) if instruction.value.width else ():
+        for between in range(start, place) if _takes_register(instruction.value) else ():
             self.live[between] += 1
-        for name in dict.fromkeys(instruction.reads):
+        for name in filter(_takes_register, dict.fromkeys(instruction.reads)):
             places = self.readers[name]
             was_last = places[-1] == place
             places.remove(place)
@@ -141,48 +143,73 @@ class _Pressure:
 
 
 def _issue(instructions: Sequence[Instruction], pressure: _Pressure, target: Target) -> Iterator[Instruction]:
-    costs = [target.model.price(each.kind, each.is_wide) for each in instructions]
-    units = [set(cost.uses) for cost in costs]
+    model = target.model
+    costs = [model.price(each.kind, each.is_wide) for each in instructions]
+    uses = [cost.uses for cost in costs]
+    # These leave half of the vector unit idle unless two go together.
+    is_half = [
+        each.count("V") == 1 and instruction.value.op in ("load", "from_general")
+        for each, instruction in zip(uses, instructions, strict=True)
+    ]
+    is_arithmetic = ["V" in each and not half for each, half in zip(uses, is_half, strict=True)]
     ready = {each.value: float("inf") for each in instructions}
     issued: set[Instruction] = set()
-    waiting, now = list(range(len(instructions))), 0
+    waiting, now, general = list(range(len(instructions))), 0, set[Value]()
+
+    @cache
+    def fit(units: tuple[str, ...]) -> bool:
+        return all(units.count(unit) <= len(model.groups[unit]) for unit in units)
+
+    def find(places: Iterable[int], beside: int | None = None) -> int | None:
+        for place in places:
+            each = instructions[place]
+            if (
+                place != beside
+                and (beside is None or fit(uses[place] + uses[beside]))
+                and all(ready.get(name, 0) <= now + costs[place].late for name in each.reads)
+                and issued.issuperset(each.after)
+                and (len(general) < _GENERAL_REGISTERS or not _is_general_load(each) or place == waiting[0])
+                and pressure.allows(each, place, waiting[0])
+            ):
+                return place
+        return None
+
+    def take(place: int) -> int:
+        pressure.take(instructions[place], place, waiting[0])
+        waiting.remove(place)
+        return place
+
     while waiting:
-        busy: set[str] = set()
-        held = 1
-        # Arithmetic goes first: a load that pairs with it then overlaps its own first cycle.
-        for wants_memory in (False, True):
-            for place in waiting[: _LOAD_LOOKAHEAD if wants_memory else _LOOKAHEAD]:
-                instruction = instructions[place]
-                if (
-                    bool(instruction.region) == wants_memory
-                    and busy.isdisjoint(units[place])
-                    and all(ready.get(name, 0) <= now for name in instruction.reads)
-                    and issued.issuperset(instruction.after)
-                    and (wants_memory or not _is_load_due(instructions, waiting, units, place, pressure, issued))
-                    and pressure.allows(instruction, place, waiting[0])
-                ):
-                    pressure.take(instruction, place, waiting[0])
-                    waiting.remove(place)
-                    issued.add(instruction)
-                    busy |= units[place]
-                    held = max(held, costs[place].hold)
-                    ready[instruction.value] = now + costs[place].latency
-                    yield instruction
-                    break
-        now += held
+        window = waiting[:_LOOKAHEAD]
+        halves = [place for place in window[:_LOAD_LOOKAHEAD] if is_half[place]]
+        moves = [place for place in halves if not instructions[place].region]
+        first = find(place for place in halves if place not in moves)
+        is_due = first in window[:_LOAD_LEAD] and not moves
+        if first is None or not (is_due or find(moves, first) is not None):
+            is_alone = moves and moves[0] in window[:_LOAD_LEAD] and moves == halves
+            first = find(moves[:1]) if is_alone else None
+        if first is None:
+            arithmetic = find(place for place in window if is_arithmetic[place])
+            first = find(window[:_LOAD_LOOKAHEAD]) if arithmetic is None else arithmetic
+        cycle = [] if first is None else [take(first)]
+        if first is not None and waiting:
+            far = [place for place in waiting[_LOAD_LOOKAHEAD:_LOOKAHEAD] if _is_general_load(instructions[place])]
+            near = waiting[:_LOAD_LOOKAHEAD] + far
+            second = find(sorted(near, key=lambda place: not is_half[place]) if is_half[first] else near, first)
+            cycle += [] if second is None else [take(second)]
+        # What holds up issue goes last, so that its first cycle overlaps the other's.
+        for place in sorted(cycle, key=lambda place: costs[place].hold):
+            each = instructions[place]
+            issued.add(each)
+            ready[each.value] = now + costs[place].latency
+            general = general.difference(each.reads) | ({each.value} if _is_general_load(each) else set())
+            yield each
+        now += max((costs[place].hold for place in cycle), default=1)
 
 
-def _is_load_due(
-    instructions: Sequence[Instruction],
-    waiting: Sequence[int],
-    units: Sequence[set[str]],
-    place: int,
-    pressure: _Pressure,
-    issued: set[Instruction],
-) -> bool:
-    """Whether a load that cannot pair with this instruction is needed too soon to wait for a free cycle."""
-    for other in waiting[:_LOAD_LEAD]:
-        load = instructions[other]
-        if load.value.op == "load" and not load.reads and not units[other].isdisjoint(units[place]):
-            return issued.issuperset(load.after) and pressure.allows(load, other, waiting[0])
-    return False
+def _is_general_load(instruction: Instruction) -> bool:
+    return instruction.kind == "load"
+
+
+def _takes_register(value: Value) -> bool:
+    return value.width > 1 or (value.width == 1 and value.dtype.is_float)

@@ -18,6 +18,7 @@ from edgec.codegen.prefetching import name_prefetches
 from edgec.codegen.quotients import clear_quotients
 from edgec.codegen.registers import NeedsAddress
 from edgec.codegen.scratch import Scratch
+from edgec.codegen.split_loads import split_loads
 from edgec.codegen.statements import Emitter, Unit
 from edgec.codegen.tails import loads_inside, settle_tails
 from edgec.codegen.workers import MODULE_SEPARATOR
@@ -73,6 +74,7 @@ class VectorCode:
                     f"intrinsic {intrinsic.name} needs the CPU feature {lacking[0]}, which {target.name} lacks; "
                     "choose another intrinsic or another target"
                 )
+        split_loads(self.module, target)
         for function in self.module.functions if target.in_order else ():
             interleave(function, target)
         routines = [intrinsic.routine for intrinsic in unit.intrinsics.values() if intrinsic.routine]

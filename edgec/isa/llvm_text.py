@@ -115,7 +115,7 @@ class Printer:
     def _fresh(self, prefix: str = "%v") -> str:
         return f"{prefix}{next(self._numbers)}"
 
-    def _step(self, text: str) -> str:
+    def step(self, text: str) -> str:
         self._lines.append(f"{(name := self._fresh())} = {text}")
         return name
 
@@ -159,9 +159,9 @@ class Printer:
         self._label(head)
         top = len(self._lines)
         self._body(loop.body)
-        following = self._step(f"add nsw {self.typed(loop.counter)}, 1")
-        again = self._step(f"icmp ne i64 {following}, {self.name(loop.stop)}")
-        again = self._step(f"and i1 {again}, {self.name(loop.going)}") if loop.going else again
+        following = self.step(f"add nsw {self.typed(loop.counter)}, 1")
+        again = self.step(f"icmp ne i64 {following}, {self.name(loop.stop)}")
+        again = self.step(f"and i1 {again}, {self.name(loop.going)}") if loop.going else again
         self._lines.append(f"br i1 {again}, label %{head}, label %{after}")
         ends = zip([loop.start, *loop.initial], [following, *map(self.name, loop.final)], strict=True)
         self._lines[top:top] = [
@@ -228,8 +228,8 @@ class Printer:
         if not access.part:
             return f"{opcode} {kind}, {where}"
         bits = value.dtype.bits * access.part  # LLVM would widen each lane of a vector that is under a register
-        piece, holder = self._step(f"{opcode} i{bits}, {where}"), f"<{value.bits // bits} x i{bits}>"
-        return f"bitcast {holder} {self._step(f'insertelement {holder} undef, i{bits} {piece}, i32 0')} to {kind}"
+        piece, holder = self.step(f"{opcode} i{bits}, {where}"), f"<{value.bits // bits} x i{bits}>"
+        return f"bitcast {holder} {self.step(f'insertelement {holder} undef, i{bits} {piece}, i32 0')} to {kind}"
 
     def _convert(self, value: Value) -> str:
         (source,), result = value.args, value.dtype

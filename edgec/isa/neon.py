@@ -30,6 +30,7 @@ _ATTRIBUTES = (
     'nounwind "no-builtins" "frame-pointer"="none" '
     'uwtable "branch-target-enforcement" "sign-return-address"="non-leaf" "guarded-control-stack"'
 )
+_KEEP_ORDER = ' "tune-cpu"="cortex-a72"'  # for which LLVM does not schedule again after allocating registers
 # These give the object the note by which a linker knows that every function in it has the attributes.
 _MODULE_FLAGS = """!llvm.module.flags = !{!1, !2, !3}
 !1 = !{i32 8, !"branch-target-enforcement", i32 2}
@@ -85,7 +86,7 @@ class Neon(Isa):
         return ",".join(["+neon", "+reserve-x18", *(f"-{feature}" for feature in _UNUSED_FEATURES), *switches])
 
     def print(self, module: Module) -> str:
-        return Printer(_print, _ATTRIBUTES).module(module) + _MODULE_FLAGS
+        return Printer(_print, _ATTRIBUTES + _KEEP_ORDER * module.keeps_order).module(module) + _MODULE_FLAGS
 
     def kind(self, value: Value, users: Mapping[Value, Sequence[Node]]) -> str | None:
         op, source = value.op, value.args[-1] if value.args else value
@@ -101,6 +102,8 @@ class Neon(Isa):
             case "insert":
                 is_placed = value.args[0].op == "constant" and (value.dtype.is_float or source.op == "load")
                 return None if is_placed else "insert" if value.dtype.is_float else "insert_general"
+            case "from_general":
+                return "insert" if len(value.args) > 1 else "from_general"
             case "extract":
                 if all(user.op == "store" for user in _real_users(value, users)):
                     return None
@@ -160,6 +163,15 @@ def _print(printer: Printer, value: Value) -> str | None:
         case "convert" if _rounds_first(value):
             name = f"fcvt{_ROUNDINGS[args[0].op]}{'su'[column(value.dtype)]}.{own}.{suffix(args[0])}"
             args = args[0].args
+        case "from_general":
+            word = printer.step(f"freeze {printer.typed(args[-1])}")  # or LLVM would load it into the vector itself
+            if len(args) == 1:
+                return (
+                    f"bitcast <1 x i64> {printer.step(f'insertelement <1 x i64> poison, i64 {word}, i32 0')} to {kind}"
+                )
+            low = printer.step(f"bitcast {printer.typed(args[0])} to <1 x i64>")
+            low = printer.step(f"shufflevector <1 x i64> {low}, <1 x i64> poison, <2 x i32> <i32 0, i32 poison>")
+            return f"bitcast <2 x i64> {printer.step(f'insertelement <2 x i64> {low}, i64 {word}, i32 1')} to {kind}"
         case "pairwise":
             name = f"{_PAIRWISE[value.detail][column(value.dtype)]}.{own}"
         case "pairwise_long":

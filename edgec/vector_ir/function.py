@@ -18,6 +18,7 @@ _V = TypeVar("_V", bound=Value)
 class Module:
     functions: list[Function] = field(default_factory=list)
     tables: dict[str, bytes] = field(default_factory=dict)  # its own constants, by symbol
+    keeps_order: bool = False  # whether nothing may reorder its instructions
 
 
 @dataclass

@@ -2,10 +2,12 @@
 
 import os
 import random
+import re
 
 import numpy as np
 import pytest
 
+import edgec
 from edgec import te
 from edgec.autoschedule.sketch import auto_schedule
 from edgec.codegen.link import link_program
@@ -137,3 +139,14 @@ def test_any_decisions_give_the_same_result(seed):
     for fence in ("start", "end"):
         (got,) = session.run(case.arrays, parallel=threads > 1 and fence == "end", fence=fence)
         np.testing.assert_array_equal(got, want)
+
+
+@pytest.mark.parametrize(("dtype", "move"), [("int8", r"fmov\s+d\d+, x"), ("float32", r"mov\s+v\d+\.d\[1\], x")])
+def test_the_a53_loads_half_of_each_operand_as_an_integer(dtype, move):
+    total, k = "int32" if dtype == "int8" else dtype, te.reduce_axis(64)
+    a, b = te.placeholder((16, 64), dtype, name="A"), te.placeholder((64, 16), dtype, name="B")
+    c = te.compute((16, 16), lambda i, j: te.sum(a[i, k].astype(total) * b[k, j].astype(total), axis=k))
+    x, w = (np.random.default_rng(0).integers(-9, 9, each.shape).astype(dtype) for each in (a, b))
+    library = edgec.build(te.create_prim_func([a, b, c]), target="cortex-a53", constants={"B": w})
+    assert re.search(move, library.assembly)
+    np.testing.assert_array_equal(library.run(x)[0], x.astype(total) @ w.astype(total))
