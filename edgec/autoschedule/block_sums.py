@@ -188,6 +188,7 @@ def _build(
     sch.compute_at(block, group)
     sch.set_scope(block, 0, "register")
     _tensorize(sch, block, plan, weights, (outer.reducing[-1], group), _stretch(target, inner, match))
+    sch.fuse_multiply_add(total)
     sch.vectorize(columns[0])
     sch.unroll(row)
     sch.unroll(group)

@@ -30,8 +30,8 @@ class Positions(Operator):
 
 
 class Attention(Operator):
-    """Inputs: queries[batch, S, groups, heads of a group, D]; keys and values in any float type; and perhaps a bias for
-    the scores, which broadcasts to [batch, groups, S, heads of a group, T].
+    """Inputs: queries[batch, S, groups, heads of a group, D]; keys and values, [batch, groups, T, D] in any float type;
+    and perhaps a bias for the scores, which broadcasts to [batch, groups, S, heads of a group, T].
 
     With `first`, query i sees the keys up to `first + i`, or only the last `window` of them. Seeing none gives 0.
     """
@@ -40,11 +40,10 @@ class Attention(Operator):
     first: int | None = None
     window: int = 0
     softcap: float = 0
-    keys_turned: bool = False  # they are [batch, groups, D, T]. Otherwise, like the values, [batch, groups, T, D].
     pattern = "anchor"
 
     def shape(self, q: Shape, k: Shape, v: Shape, bias: Shape = ()) -> Shape:
-        fits = (k[:2] + k[:1:-1] if self.keys_turned else k) == (*v[:3], q[4]) and v[:2] == q[:3:2]
+        fits = k == (*v[:3], q[4]) and v[:2] == q[:3:2]
         require(fits, f"keys {list(k)} and values {list(v)} do not suit its queries")
         scores = (*v[:2], q[1], q[3], v[2])
         require(broadcast(scores, bias) == scores, "its mask does not broadcast to its scores")
@@ -61,7 +60,7 @@ class Attention(Operator):
         scaled = te.compute((*rows, depth), lambda b, g, r, e: q[b, r // heads, g, r % heads, e] * factor, "queries")
 
         def product(b: te.Value, g: te.Value, r: te.Value, j: te.Value) -> te.Value:
-            return te.sum(scaled[b, g, r, d] * k[b, g, *((d, j) if self.keys_turned else (j, d))].astype(FLOAT32), d)
+            return te.sum(scaled[b, g, r, d] * k[b, g, j, d].astype(FLOAT32), d)
 
         products = te.compute((*rows, length), product, "products")
 

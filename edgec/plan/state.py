@@ -12,6 +12,7 @@ from edgec.graph.control import inner_graphs
 from edgec.graph.model import Graph, State
 from edgec.ir.calls import Address
 from edgec.ir.sizes import Size, SizeVariable, dense_strides, largest
+from edgec.ops.attention import Attention
 from edgec.ops.matmul import MatMul
 from edgec.ops.movement import Concat, Reshape, Transpose
 from edgec.ops.operator import Value
@@ -42,7 +43,8 @@ def lay_out_state(graphs: Sequence[Graph]) -> StateLayout:
         order = next(filter(None, wanted), _long(before))
         grain = _GRAIN if order and not isinstance(before.shape[order[-1]], int) else 1
         shape = [largest(before.shape[axis]) for axis in order]
-        shape[-1:] = [size + -size % grain for size in shape[-1:]]
+        # With an odd number of grains, the rows do not all fall in the same few sets of a cache.
+        shape[-1:] = [size if grain == 1 else (size + -size % grain) | grain for size in shape[-1:]]
         steps: dict[int, Any] = dict(zip(order, dense_strides(shape), strict=True))
         is_dense = before.is_fixed and order == _long(before)
         strides = None if is_dense else tuple(steps.get(axis, 0) for axis in range(len(before.shape)))
@@ -71,6 +73,8 @@ def _wanted_order(graph: Graph, value: Value, axes: list[int]) -> list[int] | No
             match node.operator:
                 case MatMul(transpose_b=swapped) if place == 1 and 1 not in value.shape[-2:]:
                     return [*axes[:-2], *axes[-2:][:: 1 - 2 * swapped]]
+                case Attention() if place == 1 and 1 not in value.shape[-2:]:
+                    return [*axes[:-2], *axes[:-3:-1]]
                 case Transpose(order):
                     found = _wanted_order(graph, y, [axes[_long(value).index(a)] for a in order if value.shape[a] != 1])
                 case Reshape() if long_axes(value.shape) == long_axes(y.shape):

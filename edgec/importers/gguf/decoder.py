@@ -114,18 +114,15 @@ class Decoder:
             rotate(turn, heads(part, count, self.depth), *self._turns(is_local), self.kind.interleaved)
             for part, count in (("q", self.heads), ("k", self.groups))
         )
-        # Both products of attention then find their lanes side by side.
-        k = self._remember(f"{name}_k", k, (0, 2, 3, 1))
-        v = self._remember(f"{name}_v", heads("v", self.groups, self.value_depth), (0, 2, 1, 3))
-        operator = Attention(
-            (self.kind.query_depth or self.depth) ** -0.5, self.past, self.kind.window * is_local, keys_turned=True
-        )
+        k, v = self._remember(f"{name}_k", k), self._remember(f"{name}_v", heads("v", self.groups, self.value_depth))
+        operator = Attention((self.kind.query_depth or self.depth) ** -0.5, self.past, self.kind.window * is_local)
         return out.reshape(attend(out, operator, q, k, v), (self.count, self.heads * self.value_depth))
 
-    def _remember(self, name: str, new: Value, order: tuple[int, ...]) -> Value:
-        out = self.builder.at("cache", name)
-        before = Value(f"{name}_cache", (1, self.past, *new.shape[2:]), FLOAT16).permuted(order)
-        after = out.concat([before, out.transpose(out.cast(new, FLOAT16), order)], order.index(1))
+    def _remember(self, name: str, new: Value) -> Value:
+        out, depth = self.builder.at("cache", name), new.shape[-1]
+        before = Value(f"{name}_cache", (1, self.groups, self.past, depth), FLOAT16)
+        after = out.concat([before, out.move_axis(out.cast(new, FLOAT16), 1, 2)], 2)
+        self.states.append(State(before, after, np.zeros((1, self.groups, 0, depth), FLOAT16)))
         return after
 
     def _turns(self, is_local: bool) -> tuple[Value, Value]:
