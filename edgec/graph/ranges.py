@@ -57,7 +57,7 @@ def is_channelwise(node: Node) -> bool:
         return False
     if node.is_elementwise:
         return not isinstance(operator, Elementwise) or operator.function in _TAME_FUNCTIONS
-    if not node.inputs[0].shape or channels(node.inputs[0]) != channels(output):
+    if not node.inputs or not node.inputs[0].shape or channels(node.inputs[0]) != channels(output):
         return False
     last = len(node.inputs[0].shape) - 1
     match operator:

@@ -2,29 +2,45 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from edgec.graph.builder import GraphBuilder
 from edgec.ops.attention import Attention
 from edgec.ops.operator import Value
 from edgec.ops.shapes import require
 
 
-def rotate(builder: GraphBuilder, x: Value, cos: Value, sin: Value, interleaved: bool) -> Value:
-    """Turns pairs among the first elements of the last axis: neighbours if `interleaved`, or else the two halves.
+class Rotation(NamedTuple):
+    """Turns pairs among the first elements of a last axis: neighbours if `interleaved`, or else the two halves."""
 
-    `cos` and `sin` have an element for each pair, and broadcast against the other axes.
-    """
-    pairs, axis = cos.shape[-1], -1 if interleaved else -2
-    require(0 < 2 * pairs <= x.shape[-1] and cos.shape == sin.shape, "its angles do not suit the size of a head")
-    turned, rest = builder.split(x, len(x.shape) - 1, [2 * pairs, x.shape[-1] - 2 * pairs])
-    paired = builder.reshape(turned, (*x.shape[:-1], *((pairs, 2) if interleaved else (2, pairs))))
-    swapped = builder.slice(paired, {len(paired.shape) + axis: slice(None, None, -1)})
-    signs = builder.literal([-1, 1] if interleaved else [[-1], [1]], x.dtype)
-    cos, sin = (
-        builder.apply("mul", builder.unsqueeze(a, [axis]), b)
-        for a, b in ((cos, builder.apply("abs", signs)), (sin, signs))
-    )
-    result = builder.apply("add", builder.apply("mul", paired, cos), builder.apply("mul", swapped, sin))
-    return builder.concat([builder.reshape(result, turned.shape), rest], -1)
+    own: Value  # the factor of each element, and that of its partner
+    partner: Value
+    interleaved: bool
+
+    @staticmethod
+    def of(builder: GraphBuilder, cos: Value, sin: Value, interleaved: bool) -> Rotation:
+        """`cos` and `sin` have an element for each pair, and broadcast against the other axes."""
+        require(cos.shape == sin.shape, "its cosines and sines differ in shape")
+        own, partner = (
+            builder.apply(
+                "mul",
+                builder.unsqueeze(table, [-1 if interleaved else -2]),
+                builder.literal(signs if interleaved else [[sign] for sign in signs], table.dtype),
+            )
+            for table, signs in ((cos, [1, 1]), (sin, [-1, 1]))
+        )
+        return Rotation(own, partner, interleaved)
+
+    def turn(self, builder: GraphBuilder, x: Value) -> Value:
+        count, last = self.own.shape[-2] * self.own.shape[-1], len(x.shape) - 1
+        require(0 < count <= x.shape[-1], "its angles do not suit the size of a head")
+        turned, rest = builder.split(x, last, [count, x.shape[-1] - count])
+        paired = builder.reshape(turned, (*x.shape[:-1], *self.own.shape[-2:]))
+        swapped = builder.slice(paired, {last + self.interleaved: slice(None, None, -1)})
+        result = builder.apply(
+            "add", builder.apply("mul", paired, self.own), builder.apply("mul", swapped, self.partner)
+        )
+        return builder.concat([builder.reshape(result, turned.shape), rest], -1)
 
 
 def attend(

@@ -24,6 +24,7 @@ class SinkTransposes(Rewriter):
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
         self.stored: dict[Value, tuple[Value, Order]] = {}
+        self.given = {*graph.inputs, *(state.before for state in graph.states)}
         self.moved: dict[tuple[Value, Order], Value] = {}
 
     def current(self, value: Value) -> Value:
@@ -42,6 +43,8 @@ class SinkTransposes(Rewriter):
 
     def _pass_through(self, node: Node) -> bool:
         output = node.outputs[0]
+        if isinstance(node.operator, Concat) and not node.inputs[0].is_fixed and node.inputs[0] in self.given:
+            return False  # it may be a state that grows in place
         rank = (
             len(output.shape) if node.operator.pattern == "elementwise" else len((node.inputs or node.outputs)[0].shape)
         )

@@ -11,7 +11,7 @@ from edgec.errors import ModelError, UsageError
 from edgec.graph.block_weights import gather, multiply
 from edgec.graph.builder import GraphBuilder
 from edgec.graph.model import Graph, State
-from edgec.graph.transformer import attend, rotate
+from edgec.graph.transformer import Rotation, attend
 from edgec.importers.gguf.architectures import ARCHITECTURES
 from edgec.importers.gguf.file import File, damaged
 from edgec.importers.settings import ModelSettings
@@ -48,7 +48,7 @@ class Decoder:
         self.groups = file.setting("attention.head_count_kv", int, self.heads)
         self.depth = file.setting("attention.key_length", int, self.width // self.heads)
         self.value_depth = file.setting("attention.value_length", int, self.width // self.heads)
-        self._angles: dict[bool, tuple[Value, Value]] = {}
+        self._rotations: dict[bool, Rotation] = {}
         if file.setting("expert_count", int, 0):
             raise ModelError("it is a mixture of experts, and edgec reads only dense models.")
 
@@ -111,7 +111,7 @@ class Decoder:
             return self._norm_if_any(f"{name}_{part}_norm", y)
 
         q, k = (
-            rotate(turn, heads(part, count, self.depth), *self._turns(is_local), self.kind.interleaved)
+            self._rotation(is_local).turn(turn, heads(part, count, self.depth))
             for part, count in (("q", self.heads), ("k", self.groups))
         )
         k, v = self._remember(f"{name}_k", k), self._remember(f"{name}_v", heads("v", self.groups, self.value_depth))
@@ -125,9 +125,9 @@ class Decoder:
         self.states.append(State(before, after, np.zeros((1, self.groups, 0, depth), FLOAT16)))
         return after
 
-    def _turns(self, is_local: bool) -> tuple[Value, Value]:
-        """The cosine and the sine of each token's angles, which all layers of a kind share."""
-        if is_local not in self._angles:
+    def _rotation(self, is_local: bool) -> Rotation:
+        """By each token's position. All layers of a kind share it."""
+        if is_local not in self._rotations:
             file, out = self.file, self.builder.at("angles", "angles")
             if (scaling := file.text("rope.scaling.type", "linear")) not in ("linear", "none"):
                 raise ModelError(f"its positions are scaled by {scaling[:40]!r}, and edgec reads only linear scaling.")
@@ -140,5 +140,7 @@ class Decoder:
                 speeds /= np.maximum(file.vector("rope_freqs.weight", turned // 2), 1e-30)
             places = out.reshape(out.cast(out.emit(Positions(self.past, self.count)), FLOAT32), (self.count, 1, 1))
             angles = out.apply("mul", places, out.literal(speeds, FLOAT32))
-            self._angles[is_local] = out.apply("cos", angles), out.apply("sin", angles)
-        return self._angles[is_local]
+            self._rotations[is_local] = Rotation.of(
+                out, out.apply("cos", angles), out.apply("sin", angles), self.kind.interleaved
+            )
+        return self._rotations[is_local]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from edgec.graph.transformer import attend, rotate
+from edgec.graph.transformer import Rotation, attend
 from edgec.importers.onnx.call import Call
 from edgec.importers.onnx.table import MICROSOFT, translates
 from edgec.ir.dtypes import BOOL, FLOAT32, INT32
@@ -159,7 +159,8 @@ def group_query_attention(node: Call) -> list[Value]:
     if node.integer("do_rotary", 0):
         places = node.optional(9) or node.apply("add", first, _count(node, 0, length))
         angles = [_angles(node, node.input(n, [2]), places) for n in (7, 8)]
-        q, k = (rotate(node, x, angles[0], angles[1], bool(node.integer("rotary_interleaved", 0))) for x in (q, k))
+        rotation = Rotation.of(node, angles[0], angles[1], bool(node.integer("rotary_interleaved", 0)))
+        q, k = rotation.turn(node, q), rotation.turn(node, k)
     keys, values = (_appended(node, old, new) for old, new in zip(pasts, (k, v), strict=True))
     window, bias = max(node.integer("local_window_size", -1), 0), node.optional(10)
     if is_full:
@@ -184,7 +185,7 @@ def _angles(node: Call, table: Value, places: Value | None) -> Value:
 
 
 def _turned(node: Call, x: Value, heads: int, cos: Value, sin: Value) -> Value:
-    y = rotate(node, _heads(node, x, heads), cos, sin, bool(node.integer("interleaved", 0)))
+    y = Rotation.of(node, cos, sin, bool(node.integer("interleaved", 0))).turn(node, _heads(node, x, heads))
     return node.transpose(y, _SWAP) if len(x.shape) == 4 else node.reshape(y, x.shape)
 
 
