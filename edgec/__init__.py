@@ -13,7 +13,7 @@ from edgec.version import VERSION
 
 if TYPE_CHECKING:
     from edgec import script, te
-    from edgec.driver.compiler import build, compile
+    from edgec.driver.compiler import auto_schedule, build, compile
     from edgec.driver.library import Library
     from edgec.driver.tune import tune
     from edgec.graph.custom import custom_operator
@@ -33,6 +33,7 @@ __all__ = [
     "Schedule",
     "ScheduleError",
     "UsageError",
+    "auto_schedule",
     "build",
     "compile",
     "custom_operator",
@@ -46,6 +47,7 @@ _HOMES = {
     "Library": "driver.library",
     "PrimFunc": "ir.stmt",
     "Schedule": "schedule.schedule",
+    "auto_schedule": "driver.compiler",
     "build": "driver.compiler",
     "compile": "driver.compiler",
     "custom_operator": "graph.custom",

@@ -19,7 +19,7 @@ from edgec.autoschedule.nests import free_loops
 from edgec.autoschedule.placing import follow_readers, tile_pipelines
 from edgec.autoschedule.recurrences import untangle_recurrences
 from edgec.autoschedule.separation import separate_reductions
-from edgec.autoschedule.threads import threaded_loops
+from edgec.autoschedule.threads import share_sums, threaded_loops
 from edgec.autoschedule.vectors import apply_widths, planners
 from edgec.errors import ScheduleError
 from edgec.ir.stmt import PrimFunc
@@ -97,6 +97,7 @@ def _with_lanes(sch: Schedule, decider: Decider) -> Schedule:
     shaping.merge_neighbours(sch, decider.within("results"))
     shaping.order_loops(sch, decider)
     follow_readers(sch, decider)
+    share_sums(sch, decider)
     shaping.merge_neighbours(sch, decider)
     shaping.open_reductions(sch)
     shaping.split_parities(sch)

@@ -13,7 +13,7 @@ from functools import cache
 from typing import Literal, TypeAlias
 
 from edgec.analysis.dependences import carried_conflict
-from edgec.analysis.lanes import COPIES, LANES, REDUCES, lane_conflict
+from edgec.analysis.lanes import COPIES, LANES, REDUCES, lane_conflict, scans, searches
 from edgec.analysis.sites import Context
 from edgec.autoschedule.decisions import Decider
 from edgec.autoschedule.estimating import column_cycles, isolated, program_cycles
@@ -28,12 +28,13 @@ from edgec.ir.stmt import Allocate, Loop, Stmt
 from edgec.ir.visit import blocks, children, loops, map_children, statements
 from edgec.schedule.handles import LoopHandle, loop_path
 from edgec.schedule.schedule import Schedule
-from edgec.schedule.tree import path_to_loop
+from edgec.schedule.tree import loop_at, path_to_loop
 
 Widths: TypeAlias = dict[Var, int]  # so many lanes; or, if negative, so many unrolled copies
 _MOST_LANES = 256  # of all loops together
 _SHORT = 16  # a loop that may be taken whole
 _GAIN = 0.97  # what another choice must bring the cost down to
+_MOST_PLANS = 1024
 _PLANS: dict[tuple[str, str], tuple[list[int], float]] = {}  # the tuner asks for the same nests again and again
 
 
@@ -74,10 +75,18 @@ class LanePlanner:
         stmt = map_children(stmt, lambda child: self._marked(child, widths))
         if not isinstance(stmt, Loop) or not (width := widths.get(stmt.var, 0)):
             return stmt
+        if width < 0 and self.has_copied_sums(stmt.var):
+            return replace(stmt, kind="vectorized", annotations={COPIES: -width, LANES: -width, REDUCES: True})
         if width < 0:
             return replace(stmt, annotations={COPIES: -width})
         notes = {LANES: width, REDUCES: self.freedom(stmt.var) == "reduces"}
         return replace(stmt, kind="vectorized", annotations=notes)
+
+    def has_copied_sums(self, var: Var) -> bool:
+        """Whether each copy of a loop that gathers the terms of a float sum should add to a part of its own."""
+        loop = loop_at(path_to_loop(self.root, var))
+        gathers = any(step(element, var) is None and element.dtype.is_float for element in self._elements(loop))
+        return gathers and self.freedom(var) == "reduces" and not (_inner_loops(loop) or scans(loop) or searches(loop))
 
     def _vector(self, loop: Loop) -> int:
         """The lanes of the narrowest type that the loop moves through."""
@@ -138,6 +147,8 @@ class LanePlanner:
             return self._cheapest(loop, [{}, scalar]) if tries_lanes else scalar
         if loop.extent and length <= vector:
             lanes = {var: length}
+        elif any(scan.previous.indices != scan.store.indices for scan in scans(loop)):
+            lanes = {var: min(length, 4 * vector)}  # each strip waits for the last one's store, which costs do not see
         else:
             most = vector * (8 if self.freedom(var) == "reduces" else 4)
             is_ragged = loop.start.reads_memory  # as the rows of a sparse matrix are, which tend to be short
@@ -198,13 +209,16 @@ class LanePlanner:
         """The default, and its cycles in all."""
         root, every = self.root, loops(self.root)
         assert isinstance(root, Loop)
+        known = Context.around(loop_path(self.sch.program, LoopHandle(root.var))).conditions
         declared = [is_reduction(block) for block in blocks(self.sch.get(LoopHandle(root.var)))]
         key = (
-            to_script(isolated(self.plain, root, root, self.sch.program.params)) + repr(declared),
+            to_script(isolated(self.plain, root, root, self.sch.program.params)) + repr((declared, known)),
             self.decider.target.name,
         )
         if key not in _PLANS:
             found = self.best(root)
+            if len(_PLANS) > _MOST_PLANS:
+                _PLANS.clear()
             _PLANS[key] = [found.get(loop.var, 0) for loop in every], self.cost(root, found)
         widths, cycles = _PLANS[key]
         return {loop.var: width for loop, width in zip(every, widths, strict=True) if width}, cycles
@@ -242,6 +256,9 @@ def apply_widths(sch: Schedule, planner: LanePlanner, widths: Widths, threaded: 
     for var, width in widths.items():
         if (loop := LoopHandle(var)) in threaded:
             sch.parallel(loop, max(width, 1))
+        elif width < 0 and planner.has_copied_sums(var):
+            sch.vectorize_reduction(loop, -width)
+            sch.annotate(loop, COPIES, -width)
         elif width < 0:
             sch.unroll(loop, -width)
         elif planner.freedom(var) == "reduces":

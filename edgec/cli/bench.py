@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from edgec.ir.binary import Entry, Layer
 
 JSON_VERSION = 1
+_LEAST_NOTED_SHARE = 0.02  # of the total, for a layer's scalar loops to be worth a line
 _MOST_SHARE = 10  # of the peak. Beyond it, the data cut the loops short, and the count of multiplies does not hold.
 
 
@@ -61,7 +62,7 @@ def command(inputs: tuple[str, ...], sizes: dict[str, int], as_json: bool, **bui
             else:
                 arrays = whole_inputs(entry, match_inputs(inputs_of(entry), given), own)
             chosen, measurement = sizes_in(entry, arrays), device.measure(binary, arrays, entry.name, layers=True)
-            entries.append(_describe(device, entry.at(chosen), measurement))
+            entries.append(_describe(device, entry.at(chosen), measurement, library.job.scalar_notes))
             entries[-1] |= {"sizes": {size.name: value for size, value in chosen.items()}} if chosen else {}
     if as_json:
         facts = {"board": device.name, "target": device.target.name, "emulated": device.emulated}
@@ -72,7 +73,7 @@ def command(inputs: tuple[str, ...], sizes: dict[str, int], as_json: bool, **bui
         _print_entry(device, described)
 
 
-def _describe(device: Device, entry: Entry, measurement: Measurement) -> dict[str, Any]:
+def _describe(device: Device, entry: Entry, measurement: Measurement, scalar: dict[str, list[str]]) -> dict[str, Any]:
     whole = sum(cost.value for cost in measurement.layers) or 1
     # A board times the layers of a model one by one, on one core.
     layer_threads = entry.threads if device.estimates or len(entry.layers) == 1 else 1
@@ -81,6 +82,7 @@ def _describe(device: Device, entry: Entry, measurement: Measurement) -> dict[st
             "name": layer.name,
             "operators": list(layer.operators),
             "instruction": layer.instruction,
+            "scalar": scalar.get(layer.symbol, []),
             "tuned": layer.tuned,
             "share_of_total": cost.value / whole,
             **_figures(device, [layer], cost, layer_threads),
@@ -122,6 +124,9 @@ def _print_entry(device: Device, entry: dict[str, Any]) -> None:
         cost = ["Emulated microseconds" if device.emulated else "Microseconds", "Spread"]
     heading = ["Layer", "Operators", *cost, "Of total", "Of peak", "Runs on"]
     print_table(heading, [*rows, ["Total", "", *cells(entry["total"]), ""]], right=(2, 3, 4, 5))
+    for index, row in enumerate(entry["layers"]):
+        for note in row["scalar"] if row["share_of_total"] >= _LEAST_NOTED_SHARE else ():
+            click.echo(printable(f"Layer {index}: {note}."))
     if device.estimates:
         click.echo("These are estimates from a model of the core, not timings.")
     elif device.emulated:

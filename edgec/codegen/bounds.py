@@ -16,23 +16,27 @@ from edgec.ir.linear import Interval, Linear, bounds, linearize
 from edgec.ir.simplify import simplify
 from edgec.ir.sizes import least
 from edgec.ir.stmt import Allocate, Block, If, Loop, Seq, Stmt, Store
-from edgec.ir.visit import buffers_written, loads, map_children, own_expressions, statements
+from edgec.ir.visit import buffers_written, loads, loops, map_children, own_expressions, statements
 from edgec.target import Target
 
 TRUSTED = "checked bound"  # annotates a loop of one iteration, whose variable names a bound that has been checked
 IN_RANGE = "checked extent"  # beside the name of a buffer there: none of its elements is so large
+UNCHECKED = "unchecked bounds"  # annotates a loop that was to be vectorized
 _LONGEST = 1 << 30
 
 
 def check_bounds_once(body: Stmt, target: Target) -> Stmt:
     """A loop in which an index might leave its buffer runs in a plain copy, which checks each and reports it."""
+    lanes = {loop.var for loop in loops(body) if loop.kind == "vectorized"}
 
     def visit(stmt: Stmt, context: Context) -> Stmt:
         if isinstance(stmt, Block | Store):
             return stmt
         if isinstance(stmt, Loop) and (stmt.start.reads_memory or stmt.stop.reads_memory):
-            if (safe := _safe_range(stmt, context)) is None:
-                stmt = _plain(stmt, inside=False)
+            is_ragged = not lanes.isdisjoint((stmt.start + stmt.stop).variables)
+            if is_ragged or (safe := _safe_range(stmt, context)) is None:
+                noted = {**stmt.annotations, UNCHECKED: True} if stmt.kind == "vectorized" else stmt.annotations
+                stmt = _plain(replace(stmt, annotations=noted), inside=False)
             else:
                 return _versions(stmt, safe, context)
         parent = stmt

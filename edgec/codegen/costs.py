@@ -12,6 +12,7 @@ from edgec.vector_ir.function import Module
 from edgec.vector_ir.nodes import Branch, Node, Repeat, Value, users
 
 _TURN_CYCLES = 0.5  # of each iteration: a taken branch, and pointers that wait for their steps
+_INTERLEAVED = 48
 _ENTRY_CYCLES = 3  # of a loop: its pointers, and a share of the mispredicted exit
 
 
@@ -107,10 +108,16 @@ def _left_in_loop(instructions: Sequence[Instruction], loop: Repeat) -> list[Ins
 
 
 def _paths(instructions: Sequence[Instruction], start: Value | None, target: Target) -> dict[Value, float]:
-    """The latency from `start` to each value that depends on it; without one, from the top."""
+    """The latency from `start` to each value that depends on it; without one, from the top.
+
+    Nothing starts before what stands a whole window earlier has ended. In order, the interleaver is that window.
+    """
     ready: dict[Value, float] = {start: 0} if start else {}
-    for each in instructions:
-        if (waits := [ready[read] for read in each.reads if read in ready]) or not start:
+    window = target.model.window // 2 or _INTERLEAVED
+    for place, each in enumerate(instructions):
+        waits = [ready[read] for read in each.reads if read in ready]
+        waits += [ready[instructions[place - window].value]] if not start and place >= window else []
+        if waits or not start:
             price = target.model.price(each.kind, each.is_wide)
             ready[each.value] = max(waits, default=0) + price.latency - price.late
     return ready

@@ -94,7 +94,7 @@ class Evaluator:
         """An index by way of its value."""
         if not expr.variables.isdisjoint(frame.lane_variables):
             return None
-        lane = self._compute(expr, frame.lane(0) if frame.count > 1 else frame).lanes[0]
+        lane = (frame.known.get(expr) or self._compute(expr, frame.lane(0) if frame.count > 1 else frame)).lanes[0]
         if isinstance(lane, Const):
             return Affine((), lane.value)
         value = self.function.convert(self.arithmetic.shuffler.gather(INDEX, [lane], 1), INT64)
@@ -300,12 +300,24 @@ class Evaluator:
                 return found
             if (apart := self.scattering(load, frame)) == frame.lane_variables:
                 self.gathered[buffer.name] = None
+                frame = self._with_indices(load, frame)
             return self._lane_by_lane(load, frame, apart)
         if frame.guard and not fill and load not in self.proved and not self._is_inside(buffer, address, frame):
             fill = Const(0, buffer.dtype)
         if self.memory.is_packed(buffer):
             return load_fields(self.memory, buffer, address, frame, fill) or self._lane_by_lane(load, frame)
         return self.memory.load(buffer, address, frame, fill, lambda: self._room_after(load, frame))
+
+    def _with_indices(self, gather: Load, frame: Frame) -> Frame:
+        """A frame that knows the adjacent integers that a gather's places come from, by a load for several."""
+        known = dict(frame.known)
+        for entry in loads(*gather.indices) if not frame.guard else ():
+            is_plain = entry.dtype.is_integer and entry.buffer.scope != "register" and not entry.buffer.bits
+            if is_plain and not any(at.reads_memory for at in entry.indices) and entry not in known:
+                address = self.address(entry.buffer, entry.indices, frame)
+                if address is not None and (found := self.memory.load_in_words(entry.buffer, address, frame)):
+                    known[entry] = found
+        return frame.but(known=known)
 
     def _room_after(self, load: Load, frame: Frame) -> int:
         """How many elements follow the load's last lane in every iteration: to the end of its row, plane or buffer."""
@@ -341,9 +353,14 @@ class Evaluator:
             or frame.count * size < 8
         ):
             return None
-        (index,), entries = load.indices, table.size
+        (index,) = load.indices
         low, high = bounds(index, {var: frame.values[var].bounds() for var in index.variables})
-        if low < 0 or high >= entries or table.nbytes > (256 if size == 1 else isa.table_registers * isa.vector_bytes):
+        entries = high + 1
+        if (
+            low < 0
+            or entries > table.size
+            or entries * size > (256 if size == 1 else isa.table_registers * isa.vector_bytes)
+        ):
             return None
         whole = self.memory.load(table, Affine((), np.arange(entries)), Frame(count=entries), None, lambda: 0)
         step, places = isa.lanes(table.dtype), self.value(narrowed(cast(index, DType.of("uint", 8 * size))), frame)

@@ -17,6 +17,7 @@ from edgec.codegen.parallel import Forker
 from edgec.codegen.prefetching import name_prefetches
 from edgec.codegen.quotients import clear_quotients
 from edgec.codegen.registers import NeedsAddress
+from edgec.codegen.scalar_loops import scalar_loops
 from edgec.codegen.scratch import Scratch
 from edgec.codegen.split_loads import split_loads
 from edgec.codegen.statements import Emitter, Unit
@@ -29,7 +30,7 @@ from edgec.ir.flatten import loop_ranges
 from edgec.ir.sizes import SizeVariable
 from edgec.ir.specializing import sizes_of
 from edgec.ir.stmt import Loop, PrimFunc, Stmt, Store
-from edgec.ir.visit import buffers_read, buffers_written, statements
+from edgec.ir.visit import allocated, buffers_read, buffers_written, statements
 from edgec.target import Target
 from edgec.vector_ir.function import Function, Module
 from edgec.vector_ir.nodes import Pointer, Value
@@ -50,9 +51,18 @@ class Kernel:
     instruction: str
     is_parallel: bool
     may_fail: bool  # whether it can return a status other than 0
+    scalar_loops: tuple[str, ...] = ()  # those outside all vectorized ones, and why
     scalar_parts: tuple[str, ...] = ()  # what ran lane by lane in a vectorized loop, and why
     user_objects: tuple[bytes, ...] = field(default=(), repr=False)
+    gathers: tuple[str, ...] = ()  # the buffers that vector code reads a lane at a time
     sizes: tuple[SizeVariable, ...] = ()
+
+    @property
+    def scalar_notes(self) -> list[str]:
+        gathers = (
+            f"{name} is read a lane at a time: its places depend on data, or on a division" for name in self.gathers
+        )
+        return [*self.scalar_loops, *self.scalar_parts, *gathers]
 
 
 @dataclass(frozen=True)
@@ -89,13 +99,15 @@ class VectorCode:
             is_parallel=self.threads > 1,
             may_fail=self.may_fail,
             scalar_parts=tuple(unit.scalar_parts),
+            gathers=tuple(unit.gathers),
             user_objects=tuple(routine.object_code for routine in routines if routine.object_code),
             sizes=self.sizes,
         )
 
 
 def lower(program: PrimFunc, target: Target, symbol: str, threads: int = 1) -> Kernel:
-    return vector_code(program, target, symbol, threads).kernel()
+    kernel = vector_code(program, target, symbol, threads).kernel()
+    return replace(kernel, scalar_loops=tuple(scalar_loops(fold_constants(program)[0])))
 
 
 def vector_code(program: PrimFunc, target: Target, symbol: str, threads: int = 1) -> VectorCode:
@@ -106,11 +118,16 @@ def vector_code(program: PrimFunc, target: Target, symbol: str, threads: int = 1
         proved, body = loads_inside(body), settle_tails(body)
     body = clear_quotients(body)
     parameters = [*(buffer for buffer in program.params if buffer.scope != "constant"), *packer.results]
+    tiles = {buffer.name for buffer in allocated(program.body) if buffer.scope == "register" and buffer.shape}
     addressed: list[Buffer] = []
     while True:
         compact, origins = compact_buffers(body, addressed)
+        stores = [stmt for stmt in statements(compact) if isinstance(stmt, Store)]
+        accumulators = frozenset(store.buffer for store in stores if store.buffer in buffers_read(store))
+        read_only = frozenset([*parameters, *tables]) - set(buffers_written(compact))
+        unit = Unit(target, Scratch(compact), parameters, read_only, accumulators, loop_ranges(compact), proved, tiles)
         try:
-            return _emit(compact, parameters, tables, packer, target, symbol, threads, sizes, proved)
+            return _emit(compact, unit, tables, packer, symbol, threads, sizes)
         except NeedsAddress as refusal:
             assert origins[refusal.buffer] not in addressed
             addressed.append(origins[refusal.buffer])
@@ -118,24 +135,18 @@ def vector_code(program: PrimFunc, target: Target, symbol: str, threads: int = 1
 
 def _emit(
     body: Stmt,
-    parameters: list[Buffer],
+    unit: Unit,
     tables: Mapping[Buffer, NDArray[Any]],
     packer: Packer,
-    target: Target,
     symbol: str,
     threads: int,
     sizes: tuple[SizeVariable, ...],
-    proved: set[Load],
 ) -> VectorCode:
-    stores = [stmt for stmt in statements(body) if isinstance(stmt, Store)]
-    accumulators = frozenset(store.buffer for store in stores if store.buffer in buffers_read(store))
-    read_only = frozenset([*parameters, *tables]) - set(buffers_written(body))
-    unit = Unit(target, Scratch(body), parameters, read_only, accumulators, loop_ranges(body), proved)
     is_parallel = threads > 1 and any(isinstance(stmt, Loop) and stmt.kind == "parallel" for stmt in statements(body))
     # Tasks reach the same memory through a closure, so that no argument is the only way to it.
     pointers = {
         b: Pointer("argument", detail=None if is_parallel else max(b.nbytes * (b.bits or 8) // 8, 1) * b.is_fixed)
-        for b in parameters
+        for b in unit.parameters
     }
     scratch = Pointer("argument", detail=None if is_parallel else 0)
     pool = [Pointer("argument"), Pointer("argument")] if is_parallel else []

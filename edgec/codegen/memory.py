@@ -12,7 +12,7 @@ import numpy as np
 from edgec.codegen.affine import Affine, Frame, IndexArithmetic, Terms, span
 from edgec.codegen.arithmetic import Arithmetic
 from edgec.codegen.lanes import Lane, Vector
-from edgec.ir.dtypes import BOOL, UINT8, DType
+from edgec.ir.dtypes import BOOL, UINT8, UINT64, DType
 from edgec.ir.expr import Buffer, Const
 from edgec.vector_ir.nodes import Access, Value
 
@@ -41,6 +41,7 @@ class Memory:
         self.parameters, self.read_only = parameters, read_only
         self._loaded: dict[tuple[Any, ...], Value] = {}
         self._held: dict[tuple[Any, ...], Value] = {}  # what the loops that are open loaded before they began
+        self.shuffles_overlaps = False  # whether a shuffle is cheaper than a load
         self._ever_loaded: set[Buffer] = set()
         self._fill_origins: dict[tuple[Any, ...], int] = {}
 
@@ -125,14 +126,47 @@ class Memory:
             while position < len(wanted) and wanted[position] < start + count:
                 lanes[wanted[position]] = (register, wanted[position] - start)
                 position += 1
-        if buffer.dtype != BOOL:
-            return Vector(buffer.dtype, [lanes[offset] for offset in offsets])
-        return self.arithmetic.cast(Vector(UINT8, [lanes[offset] for offset in offsets]), BOOL)
+        result = [lanes[offset] for offset in offsets]
+        for at in range(0, len(offsets), full) if len(wanted) < len(offsets) and not (fill or frame.pinned) else ():
+            # Of windows that overlap, one that would need a scrap of a register is better loaded whole.
+            first, own = offsets[at], result[at : at + full]
+            is_run = first is not None and offsets[at : at + full] == [*range(first, first + full)]
+            if first is not None and is_run and isinstance(own[-1], tuple) and own[-1][0].width < full:
+                result[at : at + full] = self._window(buffer, address.terms, first, full, frame, None).lanes
+        return self.arithmetic.cast(Vector(UINT8 if buffer.dtype == BOOL else buffer.dtype, result), buffer.dtype)
 
     def run(self, buffer: Buffer, start: Affine, count: int, frame: Frame, fill: Const | None) -> Vector:
         """Neighbouring elements that are known to lie in the buffer."""
         register = self._window(buffer, start.terms, start.offset, count, frame, fill)
         return Vector(buffer.dtype, [(register, at) for at in range(count)])
+
+    def load_in_words(self, buffer: Buffer, address: Affine, frame: Frame) -> Vector | None:
+        """Adjacent integers, each in a general register. None unless they fill whole words."""
+        dtype, offsets, function = buffer.dtype, lane_offsets(address, frame), self.function
+        count, first, lanes = UINT64.bits // dtype.bits, offsets[0], list[Lane]()
+        if first is None or count == 1 or len(offsets) % count or offsets != [*range(first, first + len(offsets))]:
+            return None
+        for start in range(first, first + len(offsets), count):
+            key, access = (
+                (buffer, address.terms, start, UINT64),
+                Access(self._region(buffer), 0, False, buffer in self.read_only),
+            )
+            if key not in self._loaded:
+                self._loaded[key] = function.add(
+                    Value("load", UINT64, 1, (self.pointer(buffer, address.terms, start),), access)
+                )
+            for shift in range(0, UINT64.bits, dtype.bits):
+                word = function.scalar("shr", self._loaded[key], shift, hoist=False) if shift else self._loaded[key]
+                lanes += function.convert(word, dtype).lanes
+        return Vector(dtype, lanes)
+
+    def _overlap(self, buffer: Buffer, terms: Terms, start: int, count: int) -> Value | None:
+        """A whole register's worth, from two that are loaded already."""
+        for lower in range(start - count + 1, start) if count == self.isa.lanes(buffer.dtype) else ():
+            low, high = (self._loaded.get((buffer, terms, at, count, None, None)) for at in (lower, lower + count))
+            if low and high:
+                return self.arithmetic.shuffler.shuffle(low, high, range(start - lower, start - lower + count))
+        return None
 
     def _clamped(self, buffer: Buffer, address: Affine, frame: Frame, room_after: Callable[[], int]) -> Vector:
         """A register at a time, so that only the one at the border is shuffled."""
@@ -179,6 +213,12 @@ class Memory:
         key = (buffer, terms, start, count, guard, fill)
         if not frame.unshared and (known := self._held.get(key) or self._loaded.get(key)):
             return known
+        if (
+            self.shuffles_overlaps
+            and not (frame.pinned or fill)
+            and (made := self._overlap(buffer, terms, start, count))
+        ):
+            return made
         dtype = UINT8 if buffer.dtype == BOOL else buffer.dtype
         width = 1 if count == 1 else self.isa.legal_width(dtype, count)
         # LLVM hoists plain loads to the top of a long body and then spills them; it leaves pinned ones alone.

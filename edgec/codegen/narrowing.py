@@ -235,3 +235,13 @@ def summed_together(update: Update, target: Target) -> int:
         return 1
     parts = addends(narrowed(update.term))
     return min(4 if dot_factors(part, total, target) else min(4, total.bits // part.dtype.bits) for part in parts)
+
+
+def short_sums(update: Update, steps: int, target: Target) -> tuple[DType, int] | None:
+    """A type narrower than the sum's that holds so many steps of a pair of its terms, and the size of that pair."""
+    total, term = update.term.dtype, unwidened(narrowed(update.term))
+    if update.combiner != "add" or not total.is_integer or dot_factors(term, total, target):
+        return None
+    low, high = _span(term)
+    dtype = _narrowest(2 * term.dtype.bits, (2 * steps * min(low, 0), 2 * steps * max(high, 0)))
+    return (dtype, 2) if dtype and dtype.bits < total.bits else None

@@ -11,7 +11,7 @@ import numpy as np
 
 from edgec.analysis.updates import folded_into
 from edgec.codegen.affine import Affine, Frame, Symbol, combine, of_symbol
-from edgec.codegen.bounds import IN_RANGE, TRUSTED
+from edgec.codegen.bounds import IN_RANGE, TRUSTED, UNCHECKED
 from edgec.codegen.buffers import is_inside
 from edgec.codegen.expressions import Evaluator, Test
 from edgec.codegen.lanes import Vector
@@ -48,9 +48,11 @@ class Unit:
     accumulators: frozenset[Buffer]
     ranges: Ranges  # of the loops
     proved: Collection[Load] = ()
+    tiles: Collection[str] = ()  # the buffers with axes that the schedule itself put in registers
     intrinsics: dict[str, Intrinsic] = field(default_factory=dict)  # those emitted
     is_vectorized: bool = False
     scalar_parts: dict[str, None] = field(default_factory=dict)
+    gathers: dict[str, None] = field(default_factory=dict)
     guards: dict[Loop, Guards] = field(default_factory=dict)
     fits: dict[Block, Fit] = field(default_factory=dict)
     interleaved: Callable[[Stmt], list[list[Store]]] = field(default_factory=lambda: cache(interleaved_stores))
@@ -70,14 +72,14 @@ class Emitter:
             self.evaluator.indices,
         )
         self.evaluator.proved = unit.proved
+        self.evaluator.memory.shuffles_overlaps = unit.target.in_order
         self.evaluator.reloads_addends = not unit.target.in_order
         self.task_offset = Affine((), unit.scratch.shared_bytes)
         self.shared_loop: tuple[Loop, int] | None = None  # the loop of a task, and how many share it
 
     def status(self) -> Value | None:
         """None where the function cannot fail."""
-        for name in self.evaluator.gathered:
-            self.unit.scalar_parts[f"{name} is read lane by lane: where depends on data, or on a division"] = None
+        self.unit.gathers |= self.evaluator.gathered
         return self.evaluator.status and self.function.load(INT32, self.evaluator.status)
 
     def emit(self, stmt: Stmt, frame: Frame) -> None:
@@ -108,7 +110,7 @@ class Emitter:
             self.emit(stmt, frame.lane(lane))
 
     def _store(self, store: Store, frame: Frame) -> None:
-        staging = store.buffer.scope == "register"
+        staging = store.buffer.scope == "register" and store.buffer.name in self.unit.tiles
         # Where loads have their own pipes, loading each accumulator's first value beats copying it.
         unshared = staging and store.buffer in self.unit.accumulators and not self.unit.target.in_order
         frame = Frame(frame.values, frame.count, frame.lane_variables, frame.active, None, staging, unshared)
@@ -245,6 +247,9 @@ class Emitter:
         ):
             return self._lane_by_lane(loop, frame, f"the bounds of loop {loop.var.name} differ between lanes")
         length = stop.minus(start)
+        if UNCHECKED in loop.annotations:
+            reason = "its bounds come from data, and no range of them is sure to keep its indices in their buffers"
+            self.unit.scalar_parts[f"loop {loop.var.name} is scalar: {reason}"] = None
         if isinstance(extent := loop.annotations.get(IN_RANGE), int):
             self.evaluator.checked[str(loop.annotations[TRUSTED])] = extent
             self.emit(loop.body, frame)

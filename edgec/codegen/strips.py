@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -9,8 +10,8 @@ from typing import NamedTuple
 from edgec.analysis.lanes import COPIES, LANES, REDUCES, Scan, Search, scans, searches, top_level
 from edgec.analysis.updates import Update, folded_into
 from edgec.codegen.buffers import is_inside, only_element, sure_writes
-from edgec.codegen.narrowing import summed_together
-from edgec.ir.expr import ZERO, Buffer, Call, Const, Expr, Load, Var, call
+from edgec.codegen.narrowing import short_sums, summed_together
+from edgec.ir.expr import ZERO, Buffer, Call, Const, Expr, Load, Var, call, cast
 from edgec.ir.flatten import flatten, loop_range
 from edgec.ir.linear import Interval, Ranges, bounds
 from edgec.ir.simplify import simplify
@@ -19,6 +20,7 @@ from edgec.ir.visit import (
     buffers_written,
     children,
     loads,
+    loops,
     map_children,
     own_expressions,
     redirect,
@@ -59,6 +61,11 @@ def strip_width(loop: Loop, ranges: Ranges) -> int:
     return max(0, min(width, longest, 4 * MOST_LANES))
 
 
+def _strip_kind(loop: Loop) -> LoopKind:
+    """A sum that has copies as well as lanes keeps each lane in a register of its own."""
+    return "unrolled" if loop.kind == "serial" or COPIES in loop.annotations else "vectorized"
+
+
 def cut_strips(body: Stmt, target: Target) -> Stmt:
     def visit(stmt: Stmt, ranges: Ranges, partials: Mapping[Var, Sequence[_Partial]]) -> Stmt:
         if isinstance(stmt, Block | Store):
@@ -72,21 +79,29 @@ def cut_strips(body: Stmt, target: Target) -> Stmt:
             partials = {**partials, var: [*partials.get(var, ()), partial]}
         loop = replace(stmt, body=visit(stmt.body, inside, partials))
         result = _strips(loop, ranges, partials.get(loop.var, ()))
-        for _, (element, sums, _, update) in own:
-            start = _across(sums.size, lambda lane: Store(sums, (lane,), update.identity))  # noqa: B023
-            finish = _across(sums.size, lambda lane: _joined(element, update, Load(sums, (lane,))))  # noqa: B023
-            result = Allocate((sums,), seq([start, result, finish]))
+        for var, (element, sums, _, update) in own:
+            kind = next(_strip_kind(each) for each in loops(stmt) if each.var is var)
+            start = _across(sums.size, lambda lane: Store(sums, (lane,), Const(update.identity.value, sums.dtype)))  # noqa: B023
+            finish: Stmt = _across(sums.size, lambda lane: _joined(element, update, Load(sums, (lane,))))  # noqa: B023
+            if kind == "unrolled":
+                finish = _joined(element, update, _tree(update, [Load(sums, (Const(n),)) for n in range(sums.size)]))
+            result = Allocate((sums,), seq([replace(start, kind=kind), result, finish]))
         return result
 
     return visit(body, {}, {})
 
 
-def _across(count: int, body: Callable[[Var], Stmt]) -> Stmt:
+def _across(count: int, body: Callable[[Var], Stmt]) -> Loop:
     return Loop(lane := Var("lane"), ZERO, Const(count), body(lane), "vectorized")
 
 
 def _joined(element: Load, update: Update, term: Expr) -> Store:
-    return Store(element.buffer, element.indices, Call(update.combiner, (element, term)))
+    return Store(element.buffer, element.indices, Call(update.combiner, (element, cast(term, element.dtype))))
+
+
+def _tree(update: Update, terms: Sequence[Expr]) -> Expr:
+    half = len(terms) // 2
+    return Call(update.combiner, (_tree(update, terms[:half]), _tree(update, terms[half:]))) if half else terms[0]
 
 
 def _pieces(loop: Loop, width: int, ranges: Ranges) -> Iterator[tuple[Expr, Expr, int]]:
@@ -106,17 +121,16 @@ def _pieces(loop: Loop, width: int, ranges: Ranges) -> Iterator[tuple[Expr, Expr
 def _strips(loop: Loop, ranges: Ranges, partials: Sequence[_Partial]) -> Stmt:
     if not (width := strip_width(loop, ranges)):
         return loop
-    kind: LoopKind = "unrolled" if loop.kind == "serial" else "vectorized"
+    kind = _strip_kind(loop)
     found = searches(loop) if loop.annotations.get(REDUCES) else []
     parts: list[Stmt] = []
     for start, count, lanes in _pieces(loop, width, ranges):
         strip, lane = Var(f"{loop.var.name}_strip"), Var(loop.var.name)
         body = loop.body
         for partial in partials if lanes > 1 else ():
-            place = (lane // partial.group,)
-            body = redirect(body, partial.element.buffer, partial.sums, lambda _: place)  # noqa: B023
+            body = _in_partial_sums(body, partial, Load(partial.sums, (lane // partial.group,)))
         inner: Stmt = Loop(lane, ZERO, Const(lanes), body, kind)
-        if loop.annotations.get(REDUCES) and lanes > 1:
+        if loop.annotations.get(REDUCES) and lanes > 1 and kind == "vectorized":
             inner = _scanned(replace(loop, body=body), lane, lanes)
         notes = loop.annotations if not parts else {}
         outer: LoopKind = "parallel" if loop.kind == "parallel" and not parts else "serial"
@@ -128,6 +142,15 @@ def _strips(loop: Loop, ranges: Ranges, partials: Sequence[_Partial]) -> Stmt:
         piece = substitute_in(piece, {loop.var: start + strip * lanes + lane})
         parts.append(flatten(piece, ranges, keep=lambda _: True))
     return seq(parts)
+
+
+def _in_partial_sums(stmt: Stmt, partial: _Partial, own: Load) -> Stmt:
+    element = partial.element
+    if own.dtype == element.dtype:
+        return redirect(stmt, element.buffer, own.buffer, lambda _: own.indices)
+    if isinstance(stmt, Store) and stmt.buffer is element.buffer and (update := folded_into(stmt.value, element)):
+        return _joined(own, update, update.term)
+    return map_children(stmt, lambda child: _in_partial_sums(child, partial, own))
 
 
 def _partial_sums(loop: Loop, ranges: Ranges, taken: set[Buffer], target: Target) -> Iterator[tuple[Var, _Partial]]:
@@ -151,7 +174,13 @@ def _partial_sums(loop: Loop, ranges: Ranges, taken: set[Buffer], target: Target
         is_safe = is_inside(element, ranges) or element in sure_writes(loop)
         if width > 1 and is_repeated and is_safe and len({update.combiner for update in updates if update}) == 1:
             group = min(summed_together(update, target) for update in updates if update)
-            sums = Buffer(f"{buffer.name}.partial", (-(-width // group),), buffer.dtype, "register")
+            dtype, inner = buffer.dtype, (span for var, span in around.items() if var not in (*ranges, holder.var))
+            if _strip_kind(holder) == "unrolled":
+                group = 1
+            elif len(updates) == 1 and holder.extent:
+                steps = math.prod(high - low + 1 for low, high in inner) * -(-holder.extent // width)
+                dtype, group = short_sums(updates[0], steps, target) or (dtype, group)
+            sums = Buffer(f"{buffer.name}.partial", (-(-width // group),), dtype, "register")
             yield holder.var, _Partial(element, sums, group, updates[0])
 
 

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from edgec.driver.kernels import Buildable
+    from edgec.ir.stmt import PrimFunc
+    from edgec.schedule.schedule import Schedule
 
 
 def build(
@@ -48,6 +50,17 @@ def build(
         raise UsageError(f"constants must be a dict of arrays by parameter, not a {type(constants).__name__}.")
     options = Options(name, resolve_target(target, board), threads, _path(records))
     return _library(Job(lambda: kernels, options, constants))
+
+
+def auto_schedule(kernel: PrimFunc | Schedule, target: str, *, threads: int = 1) -> Schedule:
+    """Schedules all that is not yet vectorized, unrolled or tensorized, as `build` would. Returns a new `Schedule`."""
+    from edgec.autoschedule import sketch
+    from edgec.driver.kernels import named_kernels
+
+    (given, *others), options = named_kernels(kernel).values(), Options("kernel", resolve_target(target, None), threads)
+    if others:
+        raise UsageError("auto_schedule takes one program or schedule. Call it for each.")
+    return sketch.auto_schedule(given, options.target, options.threads)
 
 
 def compile(

@@ -41,7 +41,9 @@ class Job:
         self._constants = constants or {}
         self._cache = cache or BuildCache(lambda: None)
         self._warnings: list[str] = []
-        self.binary, self.notes = _thaw(self._cache.remember("binary", self._freeze))
+        files = self._cache.remember("binary", self._freeze)
+        self.binary, self.notes = _thaw(files)
+        self.scalar_notes: dict[str, list[str]] = json.loads(files["scalar"])  # by the kernels' symbols
 
     @cached_property
     def _subject(self) -> Graph | Kernels:
@@ -131,9 +133,14 @@ class Job:
             "entries": [entry_fields(entry) for entry in binary.entries],
             "objects": [(file.name, file.from_user) for file in objects],
             "archived": len(binary.objects),
-            "notes": [*self._warnings, *([] if records is None else records.notes)],
+            "notes": [*self._warnings, *self.compilation.notes, *([] if records is None else records.notes)],
         }
-        return {"facts": json.dumps(facts).encode(), **{str(i): file.content for i, file in enumerate(objects)}}
+        scalar = json.dumps({unit.kernel.symbol: unit.kernel.scalar_notes for unit in self.compilation.units}).encode()
+        return {
+            "facts": json.dumps(facts).encode(),
+            "scalar": scalar,
+            **{str(i): file.content for i, file in enumerate(objects)},
+        }
 
 
 def _thaw(files: Files) -> tuple[Binary, list[str]]:

@@ -26,6 +26,7 @@ from edgec.ir.binary import Binary
 from edgec.ir.calls import Address, EntryPlan
 from edgec.ir.dtypes import INT32
 from edgec.ir.stmt import PrimFunc
+from edgec.ir.visit import loops
 from edgec.ops.operator import Value
 from edgec.package.names import default_library_name
 from edgec.plan.definitions import choose_definitions
@@ -57,6 +58,7 @@ class Compilation:
     allocations: Sequence[Allocation] = field(default=())  # a model's memory plan
     graph: Graph | None = None  # a model's, after the passes
     written: Sequence[Sequence[Mapping[Value, Address]]] = ()  # where each layer of each entry puts its results
+    notes: Sequence[str] = ()  # warnings for the user
 
 
 def compile_graph(graph: Graph, options: Options) -> Compilation:
@@ -112,6 +114,7 @@ def compile_kernels(kernels: Kernels, constants: Mapping[str, ArrayLike], option
     """A user's own schedule stands, unless the records hold a faster one for its program."""
     check_constant_names(kernels, constants)
     target, threads, records, units, plans = options.target, options.threads, _records(options), [], []
+    notes: list[str] = []
     for index, (name, given) in enumerate(
         zip(_entry_names(options.name, list(kernels)), kernels.values(), strict=True)
     ):
@@ -123,11 +126,13 @@ def compile_kernels(kernels: Kernels, constants: Mapping[str, ArrayLike], option
         scheduled = bind_constants(schedule.program, constants) if schedule is given else schedule.program
         kernel = lower(scheduled, target, f"{name}_kernel", threads)
         units.append(Unit(program, schedule, scheduled, kernel, compile_object(kernel.llvm_ir, target), bool(recorded)))
+        if any(loop.kind == "vectorized" for loop in loops(program.body)):
+            notes += [f"T.vectorized was not kept to in {program.name}, since {part}." for part in kernel.scalar_parts]
         # The interface is the author's, whatever the schedule reads. A pass may have changed the constants.
         plan = plan_program(replace(program, constants=scheduled.constants), kernel, name, threads, index)
         layers = tuple(replace(layer, tuned=bool(recorded)) for layer in plan.entry.layers)
         plans.append(replace(plan, entry=replace(plan.entry, layers=layers)))
-    return Compilation(_link(units, plans, options), units, records)
+    return Compilation(_link(units, plans, options), units, records, notes=notes)
 
 
 def _records(options: Options) -> Records | None:

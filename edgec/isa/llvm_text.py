@@ -223,7 +223,7 @@ class Printer:
     def _load(self, value: Value) -> str:
         access, kind = value.detail, type_of(value)
         opcode = "load volatile" if access.pinned else "load"
-        where = f"{self.typed(value.args[0])}, align {value.dtype.nbytes()}"
+        where = f"{self.typed(value.args[0])}, align 1"
         where += ", !invariant.load !0" * (access.invariant and not access.pinned)
         if not access.part:
             return f"{opcode} {kind}, {where}"

@@ -11,6 +11,7 @@ from edgec.ir.dtypes import BOOL, INT64, DType
 from edgec.ir.expr import COMPARISONS
 from edgec.vector_ir.nodes import EFFECTS, Access, Branch, Node, Pointer, Repeat, Value, walk
 
+_SLOW = ("div", "sqrt")
 _V = TypeVar("_V", bound=Value)
 
 
@@ -151,9 +152,31 @@ class Function:
     def finish(self, result: Value | None) -> None:
         """Sets what it returns, and drops what nothing uses."""
         self.result, live = result, {result}
+        _hoist_slow(self.body)
         nodes = list(walk(self.body))
         for node in reversed(nodes):
             if not isinstance(node, Value) or node.op in EFFECTS or node in live:
                 live.update(node.args)
         for body in (self.body, *(inner for node in nodes if not isinstance(node, Value) for inner in node.bodies)):
             body[:] = [node for node in body if not isinstance(node, Value) or node.op in EFFECTS or node in live]
+
+
+def _hoist_slow(body: list[Node]) -> None:
+    """Moves divisions and roots that do not change out of their loops. LLVM does so only for cheap instructions."""
+    for node in [node for node in body if not isinstance(node, Value)]:
+        for inner in node.bodies:
+            _hoist_slow(inner)
+        if not (isinstance(node, Repeat) and any(getattr(value, "op", "") in _SLOW for value in node.body)):
+            continue
+        fixed: list[Value] = []
+        for value in node.body:
+            if isinstance(value, Value) and value.op not in (*EFFECTS, "load"):
+                fixed += [value] * all(arg.depth < node.counter.depth or arg in fixed for arg in value.args)
+        moved = {value for value in fixed if value.op in _SLOW}
+        for value in reversed(fixed):
+            moved.update(value.args if value in moved else ())
+        hoisted = [value for value in fixed if value in moved]
+        for value in hoisted:
+            value.depth = node.counter.depth - 1
+        node.body[:] = [value for value in node.body if value not in hoisted]
+        body[body.index(node) : body.index(node)] = hoisted

@@ -141,5 +141,7 @@ def _kernel(unit: Unit, assembly: str, compilation: Compilation, options: Option
     if records is not None and (curve := records.curve(unit.program, options.target, options.threads)):
         legend = "Dots are trials, the solid line is the best so far, and the dashed line is the default schedule."
         sections += [tag("h3", "Tuning"), tag("p", legend), tuning_curve(curve)]
+    if notes := unit.kernel.scalar_notes:
+        sections += [tag("h3", "What stayed scalar"), tag("ul", *(tag("li", note) for note in notes))]
     about = unit.kernel.instruction + ", tuned" * unit.tuned
     return tag("details", tag("summary", tag("code", symbol), tag("span", about)), *sections)
