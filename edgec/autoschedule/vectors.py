@@ -83,10 +83,14 @@ class LanePlanner:
         return replace(stmt, kind="vectorized", annotations=notes)
 
     def has_copied_sums(self, var: Var) -> bool:
-        """Whether each copy of a loop that gathers the terms of a float sum should add to a part of its own."""
+        """Whether each copy of a loop that gathers the terms of a float sum should add to a part of its own.
+
+        An in-order core waits for each lane that it loads into a vector.
+        """
         loop = loop_at(path_to_loop(self.root, var))
         gathers = any(step(element, var) is None and element.dtype.is_float for element in self._elements(loop))
-        return gathers and self.freedom(var) == "reduces" and not (_inner_loops(loop) or scans(loop) or searches(loop))
+        is_sum = gathers and self.decider.target.in_order and self.freedom(var) == "reduces"
+        return is_sum and not (_inner_loops(loop) or scans(loop) or searches(loop))
 
     def _vector(self, loop: Loop) -> int:
         """The lanes of the narrowest type that the loop moves through."""
@@ -142,7 +146,7 @@ class LanePlanner:
 
     def _innermost(self, loop: Loop, tries_lanes: bool) -> Widths:
         var, length, vector = loop.var, self.length(loop), self._vector(loop)
-        scalar = {var: -(length if length <= _SHORT // 2 and loop.extent else 4)}
+        scalar = {var: -(length if length <= _SHORT // 2 and loop.extent else 8 if self.has_copied_sums(var) else 4)}
         if not (tries_lanes and self.freedom(var)):
             return self._cheapest(loop, [{}, scalar]) if tries_lanes else scalar
         if loop.extent and length <= vector:

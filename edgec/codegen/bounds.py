@@ -66,25 +66,26 @@ def check_bounds_once(body: Stmt, target: Target) -> Stmt:
         return fast
 
     def _versions(loop: Loop, safe: Interval, context: Context) -> Stmt:
-        ends = {"start": loop.start, "stop": loop.stop}
+        start, stop = loop.start, loop.stop
+        first, length = Var("first"), Var("length")
+        if start.reads_memory:
+            values = {first: (start, safe), length: (stop - start, (0, safe[1] - safe[0]))}
+            fast: Stmt = replace(loop, start=first, stop=first + length)
+        else:
+            values, fast = {length: (stop, safe)}, replace(loop, stop=length)
         held = {
-            Buffer(f"{loop.var.name}.{name}", (), INDEX, "register", safe): Var(name)
-            for name, end in ends.items()
-            if end.reads_memory
+            Buffer(f"{loop.var.name}.{var.name}", (), INDEX, "register", span): var for var, (_, span) in values.items()
         }
-        named = {var.name: var for var in held.values()}
-        fast: Stmt = replace(loop, start=named.get("start", loop.start), stop=named.get("stop", loop.stop))
         for buffer, var in held.items():
             context = context.enter(Loop(var, Load(buffer, ()), Load(buffer, ()) + 1, fast), fast)
         fast = visit(fast, context)
         for buffer, var in held.items():
             fast = Loop(var, Load(buffer, ()), Load(buffer, ()) + 1, fast, annotations={TRUSTED: True})
-        start, stop = loop.start, loop.stop
         tests = [call("le", safe[0], start), call("le", start, stop), call("le", stop, safe[1])]
         if safe[0] == 0:  # a negative number is a large one, without its sign
             tests = [call("le", cast(start, UINT32), cast(stop, UINT32)), call("le", cast(stop, UINT32), safe[1])]
         choice = If(conjoin(tests[start is ZERO and safe[0] <= 0 :]), fast, _plain(loop, inside=True))
-        return Allocate(tuple(held), Seq((*(Store(b, (), ends[var.name]) for b, var in held.items()), choice)))
+        return Allocate(tuple(held), Seq((*(Store(b, (), values[var][0]) for b, var in held.items()), choice)))
 
     return whole(body)
 

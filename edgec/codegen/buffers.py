@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from itertools import pairwise
 
+from edgec.analysis.lanes import REDUCES
 from edgec.analysis.sites import Context, guarded_loads
 from edgec.ir.expr import Buffer, Expr, Load, Var
 from edgec.ir.flatten import loop_ranges
@@ -55,7 +56,8 @@ def _scalar(buffer: Buffer) -> Buffer:
 def promote_scalars(body: Stmt) -> Stmt:
     """Gives a register to an element that lives only within one iteration, and to one that a loop updates."""
 
-    def visit(stmt: Stmt, context: Context, threads: frozenset[Var]) -> Stmt:
+    def visit(stmt: Stmt, context: Context, threads: frozenset[Var], summing: int) -> Stmt:
+        """Lanes that sum may share an element of a buffer that fewer than `summing` loops lie outside."""
         if isinstance(stmt, Block | Store):
             return stmt
         if isinstance(stmt, Allocate):
@@ -65,21 +67,26 @@ def promote_scalars(body: Stmt) -> Stmt:
                 kept, inside = kept + [buffer] * (shrunk is None), shrunk or inside
             stmt = Allocate(tuple(kept), inside)
         for buffer in buffers_written(stmt) if isinstance(stmt, Loop) and stmt.kind != "parallel" else ():
-            element = only_element(stmt, buffer) if buffer.scope != "register" else None
+            element = (
+                only_element(stmt, buffer)
+                if buffer.scope != "register" and context.allocations.get(buffer, 0) >= summing
+                else None
+            )
             if element and (
                 element in sure_writes(stmt) or (is_inside(element, context.ranges) and threads <= element.variables)
             ):
                 if any(isinstance(each, Loop) and each.kind == "parallel" for each in statements(stmt)):
                     continue
                 scalar = _scalar(buffer)
-                loop = visit(redirect(stmt, buffer, scalar, lambda _: ()), context, threads)
+                loop = visit(redirect(stmt, buffer, scalar, lambda _: ()), context, threads, summing)
                 steps = Store(scalar, (), element), loop, Store(buffer, element.indices, Load(scalar, ()))
                 return Allocate((scalar,), Seq(steps))
         parent, threads = stmt, threads | ({stmt.var} if isinstance(stmt, Loop) and stmt.kind == "parallel" else set())
-        result = map_children(parent, lambda child: visit(child, context.enter(parent, child), threads))
+        summing = len(context.levels) + 1 if isinstance(stmt, Loop) and stmt.annotations.get(REDUCES) else summing
+        result = map_children(parent, lambda child: visit(child, context.enter(parent, child), threads, summing))
         return _forwarded(result) if isinstance(result, Seq) else result
 
-    return visit(body, Context(), frozenset())
+    return visit(body, Context(), frozenset(), 0)
 
 
 def _as_temporary(stmt: Stmt, buffer: Buffer) -> Stmt | None:

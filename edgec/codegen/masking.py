@@ -7,10 +7,11 @@ from dataclasses import replace
 from itertools import count
 
 from edgec.analysis.facts import Facts
+from edgec.analysis.lanes import REDUCES
 from edgec.analysis.sites import Context, walk
 from edgec.analysis.updates import folded_into
 from edgec.ir.dtypes import BOOL
-from edgec.ir.expr import Buffer, Call, Const, Expr, Load, Var, call, conjoin, conjuncts
+from edgec.ir.expr import Buffer, Call, Const, Expr, Load, call, conjoin, conjuncts
 from edgec.ir.flatten import guarded
 from edgec.ir.stmt import Allocate, Block, If, Loop, Seq, Stmt, Store, seq
 from edgec.ir.visit import buffers_written, loads, map_children, statements
@@ -20,11 +21,11 @@ def mask_branches(body: Stmt) -> Stmt:
     """A branch stays, and runs lane by lane, if a side holds a loop with its own bounds or a store that may stray."""
     numbers = count()
 
-    def visit(stmt: Stmt, context: Context, lanes: dict[Var, int]) -> Stmt:
+    def visit(stmt: Stmt, context: Context, lanes: dict[Loop, int]) -> Stmt:
         if isinstance(stmt, Block | Store):
             return stmt
         if isinstance(stmt, Loop) and stmt.kind == "vectorized":
-            lanes = {**lanes, stmt.var: len(context.levels)}
+            lanes = {**lanes, stmt: len(context.levels)}
         if lanes and isinstance(stmt, Loop) and stmt.is_while:
             return stmt
         parent = stmt
@@ -32,7 +33,7 @@ def mask_branches(body: Stmt) -> Stmt:
         if not (lanes and isinstance(stmt, If) and stmt.condition.reads_memory):
             return stmt
         first = min(lanes.values())
-        if lanes.keys().isdisjoint(stmt.condition.variables) and all(
+        if stmt.condition.variables.isdisjoint(loop.var for loop in lanes) and all(
             context.allocations.get(load.buffer, 0) <= first for load in loads(stmt.condition)
         ):
             return stmt
@@ -55,7 +56,7 @@ def _merged(branch: If) -> Stmt | None:
     return seq(merged) if is_whole and tested.isdisjoint(store.buffer for store in merged[:-1]) else None
 
 
-def _masked(branch: If, context: Context, lanes: dict[Var, int], numbers: Iterator[int]) -> Stmt:
+def _masked(branch: If, context: Context, lanes: dict[Loop, int], numbers: Iterator[int]) -> Stmt:
     inner = {buffer for stmt in statements(branch) if isinstance(stmt, Allocate) for buffer in stmt.buffers}
     for stmt, around, _ in walk(branch, context):
         is_open = isinstance(stmt, Loop) and (stmt.start.reads_memory or stmt.stop.reads_memory or stmt.is_while)
@@ -79,7 +80,7 @@ def _masked(branch: If, context: Context, lanes: dict[Var, int], numbers: Iterat
         if stmt.buffer in inner:
             return replace(stmt, value=chosen(stmt.value, Const(0, element.dtype)))
         outside = context.allocations.get(stmt.buffer, 0)
-        is_shared = any(var not in element.variables and outside <= depth for var, depth in lanes.items())
+        is_shared = any(loop.annotations.get(REDUCES) and outside <= depth for loop, depth in lanes.items())
         if (is_shared or element.dtype.is_integer) and (update := folded_into(stmt.value, element)):
             return replace(stmt, value=Call(update.combiner, (element, chosen(update.term, update.identity))))
         return replace(stmt, value=chosen(stmt.value, element))

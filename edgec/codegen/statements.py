@@ -124,7 +124,9 @@ class Emitter:
         if frame.count == 1:
             return self._write(store.buffer, address, frame, self.evaluator.value(store.value, frame))
         self.unit.is_vectorized, element = True, Load(store.buffer, store.indices)
-        if (update := folded_into(store.value, element)) and not _is_apart(address, frame):
+        if store.buffer in self.unit.accumulators and element in loads(store.value) and not _is_apart(address, frame):
+            if not (update := folded_into(store.value, element)):
+                return self._lane_by_lane(store, frame, "its lanes share an element")
             offsets = lane_offsets(address, frame)
             frame, value = fold_lanes(self.evaluator, element, update, offsets, frame, self.unit.target)
             address = self.evaluator.address(store.buffer, store.indices, frame)

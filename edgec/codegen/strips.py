@@ -30,6 +30,7 @@ from edgec.ir.visit import (
 )
 from edgec.target import Target
 
+_SCALAR_SUMS = 4  # enough to cover the latency of an addition
 MOST_LANES, _DEFAULT_LANES = 64, 16
 
 
@@ -62,7 +63,7 @@ def strip_width(loop: Loop, ranges: Ranges) -> int:
 
 
 def _strip_kind(loop: Loop) -> LoopKind:
-    """A sum that has copies as well as lanes keeps each lane in a register of its own."""
+    """A sum that has copies as well as lanes adds them up in scalars."""
     return "unrolled" if loop.kind == "serial" or COPIES in loop.annotations else "vectorized"
 
 
@@ -79,13 +80,8 @@ def cut_strips(body: Stmt, target: Target) -> Stmt:
             partials = {**partials, var: [*partials.get(var, ()), partial]}
         loop = replace(stmt, body=visit(stmt.body, inside, partials))
         result = _strips(loop, ranges, partials.get(loop.var, ()))
-        for var, (element, sums, _, update) in own:
-            kind = next(_strip_kind(each) for each in loops(stmt) if each.var is var)
-            start = _across(sums.size, lambda lane: Store(sums, (lane,), Const(update.identity.value, sums.dtype)))  # noqa: B023
-            finish: Stmt = _across(sums.size, lambda lane: _joined(element, update, Load(sums, (lane,))))  # noqa: B023
-            if kind == "unrolled":
-                finish = _joined(element, update, _tree(update, [Load(sums, (Const(n),)) for n in range(sums.size)]))
-            result = Allocate((sums,), seq([replace(start, kind=kind), result, finish]))
+        for var, partial in own:
+            result = _around(result, partial, next(_strip_kind(each) for each in loops(stmt) if each.var is var))
         return result
 
     return visit(body, {}, {})
@@ -97,6 +93,20 @@ def _across(count: int, body: Callable[[Var], Stmt]) -> Loop:
 
 def _joined(element: Load, update: Update, term: Expr) -> Store:
     return Store(element.buffer, element.indices, Call(update.combiner, (element, cast(term, element.dtype))))
+
+
+def _around(stmt: Stmt, partial: _Partial, kind: LoopKind) -> Stmt:
+    """Starts the partial sums before a statement, and joins them after it."""
+    element, sums, _, update = partial
+    identity = Const(update.identity.value, sums.dtype)
+    if kind == "unrolled":
+        parts = [Load(sums, (Const(n),)) for n in range(sums.size)]
+        start = seq(Store(sums, part.indices, identity if n else element) for n, part in enumerate(parts))
+        finish: Stmt = Store(element.buffer, element.indices, _tree(update, parts))
+    else:
+        start = _across(sums.size, lambda lane: Store(sums, (lane,), identity))
+        finish = _across(sums.size, lambda lane: _joined(element, update, Load(sums, (lane,))))
+    return Allocate((sums,), seq([start, stmt, finish]))
 
 
 def _tree(update: Update, terms: Sequence[Expr]) -> Expr:
@@ -127,9 +137,10 @@ def _strips(loop: Loop, ranges: Ranges, partials: Sequence[_Partial]) -> Stmt:
     for start, count, lanes in _pieces(loop, width, ranges):
         strip, lane = Var(f"{loop.var.name}_strip"), Var(loop.var.name)
         body = loop.body
-        for partial in partials if lanes > 1 else ():
-            body = _in_partial_sums(body, partial, Load(partial.sums, (lane // partial.group,)))
-        inner: Stmt = Loop(lane, ZERO, Const(lanes), body, kind)
+        for partial in partials if lanes > 1 or kind == "unrolled" else ():
+            place = lane % partial.sums.size if kind == "unrolled" else lane // partial.group
+            body = _in_partial_sums(body, partial, Load(partial.sums, (place,)))
+        inner: Stmt = Loop(lane, ZERO, Const(lanes), body, kind, {REDUCES: loop.annotations.get(REDUCES, False)})
         if loop.annotations.get(REDUCES) and lanes > 1 and kind == "vectorized":
             inner = _scanned(replace(loop, body=body), lane, lanes)
         notes = loop.annotations if not parts else {}
@@ -176,7 +187,7 @@ def _partial_sums(loop: Loop, ranges: Ranges, taken: set[Buffer], target: Target
             group = min(summed_together(update, target) for update in updates if update)
             dtype, inner = buffer.dtype, (span for var, span in around.items() if var not in (*ranges, holder.var))
             if _strip_kind(holder) == "unrolled":
-                group = 1
+                group = -(-width // _SCALAR_SUMS)
             elif len(updates) == 1 and holder.extent:
                 steps = math.prod(high - low + 1 for low, high in inner) * -(-holder.extent // width)
                 dtype, group = short_sums(updates[0], steps, target) or (dtype, group)
@@ -212,7 +223,7 @@ def _scanned(loop: Loop, lane: Var, lanes: int) -> Stmt:
             rest = [replace(scan.store, value=result), *parts[place + 1 :]]
         parts[place:] = [*steps, *rest]
     body = replace(loop.body, body=seq(parts)) if isinstance(loop.body, Allocate) else seq(parts)
-    return allocate(buffers, seq([Loop(lane, ZERO, Const(lanes), body, "vectorized"), *after]))
+    return allocate(buffers, seq([Loop(lane, ZERO, Const(lanes), body, "vectorized", {REDUCES: True}), *after]))
 
 
 def _scan_steps(scan: Scan, var: Var, lane: Var, lanes: int) -> list[Store]:
