@@ -47,25 +47,28 @@ class Plan(NamedTuple):
 
 
 def schedule_block_sums(sch: Schedule, block: BlockHandle, decider: Decider) -> bool:
-    inner, consumers = nest_of(sch, block), sch.get_consumers(block)
-    outer = nest_of(sch, consumers[0]) if len(consumers) == 1 else None
-    if not (inner and outer and len(inner.reducing) == 1 and outer.reducing and inner.block.init and outer.block.init):
-        return False
-    twins = _twins(inner, outer) if inner.open <= set(inner.spatial) else {}
-    costs = {
-        plan.name: (_cycles(decider.target, inner, outer, plan), plan)
-        for intrinsic in usable_intrinsics(decider.target)
-        for match in (matches(inner, intrinsic) if intrinsic.emit and twins else ())
-        if match.is_complete and Shape.of(match).shares_input and is_constant(match.inputs[1])
-        if {twins[loop] for loop in (*match.groups[COLUMNS], *match.groups.get(ROWS, []))} <= set(outer.spatial)
-        for plan in _plans(decider.target, inner, match)
-    }
+    costs = {plan.name: (cycles, plan) for cycles, plan in plans_for(sch, block, decider.target)}
     if not costs:
         return False
     names = sorted(costs, key=lambda name: costs[name][0])
     cycles, plan = costs[decider.pick("block_tile", names[0], names[:24])]
-    _build(sch, block, consumers[0], plan, twins, cycles, decider)
+    _build(sch, block, plan, cycles, decider)
     return True
+
+
+def plans_for(sch: Schedule, block: BlockHandle, target: Target) -> Iterator[tuple[float, Plan]]:
+    """With their cycles. There are none unless the block is the inner of two such sums."""
+    inner, consumers = nest_of(sch, block), sch.get_consumers(block)
+    outer = nest_of(sch, consumers[0]) if len(consumers) == 1 else None
+    if not (inner and outer and len(inner.reducing) == 1 and outer.reducing and inner.block.init and outer.block.init):
+        return
+    twins = _twins(inner, outer) if inner.open <= set(inner.spatial) else {}
+    for intrinsic in usable_intrinsics(target):
+        for match in matches(inner, intrinsic) if intrinsic.emit and twins else ():
+            if match.is_complete and Shape.of(match).shares_input and is_constant(match.inputs[1]):
+                tiled = {twins[loop] for loop in (*match.groups[COLUMNS], *match.groups.get(ROWS, []))}
+                for plan in _plans(target, inner, match) if tiled <= set(outer.spatial) else ():
+                    yield _cycles(target, inner, outer, plan), plan
 
 
 def _twins(inner: Nest, outer: Nest) -> dict[LoopHandle, LoopHandle]:
@@ -150,18 +153,11 @@ def _is_tiled(load: Load, column: LoopHandle) -> bool:
     return any(isinstance(at, Call) and at.op == "floordiv" and column.var in at.variables for at in load.indices)
 
 
-def _build(
-    sch: Schedule,
-    block: BlockHandle,
-    total: BlockHandle,
-    plan: Plan,
-    twins: dict[LoopHandle, LoopHandle],
-    cycles: float,
-    decider: Decider,
-) -> None:
-    match, shape, target = plan.match, Shape.of(plan.match), decider.target
+def _build(sch: Schedule, block: BlockHandle, plan: Plan, cycles: float, decider: Decider) -> None:
+    match, shape, target, (total,) = plan.match, Shape.of(plan.match), decider.target, sch.get_consumers(block)
     inner, outer = nest_of(sch, block), nest_of(sch, total)
     assert inner and outer
+    twins = _twins(inner, outer)
     own_lane = match.groups[COLUMNS][-1]
     lane, rows = twins[own_lane], [twins[loop] for loop in match.groups.get(ROWS, [])[-1:]]
     weights = [load.buffer.name for load in loads(match.inputs[1]) if not _is_tiled(load, own_lane)]

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from edgec.analysis.sites import sites
 from edgec.autoschedule.accumulation import epilogue_of
+from edgec.autoschedule.block_sums import plans_for
 from edgec.autoschedule.decisions import Decider
 from edgec.autoschedule.inlining import constant_blocks, is_reduction, is_untouched
 from edgec.autoschedule.mapping import mappings
@@ -114,11 +115,15 @@ def tile_pipelines(sch: Schedule, decider: Decider) -> Schedule:
         if nest is None or len(nest.extents) < len(sch.get_loops(last)) or not is_untouched(sch, last):
             continue
         stages = _feeding(sch, last)
-        stored = [b for stage, b in stages if not (is_reduction(sch.get(stage)) and epilogue_of(sch, stage))]
+        stored = [buffer for stage, buffer in stages if not _stays_in_registers(sch, stage, decider)]
         if sum(buffer.nbytes for buffer in stored) > decider.target.model.l1.nbytes and nest.spatial:
             with suppress(ScheduleError):
                 sch = _tiled(sch, last, nest.spatial, stages, stored, decider.within(f"tile{number}"))
     return sch
+
+
+def _stays_in_registers(sch: Schedule, stage: BlockHandle, decider: Decider) -> bool:
+    return is_reduction(sch.get(stage)) and bool(epilogue_of(sch, stage) or any(plans_for(sch, stage, decider.target)))
 
 
 def _tiled(

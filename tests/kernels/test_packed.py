@@ -89,7 +89,7 @@ def test_mistakes_are_named():
 @pytest.mark.parametrize(
     ("core", "instruction", "rows"),
     [
-        ("cortex-a76", "sdot_lane", te.var("n", max=40)),
+        ("cortex-a76", "sdot_lane", te.var("n", max=400)),
         ("cortex-a510", "smmla", 7),
         ("cortex-a72", "smull_sadalp_lane", 7),
     ],
