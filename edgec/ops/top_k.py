@@ -41,10 +41,11 @@ def _top_k(x: te.Tensor, k: int, largest: bool) -> tuple[te.Tensor, te.Tensor]:
     keys = te.compute((rows.shape[0], depth, width), key, name="keys")
     line = te.reduce_axis(depth, name="line")
     best = te.compute((rows.shape[0], width), lambda row, c: te.max(keys[row, line, c], line), name="best")
-    first = te.compute(
-        best.shape, lambda row, c: te.min(line * width + c, line, where=keys[row, line, c] == best[row, c]), "first"
-    )
-    places = _winners(keys, best, first, k)
+
+    def lines_after_best(row: te.Value, column: te.Value) -> te.Value:
+        return te.max(te.if_then_else(keys[row, line, column] == best[row, column], depth - 1 - line, 0), line)
+
+    places = _winners(keys, best, te.compute(best.shape, lines_after_best), k)
     values = te.compute(places.shape, lambda row, n: rows[row, places[row, n]], name="values")
     return reshape(values, (*batch, k)), reshape(places, (*batch, k))
 
@@ -54,16 +55,15 @@ def _rank(x: te.Value, largest: bool) -> te.Value:
     if not x.dtype.is_float:
         return x if largest else ~x
     signed = DType.of("int", x.dtype.bits)
-    magnitude = te.bitcast(x, signed) & te.max_value(signed)
-    ranked = te.if_then_else(x < 0 if largest else x > 0, -magnitude, magnitude)
-    return te.if_then_else(te.isnan(x), te.min_value(signed), ranked)
+    bits, least = te.bitcast(x if largest else -x, signed), te.min_value(signed)
+    return te.if_then_else(te.isnan(x), least, te.if_then_else(bits < 0, least - bits, bits))
 
 
 def _beats(key: te.Value, place: te.Value, other_key: te.Value, other_place: te.Value) -> te.Value:
     return (key > other_key) | ((key == other_key) & (place < other_place))
 
 
-def _winners(keys: te.Tensor, best: te.Tensor, first: te.Tensor, k: int) -> te.Tensor:
+def _winners(keys: te.Tensor, best: te.Tensor, lines_after: te.Tensor, k: int) -> te.Tensor:
     """Node 1 of the tree is the root, node n holds the better of 2n and 2n + 1, and the columns are the leaves."""
     (rows, depth, width), dtype = keys.shape, keys.dtype
     height = (2 * width - 1).bit_length() - 1
@@ -72,7 +72,7 @@ def _winners(keys: te.Tensor, best: te.Tensor, first: te.Tensor, k: int) -> te.T
     def tournament(
         keys: T.Buffer((rows, depth, width), dtype),
         best: T.Buffer((rows, width), dtype),
-        first: T.Buffer((rows, width), "int32"),
+        lines_after: T.Buffer((rows, width), "int32"),
         winners: T.Buffer((rows, k), "int32"),
     ) -> None:
         for row in range(rows):
@@ -80,7 +80,7 @@ def _winners(keys: te.Tensor, best: te.Tensor, first: te.Tensor, k: int) -> te.T
             node_place = T.alloc_buffer((2 * width,), "int32")
             for leaf in range(width):
                 node_key[width + leaf] = best[row, leaf]
-                node_place[width + leaf] = first[row, leaf]
+                node_place[width + leaf] = (depth - 1 - lines_after[row, leaf]) * width + leaf
             for n in reversed(range(1, width)):
                 is_left = _beats(node_key[2 * n], node_place[2 * n], node_key[2 * n + 1], node_place[2 * n + 1])
                 node_key[n] = node_key[2 * n] if is_left else node_key[2 * n + 1]
@@ -104,4 +104,4 @@ def _winners(keys: te.Tensor, best: te.Tensor, first: te.Tensor, k: int) -> te.T
                     node = max(node >> 1, 1)
             winners[row, k - 1] = node_place[1]
 
-    return extern(tournament, [keys, best, first])[0]
+    return extern(tournament, [keys, best, lines_after])[0]
