@@ -48,7 +48,8 @@ def read_samples(
     """The samples hold real values, except where arrays are given in an input's own integer type."""
     if unknown := [name for name in shapes if all(name != each.name for each in inputs)]:
         raise UsageError(f"--shape names {unknown[0]!r}, but the inputs are {[each.name for each in inputs]}.")
-    inputs = [replace(each, shape=tuple(shapes.get(each.name, each.shape))) for each in inputs]
+    fixed = {name: tuple(size if isinstance(size, int) else None for size in shape) for name, shape in shapes.items()}
+    inputs = [replace(each, shape=fixed.get(each.name, each.shape)) for each in inputs]  # the data settles a range
     if path.is_dir():
         return _pictures(path, inputs, how, progress)
     if path.suffix.lower() in (".jpg", ".jpeg", ".png"):

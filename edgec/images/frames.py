@@ -222,6 +222,8 @@ def with_frames(graph: Graph, frames: Mapping[str, Frame], how: Preprocessing) -
 
 
 def _converted(out: GraphBuilder, pixels: Value, wanted: Value, frame: Frame, how: Preprocessing) -> Value:
+    if not all(isinstance(size, int) for size in wanted.shape):
+        raise UsageError(f"a frame needs the input {wanted.name!r} to have fixed sizes. Give them with --shape.")
     layout = Layout.of(wanted.shape)
     if not layout or wanted.per_axis or not (wanted.dtype.is_float or wanted.dtype.nbytes() <= 2):
         raise UsageError(

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ctypes
 import json
+import math
 import os
 import platform
 import threading
@@ -128,7 +129,7 @@ def _bind(entry: Facts, inputs: Sequence[Any], sizes: Mapping[str, int]) -> tupl
     told = list(ranges)[len(inputs) - len(plain) :]
     places = [at for at, p in enumerate(ports) if p["access"] != "write" and not (p.get("size") and p["name"] in told)]
     given = {
-        at: _number(ports[at], x) if ports[at].get("by_value") else np.asarray(x)
+        at: _number(ports[at], x) if ports[at].get("by_value") else _stored(ports[at], x)
         for at, x in zip(places, inputs, strict=True)
     }
     known = {**sizes, **{ports[at]["name"]: int(x) for at, x in given.items() if ports[at].get("size")}}
@@ -142,7 +143,7 @@ def _bind(entry: Facts, inputs: Sequence[Any], sizes: Mapping[str, int]) -> tupl
             _solve([*zip(port["strides"], (step // array.itemsize for step in array.strides), strict=True)], known)
     for port in (port for port in ports if port.get("strides")):
         shape = _at(port["shape"], {**dict.fromkeys(ranges, 1), **known})
-        _solve([(step, int(np.prod(shape[axis + 1 :]))) for axis, step in enumerate(port["strides"])], known)
+        _solve([(step, math.prod(shape[axis + 1 :])) for axis, step in enumerate(port["strides"])], known)
     for name, (least, largest) in ranges.items():
         if name not in known:
             raise ValueError(f"no input tells the size {name}. Give it with sizes=.")
@@ -176,6 +177,25 @@ def _buffer(port: Facts, given: Any, sizes: Mapping[str, int]) -> Any:
     return array
 
 
+def _stored(port: Facts, given: Any) -> Any:
+    """An array of a type that C lacks becomes its bits, or for an integer its value."""
+    if (array := np.asarray(given)).dtype.name != port.get("holds"):
+        return array
+    return array.view(port["dtype"]) if "float" in array.dtype.name else array.astype(port["dtype"])
+
+
+def _results(written: Sequence[tuple[Facts, Any]]) -> tuple[Any, ...]:
+    """Without the lengths, and with each output that has one cut to it."""
+    lengths = {port["length_of"][0]: (port["length_of"][1], int(x)) for port, x in written if port.get("length_of")}
+
+    def trimmed(name: str, array: Any) -> Any:
+        axis, length = lengths[name]
+        shape = (*array.shape[:axis], length, *array.shape[axis + 1 :])
+        return array.reshape(-1)[: math.prod(shape)].reshape(shape)
+
+    return tuple(trimmed(p["name"], x) if p["name"] in lengths else x for p, x in written if not p.get("length_of"))
+
+
 def _end_pool(pool: ctypes.c_void_p, owner: int) -> None:
     if os.getpid() == owner:  # a forked child has none of the threads
         _support().edgec_pool_destroy(pool)
@@ -194,7 +214,7 @@ class Model:
         self._name, self._entries = facts["name"], {entry["name"]: entry for entry in facts["entries"]}
         ports = facts["entries"][0]["ports"]
         self.inputs = [port for port in ports if port["access"] != "write" and not port.get("size")]
-        self.outputs = [port for port in ports if port["access"] != "read"]
+        self.outputs = [port for port in ports if port["access"] != "read" and not port.get("length_of")]
         self._code = ctypes.CDLL(str(_FOLDER / f"{self.target}.so"))  # whose calls release the GIL
         self._workspace = _aligned(max(self._most("workspace_bytes"), self._most("parallel_workspace_bytes")))
         self._state, self._lock = _aligned(self._most("state_bytes")), threading.Lock()
@@ -243,7 +263,7 @@ class Model:
             status = getattr(self._code, f"{facts['name']}_run{'_parallel' * parallel}")(*arguments)
         if status:
             raise RuntimeError(f"{facts['name']} returned {status}: {_FAILURES.get(status, 'it failed')}.")
-        return tuple(array for at, array in buffers.items() if facts["ports"][at]["access"] != "read")
+        return _results([(port, buffers[at]) for at, port in enumerate(facts["ports"]) if port["access"] != "read"])
 
     def _threads(self) -> ctypes.c_void_p:
         if self._pool is None:

@@ -16,6 +16,7 @@ from tests.support.c_binary import c_binary
 from tests.support.command import edgec as command
 from tests.support.firmware import call
 from tests.support.needs import need_arm64_python, need_tool
+from tests.support.onnx_models import OnnxNet
 from tests.support.samples import digits_model, scaled
 from tests.support.tflite_models import TfliteNet
 
@@ -55,7 +56,7 @@ def running_sum(folder):
 ON_THE_BOARD = """
 import pickle, sys, threading, time
 import numpy as np
-import digits, dsp, total
+import digits, dsp, sparse, total
 
 def refusal(*arrays, **how):
     try:
@@ -71,6 +72,7 @@ first, second, one = total.Model(), total.Model(), np.ones(3, "float32")
 found["sums"] = [each.run(one)[0].tolist()[0] for each in (first, first, second)]
 first.reset()
 found["sums"].append(first.run(one)[0].tolist()[0])
+found["nonzero"] = [each.tolist() for each in sparse.Model().run(np.float32([[0, 2, 0], [3, 0, 0]]))]
 model, x = dsp.Model(), np.arange(7, dtype="float32")
 found["saxpy"] = [each.tolist() for each in (*model.run(0.5, x, x, entry="saxpy"), x)]
 found["halve"] = model.run(np.arange(40, dtype="uint8").reshape(5, 8)[:, :5], entry="halve")[0].tolist()
@@ -100,6 +102,10 @@ def built(tmp_path_factory):
     command("compile", digits_model(folder), *cores, "--wheel", "-o", folder / "out")
     command("compile", folder / "digits.tflite", *cores[:2], "--wheel", "--name", "only", "-o", folder / "out")
     edgec.compile(running_sum(folder), "cortex-a53").export(folder / "out", wheel=True)
+    net = OnnxNet(folder)
+    edgec.compile(net.save(net("NonZero", net.input(2, 3))), "cortex-a53", name="sparse").export(
+        folder / "out", wheel=True
+    )
     edgec.build(kernels(), "cortex-a72", name="dsp", threads=2).export(folder / "out", wheel=True)
     return folder
 
@@ -123,6 +129,7 @@ def test_the_wheel_works_as_the_library_does(installed):
     assert (found["target"], found["scores"], found["sums"]) == ("cortex-a76", scores.tolist(), [1, 2, 1, 1])
     assert found["saxpy"] == [[1.5 * i for i in range(7)], list(range(7))]
     assert found["halve"] == [[1, 2, 3, 4, 5], [17, 18, 19, 20, 21]]
+    assert found["nonzero"] == [[[0, 1], [1, 0]]]
     assert found["square"] == [192] and found["ticks"] > 0
     said = ["takes 1 arrays", "must be int8", "shape (1, 64)", "for 0 to 100", "not (6,)", "outside its", "dsp_saxpy"]
     assert all(words in refusal for words, refusal in zip(said, found["refusals"], strict=True)), found["refusals"]

@@ -80,6 +80,22 @@ def test_old_opsets_and_batch_normalisation_just_work(opset, tmp_path):
     assert_compiles_to_integers(path)
 
 
+def test_attention_over_tokens_takes_an_array_for_each_input(tmp_path):
+    net = OnnxNet(tmp_path)
+    ids, mask = (net.fed(np.ones((1, 6), dtype), ["batch", "length"]) for dtype in ("int64", "float32"))
+    x = net("Gather", net.random(50, 16), ids)
+    query, key, value = (net("Add", net("MatMul", x, net.random(16, 16) / 6), net.random(16) / 9) for _ in range(3))
+    scores = net(
+        "Add", net("MatMul", query, net("Transpose", key, perm=[0, 2, 1])), net("Mul", net("Sub", mask, F(1)), F(1e30))
+    )
+    finish(net, net("Add", x, net("MatMul", net("Softmax", scores), value)), ["batch", "length", 16])
+    tokens, masks = RNG.integers(0, 50, (31, 6)), (np.arange(6) < RNG.integers(3, 7, (31, 1))).astype(F)
+    np.savez("both.npz", x1=masks[1:], x0=tokens[1:])
+    command("quantize", net.path, "--calibration", "both.npz", "-o", "int8.onnx")
+    (got,) = edgec.compile("int8.onnx", "cortex-a76", shapes={"x0": (1, 6)}).run(tokens[:1], masks[:1])
+    assert 0 < error(got, onnx_runtime(net.path, {"x0": tokens[:1], "x1": masks[:1]})[0]) < 0.05
+
+
 def with_an_outlier(folder):
     """One channel of the fifth layer is huge and unused, which leaves the others no steps."""
     net = OnnxNet(folder)
