@@ -46,8 +46,10 @@ def is_doubtful(sch: Schedule, block: BlockHandle, decider: Decider) -> bool:
         return False
     found = mappings(decider.target, nest)
     rows = math.prod(nest.extents[loop] for loop in found[0].match.groups.get(ROWS, ())) if found else 0
+    largest = max(load.buffer.size for load in loads(nest.store.value))
+    is_streamed = math.prod(nest.extents.values()) <= 2 * largest
     is_separated = len(sch.trace) > 0 and len(nest.extents) < len(sch.get_loops(block))
-    return is_separated or (bool(found) and rows < _ENOUGH_ROWS)
+    return is_separated or (bool(found) and (rows < _ENOUGH_ROWS or is_streamed))
 
 
 def _name(mapping: Mapping, loops: Sequence[LoopHandle]) -> str:

@@ -128,10 +128,10 @@ class Memory:
                 position += 1
         result = [lanes[offset] for offset in offsets]
         for at in range(0, len(offsets), full) if len(wanted) < len(offsets) and not (fill or frame.pinned) else ():
-            # Of windows that overlap, one that would need a scrap of a register is better loaded whole.
+            # Windows that overlap are each loaded whole, in place of being shuffled together.
             first, own = offsets[at], result[at : at + full]
             is_run = first is not None and offsets[at : at + full] == [*range(first, first + full)]
-            if first is not None and is_run and isinstance(own[-1], tuple) and own[-1][0].width < full:
+            if first is not None and is_run and not (isinstance(own[0], tuple) and own == own[0][0].lanes):
                 result[at : at + full] = self._window(buffer, address.terms, first, full, frame, None).lanes
         return self.arithmetic.cast(Vector(UINT8 if buffer.dtype == BOOL else buffer.dtype, result), buffer.dtype)
 

@@ -190,6 +190,10 @@ def _modulo(root: Expr, dtype: DType) -> Expr | None:
         if value.op == "cast":
             return visit(value.args[0])
         amount = value.args[-1]
+        if value.op == "shr" and isinstance(amount, Const) and 0 <= amount.value < value.dtype.bits:
+            enough = _narrowest(dtype.bits + amount.value, (0, 0))
+            low = _modulo(value.args[0], enough) if enough and enough.bits < value.dtype.bits else None
+            return low and cast(call("shr", low, amount.value), dtype)
         is_far = value.op == "shl" and not (isinstance(amount, Const) and 0 <= amount.value < dtype.bits)
         if value not in done and value.op in _MODULAR and not is_far:
             args = [arg for arg in map(visit, value.args[value.op == "select" :]) if arg]
@@ -235,6 +239,16 @@ def summed_together(update: Update, target: Target) -> int:
         return 1
     parts = addends(narrowed(update.term))
     return min(4 if dot_factors(part, total, target) else min(4, total.bits // part.dtype.bits) for part in parts)
+
+
+def running_type(update: Update, count: int) -> DType:
+    """The narrowest that holds so many terms joined."""
+    term = unwidened(narrowed(update.term))
+    if update.combiner != "add" or not term.dtype.is_integer:
+        return update.term.dtype
+    low, high = _span(term)
+    dtype = _narrowest(term.dtype.bits, (count * min(low, 0), count * max(high, 0)))
+    return dtype if dtype and dtype.bits < update.term.dtype.bits else update.term.dtype
 
 
 def short_sums(update: Update, steps: int, target: Target) -> tuple[DType, int] | None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from edgec.analysis.lanes import COPIES, LANES, REDUCES, Scan, Search, scans, searches, top_level
 from edgec.analysis.updates import Update, folded_into
 from edgec.codegen.buffers import is_inside, only_element, sure_writes
-from edgec.codegen.narrowing import short_sums, summed_together
+from edgec.codegen.narrowing import running_type, short_sums, summed_together
 from edgec.ir.expr import ZERO, Buffer, Call, Const, Expr, Load, Var, call, cast
 from edgec.ir.flatten import flatten, loop_range
 from edgec.ir.linear import Interval, Ranges, bounds
@@ -30,6 +30,7 @@ from edgec.ir.visit import (
 )
 from edgec.target import Target
 
+_FEW_STRIPS = 4  # of a sum, which then need no loop
 _SCALAR_SUMS = 4  # enough to cover the latency of an addition
 MOST_LANES, _DEFAULT_LANES = 64, 16
 
@@ -79,7 +80,7 @@ def cut_strips(body: Stmt, target: Target) -> Stmt:
         for var, partial in own:
             partials = {**partials, var: [*partials.get(var, ()), partial]}
         loop = replace(stmt, body=visit(stmt.body, inside, partials))
-        result = _strips(loop, ranges, partials.get(loop.var, ()))
+        result = _strips(loop, ranges, partials.get(loop.var, ()), target)
         for var, partial in own:
             result = _around(result, partial, next(_strip_kind(each) for each in loops(stmt) if each.var is var))
         return result
@@ -128,7 +129,7 @@ def _pieces(loop: Loop, width: int, ranges: Ranges) -> Iterator[tuple[Expr, Expr
         start, length = simplify(start + count * each, ranges), simplify(length % each, ranges)
 
 
-def _strips(loop: Loop, ranges: Ranges, partials: Sequence[_Partial]) -> Stmt:
+def _strips(loop: Loop, ranges: Ranges, partials: Sequence[_Partial], target: Target) -> Stmt:
     if not (width := strip_width(loop, ranges)):
         return loop
     kind = _strip_kind(loop)
@@ -142,9 +143,10 @@ def _strips(loop: Loop, ranges: Ranges, partials: Sequence[_Partial]) -> Stmt:
             body = _in_partial_sums(body, partial, Load(partial.sums, (place,)))
         inner: Stmt = Loop(lane, ZERO, Const(lanes), body, kind, {REDUCES: loop.annotations.get(REDUCES, False)})
         if loop.annotations.get(REDUCES) and lanes > 1 and kind == "vectorized":
-            inner = _scanned(replace(loop, body=body), lane, lanes)
+            inner = _scanned(replace(loop, body=body), lane, lanes, target)
         notes = loop.annotations if not parts else {}
         outer: LoopKind = "parallel" if loop.kind == "parallel" and not parts else "serial"
+        outer = "unrolled" if partials and isinstance(count, Const) and count.value <= _FEW_STRIPS else outer
         piece: Stmt = Loop(
             strip, ZERO, count, inner, outer, {k: v for k, v in notes.items() if k not in (LANES, COPIES)}
         )
@@ -209,11 +211,11 @@ def _innermost_lanes(
         yield from _innermost_lanes(child, buffer, holder, inside)
 
 
-def _scanned(loop: Loop, lane: Var, lanes: int) -> Stmt:
+def _scanned(loop: Loop, lane: Var, lanes: int, target: Target) -> Stmt:
     """One strip, in which each scan takes a few steps across the lanes."""
     parts, buffers, after = list(top_level(loop)), list[Buffer](), list[Stmt]()
     for scan in reversed(scans(loop)):
-        steps, buffer = _scan_steps(scan, loop.var, lane, lanes), scan.store.buffer
+        steps, buffer = _scan_steps(scan, loop.var, lane, lanes, target), scan.store.buffer
         buffers += [step.buffer for step in steps]
         place, result = parts.index(scan.store), Load(steps[-1].buffer, (lane,))
         if scan.previous.indices == scan.store.indices:
@@ -226,8 +228,8 @@ def _scanned(loop: Loop, lane: Var, lanes: int) -> Stmt:
     return allocate(buffers, seq([Loop(lane, ZERO, Const(lanes), body, "vectorized", {REDUCES: True}), *after]))
 
 
-def _scan_steps(scan: Scan, var: Var, lane: Var, lanes: int) -> list[Store]:
-    """Within four lanes each adds its neighbours; beyond that, the last lane of the block before."""
+def _scan_steps(scan: Scan, var: Var, lane: Var, lanes: int, target: Target) -> list[Store]:
+    """Within a register each adds its neighbours; beyond that, the last lane of the block before."""
     steps: list[Store] = []
 
     def step(value: Expr) -> Buffer:
@@ -235,17 +237,24 @@ def _scan_steps(scan: Scan, var: Var, lane: Var, lanes: int) -> list[Store]:
         steps.append(Store(buffer, (lane,), value))
         return buffer
 
-    latest, reach = step(scan.update.term), 1
+    dtype = running_type(scan.update, lanes)
+    block, identity = target.isa.lanes(dtype), Const(scan.update.identity.value, dtype)
+    latest, reach = step(cast(scan.update.term, dtype)), 1
     while reach < lanes:
         own, join = Load(latest, (lane,)), scan.update.combiner
-        if reach < 4:
-            earlier = call("select", call("le", reach, lane % 4), Load(latest, (lane - reach,)), scan.update.identity)
+        if reach < block:
+            earlier = call("select", call("le", reach, lane % block), Load(latest, (lane - reach,)), identity)
             latest = step(Call(join, (own, earlier)))
         else:
             joined = Call(join, (own, Load(latest, (lane // reach * reach - 1,))))
             latest = step(call("select", call("le", reach, lane % (2 * reach)), joined, own))
         reach *= 2
-    step(Call(scan.update.combiner, (substitute(scan.previous, {var: var - lane}), Load(latest, (lane,)))))
+    step(
+        Call(
+            scan.update.combiner,
+            (substitute(scan.previous, {var: var - lane}), cast(Load(latest, (lane,)), scan.previous.dtype)),
+        )
+    )
     return steps
 
 

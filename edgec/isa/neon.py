@@ -108,6 +108,8 @@ class Neon(Isa):
                 if all(user.op == "store" for user in _real_users(value, users)):
                     return None
                 return "to_general" if not value.dtype.is_float else "duplicate" if value.detail else None
+            case "min" | "max" if all(_is_difference(user) for user in users.get(value, ())):
+                return None
             case "advance" if source.op == "constant":
                 return None
             case "convert" if value.dtype.is_float or source.dtype.is_float:
@@ -135,6 +137,10 @@ def _real_users(value: Value, users: Mapping[Value, Sequence[Node]]) -> Iterator
     for user in users.get(value, ()):
         if isinstance(user, Value):
             yield from _real_users(user, users) if user.op == "bitcast" else [user]
+
+
+def _is_difference(node: Node) -> bool:
+    return isinstance(node, Value) and (node.op, *(arg.op for arg in node.args)) == ("sub", "max", "min")
 
 
 def _is_view(shuffle: Value, users: Mapping[Value, Sequence[Node]]) -> bool:
