@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 LINE_BYTES = 64
 CODE_CYCLES = 4  # what an instruction costs just by being there: flash, and a miss in the instruction cache
+SIZE_CYCLES = 0.1  # what a byte more of code must save in each call, where two schedules are compared
 PARALLEL_FOR_CYCLES = 600  # to start and join threads that spin: a few cache lines cross between cores and back
 
 

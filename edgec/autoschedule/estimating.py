@@ -10,7 +10,7 @@ from edgec.analysis.lanes import LANES
 from edgec.autoschedule.nests import elements, step
 from edgec.codegen.costs import loop_costs
 from edgec.codegen.kernel import vector_code
-from edgec.core_model import LINE_BYTES
+from edgec.core_model import LINE_BYTES, SIZE_CYCLES
 from edgec.ir.expr import Buffer
 from edgec.ir.flatten import loop_ranges
 from edgec.ir.stmt import Loop, PrimFunc, Stmt, Store, allocate
@@ -18,12 +18,10 @@ from edgec.ir.visit import buffers_read, buffers_written, children, redirect, st
 from edgec.schedule.tree import path_to_loop
 from edgec.target import Target
 
-_CODE_CYCLES = 0.5  # for each instruction, just for being there
-
 
 def program_cycles(program: PrimFunc, target: Target) -> float:
     costs = loop_costs(vector_code(program, target, "trial").module, target)
-    return sum(cost.cycles * cost.runs + _CODE_CYCLES * cost.counts.total() for cost in costs)
+    return sum(cost.cycles * cost.runs + 4 * SIZE_CYCLES * cost.counts.total() for cost in costs)
 
 
 def isolated(whole: Stmt, loop: Loop, changed: Stmt, params: Sequence[Buffer]) -> PrimFunc:

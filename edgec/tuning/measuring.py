@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from edgec.codegen.kernel import Kernel
 from edgec.codegen.link import link, plan_program
+from edgec.core_model import SIZE_CYCLES
 from edgec.devices.arguments import trial_sizes, whole_inputs
 from edgec.devices.comparison import INTEGER_RANGES, Reference, compare_output, program_reference, sample_ports
 from edgec.devices.device import EMULATED_TIME_LIMIT, Arrays, Device
@@ -160,6 +161,13 @@ class Meter:
         default = yardstick.estimate = yardstick.estimate or own
         # The estimate leaves misses in L1 free, so a candidate is charged for those that the default does without.
         cost = own.value + max(0, own.l1d_misses - default.l1d_misses) * self._pool.target.model.l1.miss_cycles
+        grown = sum(
+            sign * len(file.content)
+            for sign, b in ((1, binary), (-1, yardstick.default))
+            for file in b.objects
+            if not file.name.endswith("_constants.o")
+        )
+        cost += max(0, grown) * SIZE_CYCLES
         return Reading(name, round(cost, 1), round(default.value, 1))
 
 
