@@ -42,7 +42,7 @@ class Memory:
         self._loaded: dict[tuple[Any, ...], Value] = {}
         self._held: dict[tuple[Any, ...], Value] = {}  # what the loops that are open loaded before they began
         self.shuffles_overlaps = False  # whether a shuffle is cheaper than a load
-        self._ever_loaded: set[Buffer] = set()
+        self._put_off: dict[Value, Buffer] = {}
         self._fill_origins: dict[tuple[Any, ...], int] = {}
 
     def is_packed(self, buffer: Buffer) -> bool:
@@ -228,7 +228,7 @@ class Memory:
             load.deferred = partial(self._guarded_pointer, buffer, terms, start, count, guard, fill)
         else:
             load.deferred = partial(self.pointer, buffer, terms, start)
-        self._ever_loaded.add(buffer)
+        self._put_off[load] = buffer
         return load
 
     def store(
@@ -287,9 +287,10 @@ class Memory:
         yield
         self._held, self._loaded = before, {}
 
-    def has_loaded(self, buffer: Buffer) -> bool:
-        """Whether a load of this buffer may still be put off."""
-        return buffer in self._ever_loaded
+    def put_off(self) -> set[Buffer]:
+        """Those with a load that still waits for its first use."""
+        self._put_off = {load: buffer for load, buffer in self._put_off.items() if load.deferred}
+        return set(self._put_off.values())
 
     def forget_loads(self) -> None:
         self._loaded = {}

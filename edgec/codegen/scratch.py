@@ -24,6 +24,12 @@ class Scratch:
     def total_bytes(self, tasks: int) -> int:
         return self.shared_bytes + tasks * self.task_bytes
 
+    def overlap(self, a: Buffer, b: Buffer) -> bool:
+        """Whether they may share bytes."""
+        if a not in self.offsets or b not in self.offsets or (a in self.in_task) != (b in self.in_task):
+            return a is b
+        return self.offsets[a] < self.offsets[b] + b.nbytes and self.offsets[b] < self.offsets[a] + a.nbytes
+
     def _place(self, stmt: Stmt, base: int, in_task: bool) -> None:
         if isinstance(stmt, Loop) and stmt.kind == "parallel" and not in_task:
             base, in_task = 0, True

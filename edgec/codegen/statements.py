@@ -154,7 +154,7 @@ class Emitter:
             self.registers.write(buffer, address, frame, value)
         else:
             # A buffer in the workspace may take the place of one whose loads are still put off.
-            if self.memory.has_loaded(buffer) or buffer in self.unit.scratch.offsets:
+            if any(self.unit.scratch.overlap(buffer, other) for other in self.memory.put_off()):
                 self.registers.settle()
             # LLVM would step the pointer in the last store, for which the next iteration's loads of it then wait.
             in_place = buffer in self.unit.accumulators and frame.count > 1 and not self.unit.target.in_order
