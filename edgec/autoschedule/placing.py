@@ -20,6 +20,7 @@ from edgec.ir.linear import Linear, linearize
 from edgec.ir.simplify import simplify
 from edgec.ir.sizes import largest
 from edgec.ir.stmt import Store
+from edgec.ir.visit import buffers_read
 from edgec.schedule.handles import BlockHandle, LoopHandle, loop_path
 from edgec.schedule.schedule import Schedule
 from edgec.schedule.tensorize import nest_of
@@ -52,6 +53,11 @@ def _use(sch: Schedule, buffer: Buffer, loop: LoopHandle) -> _Use:
         extents.append(min(size, max(high for _, high in spans) - min(low for low, _ in spans) + 1))
         moves += [(fixed.terms[loop.var], extents[-1])] if fixed.terms.get(loop.var, 0) > 0 else []
     return _Use(buffer.dtype.nbytes(math.prod(extents)), *(moves[0] if len(moves) == 1 else (0, 0)))
+
+
+def bytes_read(sch: Schedule, buffer: Buffer, loop: LoopHandle) -> int:
+    """In one iteration."""
+    return _use(sch, buffer, loop).nbytes if buffer in buffers_read(sch.get(loop)) else 0
 
 
 def _result(sch: Schedule, block: BlockHandle) -> Buffer | None:
@@ -137,20 +143,24 @@ def _tiled(
     has_products = any(_is_product(sch, block, decider) for block in (last, *(stage for stage, _ in stages)))
     room, choice = decider.target.model.l1.room, None
     for loop in loops[:-1] or loops:
-        uses = _gather(sch.copy(), stages, loop, roll=False)
+        uses = _gather(probe := sch.copy(), stages, loop, roll=False)
         if not any(buffer in uses for buffer in stored):
             break
         slides = [use.step for use in uses.values() if use.slides]
         row_bytes = sum(uses[buffer].nbytes for buffer in stored if buffer in uses)
-        choice = loop, slides, row_bytes
+        choice = loop, slides, row_bytes, probe
         if slides or row_bytes <= room:
             break
     if choice is None or not (choice[1] or has_products):
         return sch  # each stage can follow its readers as closely as it likes
-    row, slides, row_bytes = choice
+    row, slides, row_bytes, probe = choice
+    # What every tile reads again, if that comes from beyond L2, must be a small part of its traffic.
+    again = sum(use.nbytes for b in buffers_read(probe.get(row)) if not (use := _use(probe, b, row)).step)
+    room = again if again > decider.target.model.l2.room else room
     extent, is_long = largest(sch.get(row).length or 1), len(loops) == 1
-    height = _ROW_TILE if is_long else (2 if slides[0] == 1 else 1) if slides else _PRODUCT_ROWS
-    while not slides and 2 * height * row_bytes <= room:
+    inside = math.prod(largest(sch.get(loop).length or 1) for loop in loops[loops.index(row) + 1 : -1])
+    height = _ROW_TILE if is_long else (2 if slides[0] == 1 else 1) if slides else -(-_PRODUCT_ROWS // inside)
+    while not slides and 2 * height * row_bytes <= room and height < extent:
         height *= 2
     if not (height := decider.pick("rows", height, [0, *(max(1, height * n // 2) for n in (1, 2, 4))])):
         return sch

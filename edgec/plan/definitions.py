@@ -26,7 +26,7 @@ from edgec.ops.matmul import MatMul
 from edgec.ops.operator import Operator
 from edgec.ops.shapes import Shape
 from edgec.ops.winograd import WinogradGeometry, winograd_forms
-from edgec.plan.fusion import fuse
+from edgec.plan.pipelines import kernel_groups
 from edgec.records import Records, key_of
 from edgec.records.record import Key
 from edgec.schedule.schedule import Schedule
@@ -92,7 +92,7 @@ def _keys(graph: Graph, choice: Mapping[Node, Operator], target: Target, threads
     """Of the records for the kernel that each sum would be in."""
     variant = _redefined(graph, choice)
     originals, keys = dict(zip(variant.nodes, graph.nodes, strict=True)), dict[Node, Key]()
-    for group in (group for group in fuse(variant, target) if group.anchors):
+    for group in (group for group in kernel_groups(variant, target) if group.anchors):
         key = key_of(define_program(group.nodes, group.outputs)[0], target, threads)
         keys |= {originals[anchor]: key for anchor in group.anchors}
     return keys

@@ -6,17 +6,12 @@ from dataclasses import dataclass, field
 
 from edgec.graph.model import Graph, Node, Readers
 from edgec.ir.sizes import largest
-from edgec.ops.convolution import Convolution
 from edgec.ops.movement import Concat, Pad
 from edgec.ops.operator import Value
 from edgec.ops.reduction import Reduce
 from edgec.plan.storage import needs_no_kernel
-from edgec.target import Target
 
 _MOST_NODES = 24  # in a group, so that no kernel is slow to compile
-# Only a tensor above both sizes is kept as a few rows. Smaller ones would save little and cost code.
-_ROLLING_SHARE_OF_L1 = 4
-_LEAST_ROLLING_BYTES = 256 * 1024
 
 
 @dataclass(eq=False)
@@ -39,7 +34,7 @@ class Group:
         return [node for node in self.nodes if node.operator.pattern == "anchor"]
 
 
-def fuse(graph: Graph, target: Target) -> list[Group]:
+def fuse(graph: Graph) -> list[Group]:
     """The groups, in an order in which they can run.
 
     Nodes are taken last to first, and one joins a group only if that holds all of its readers. So a fork that meets
@@ -56,8 +51,7 @@ def fuse(graph: Graph, target: Target) -> list[Group]:
             groups.append(group := Group())
         group.nodes.insert(0, node)
         group_of[node] = group
-    groups.reverse()
-    return _pair_for_rolling_rows(groups, readers, target)
+    return groups[::-1]
 
 
 def _epilogues(graph: Graph, readers: Readers) -> set[Node]:
@@ -101,26 +95,3 @@ def _reads_each_element_once(user: Node, value: Value) -> bool:
     if user.operator.pattern in ("elementwise", "injective"):
         return largest(user.outputs[0].size) <= largest(value.size)
     return isinstance(user.operator, Reduce)
-
-
-def _pair_for_rolling_rows(groups: list[Group], readers: Readers, target: Target) -> list[Group]:
-    """Joins a convolution to the depthwise one after it, so that only a few rows between them exist at a time."""
-    sources: dict[Value, Group] = {}
-    joined = set()
-    for group in groups:
-        anchors = group.anchors
-        if not anchors or not isinstance(convolution := anchors[0].operator, Convolution):
-            continue
-        between = anchors[0].inputs[0]
-        if convolution.groups == 1:
-            sources[group.outputs[0]] = group
-        elif (
-            between in sources
-            and len(between.shape) == 4
-            and convolution.groups == between.shape[-1]
-            and len(readers[between]) == 1
-            and between.room > max(_ROLLING_SHARE_OF_L1 * target.l1d_bytes, _LEAST_ROLLING_BYTES)
-        ):
-            group.nodes[:0] = sources[between].nodes
-            joined.add(sources[between])
-    return [group for group in groups if group not in joined]

@@ -18,8 +18,9 @@ from edgec.ir.calls import Address, Check, Choice, Flow, Remember, Repetition, w
 from edgec.ir.sizes import SizeVariable, dense_strides, least, variables
 from edgec.ops.movement import Concat
 from edgec.ops.operator import Value
-from edgec.plan.fusion import Group, fuse
+from edgec.plan.fusion import Group
 from edgec.plan.ordering import execution_order
+from edgec.plan.pipelines import kernel_groups
 from edgec.plan.state import StateLayout, growing_axis, lay_out_state
 from edgec.plan.storage import Place, Storage, concatenated_parts, strided_view, view_offset
 from edgec.plan.workloads import Step, Workload, Workloads
@@ -108,7 +109,7 @@ class _Scope:
         pending = [(size, STATUS_STATE_FULL) for size in room] + [
             (x, STATUS_SIZE_OUT_OF_RANGE) for x in graph.requirements
         ]
-        for group in execution_order(fuse(graph, self.target), graph.results):
+        for group in execution_order(kernel_groups(graph, self.target), graph.results):
             pending = self._check(pending)
             self._add_group(group)
         self._check(pending)
