@@ -90,6 +90,8 @@ class SharedInputSketch(TileSketch):
 
     def _column_tiles_per_block(self, width: int, row_tiles: float) -> int:
         """As many as keep their weights in half of L1 while the rows stream past."""
+        if self.mapping.lane in self.nest.open:  # a last block would need a guard on each of its tiles
+            return 1
         count = -(-self.nest.extents[self.mapping.lane] // width)
         tile_bytes = width * self.size(self.nest.reducing) * self.match.inputs[1].dtype.nbytes()
         most = max(1, self.target.model.l1.room // tile_bytes) if row_tiles > 1 else count

@@ -26,9 +26,12 @@ _MOST_SHARE = 10  # of the peak. Beyond it, the data cut the loops short, and th
 @options.board
 @options.inputs
 @options.sizes
+@options.entry
 @options.build
 @options.as_json
-def command(inputs: tuple[str, ...], sizes: dict[str, int], as_json: bool, **build: Any) -> None:
+def command(
+    inputs: tuple[str, ...], sizes: dict[str, int], entry_name: str | None, as_json: bool, **build: Any
+) -> None:
     """Time each layer of SOURCE on a board, or estimate its cycles without one.
 
     \b
@@ -39,7 +42,7 @@ def command(inputs: tuple[str, ...], sizes: dict[str, int], as_json: bool, **bui
     options.require_one(build["target"], build["board"])
     from edgec.devices.arguments import check_sizes, named_sizes, sizes_in, whole_inputs
     from edgec.devices.connect import open_device
-    from edgec.devices.device import sample_inputs
+    from edgec.devices.device import find_entry, sample_inputs
     from edgec.driver.arrays import match_inputs, read_inputs
     from edgec.driver.compiler import compile
     from edgec.driver.sources import Source
@@ -53,7 +56,7 @@ def command(inputs: tuple[str, ...], sizes: dict[str, int], as_json: bool, **bui
         if given is None and Source.parse(build["source"]).is_kernel_file:
             library.job.require_fixed_work()
         known = {size.name for entry in binary.entries for size in entry.sizes}
-        for entry in binary.entries:
+        for entry in [find_entry(binary, entry_name)] if entry_name else binary.entries:
             advance("Estimating" if device.estimates else "Timing", 0, 0)
             own = {name: n for name, n in sizes.items() if name not in known or name in map(str, entry.sizes)}
             if given is None:

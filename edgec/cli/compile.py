@@ -96,7 +96,7 @@ def _print_summary(library: Library, has_records: bool) -> None:
     }
     if parallel := max(entry.parallel_workspace_bytes for entry in entries):
         sizes["parallel workspace"] = parallel
-    if state := sum(entry.state_bytes for entry in entries):
+    if state := max(entry.state_bytes for entry in entries):
         sizes["state"] = state
     click.echo(f"For {library.target}: " + ", ".join(f"{part} {size:,} B" for part, size in sizes.items()))
     if has_records:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ from edgec.cli.console import print_json, print_table, printable
 if TYPE_CHECKING:
     from edgec.driver.kernels import Kernels
     from edgec.graph.model import Graph
+    from edgec.importers.ports import OpenShapes
     from edgec.importers.unsupported import UnsupportedOperators
     from edgec.ops.operator import Value
 
@@ -39,6 +41,7 @@ def command(source: str, layers: bool, as_json: bool, **given: Any) -> None:
     """
     from edgec.driver.sources import load_source, model_settings
     from edgec.driver.surroundings import Surroundings
+    from edgec.importers.ports import OpenShapes
     from edgec.importers.settings import ModelSettings
     from edgec.importers.unsupported import UnsupportedOperators
 
@@ -47,6 +50,9 @@ def command(source: str, layers: bool, as_json: bool, **given: Any) -> None:
         subject = Surroundings.of(**given).around(load_source(source, settings))
     except UnsupportedOperators as error:
         _show_unsupported(error, as_json)
+        return
+    except OpenShapes as error:
+        _show_open(error, as_json)
         return
     if isinstance(subject, dict):
         _show_kernels(subject, layers, as_json)
@@ -66,12 +72,35 @@ def _show_unsupported(error: UnsupportedOperators, as_json: bool) -> None:
     click.echo("or define each with edgec.custom_operator and pass --operators FILE.py.")
 
 
+def _show_open(model: OpenShapes, as_json: bool) -> None:
+    if as_json:
+        facts = {
+            f"{role}s": [
+                {"name": name, "dtype": kind, "shape": shape} for own, name, kind, shape in model.ports if own == role
+            ]
+            for role in ("input", "output")
+        }
+        operators = [{"operator": label, "count": count} for label, count in sorted(model.counts.items())]
+        print_json({**facts, "operators": operators, "options": model.options})
+        return
+    print_table(("Tensor", "Name", "Type", "Shape"), list(model.ports))
+    click.echo()
+    print_table(("Operator", "Count"), sorted(model.counts.items()), right=(1,))
+    click.echo("\nSome sizes are open. Options to start from, with a number for each word in capitals:")
+    for option in model.options:
+        click.echo(printable(f"  {option}"))
+
+
 def _tensor(value: Value) -> Facts:
-    facts: Facts = {"name": value.name, "dtype": value.dtype, "shape": list(value.shape)}
+    facts: Facts = {"name": value.name, "dtype": value.dtype, "shape": _sizes(value.shape)}
     if value.quantization is not None and not value.per_axis:
         facts["scale"] = float(value.quantization.scale.item())
         facts["zero_point"] = int(value.quantization.zero_point.item())
     return facts
+
+
+def _sizes(shape: Sequence[object]) -> list[int | str]:
+    return [size if isinstance(size, int) else str(size) for size in shape]
 
 
 def _shape(tensor: Facts) -> str:
@@ -81,22 +110,29 @@ def _shape(tensor: Facts) -> str:
 
 
 def _show_model(graph: Graph, each_layer: bool, as_json: bool) -> None:
-    macs = [node.operator.macs(node.inputs, node.outputs) for node in graph.nodes]
-    counts = Counter(node.label for node in graph.nodes)
+    from edgec.graph.control import all_nodes
+    from edgec.ir.sizes import largest
+
+    entries = [graph, *(entry for entry in graph.entries.values() if entry.outputs != graph.outputs)]
+    nodes = [node for entry in entries for node in all_nodes(entry)]
+    macs = [largest(node.operator.macs(node.inputs, node.outputs)) for node in nodes]
+    counts = Counter(node.label for node in nodes)
     macs_of: Counter[str] = Counter()
-    for node, count in zip(graph.nodes, macs, strict=True):
+    for node, count in zip(nodes, macs, strict=True):
         macs_of[node.label] += count
     facts: Facts = {
         "inputs": [_tensor(value) for value in graph.inputs],
         "outputs": [_tensor(value) for value in graph.outputs],
         "states": [_tensor(state.before) for state in graph.states],
+        "sizes": [size.description for size in (*graph.sizes, *graph.counters)],
+        "entries": list(graph.entries),
         "operators": [{"operator": label, "count": counts[label], "macs": macs_of[label]} for label in sorted(counts)],
         "layers": [
             {"operator": node.label, "outputs": [_tensor(value) for value in node.outputs], "macs": count}
-            for node, count in zip(graph.nodes, macs, strict=True)
+            for node, count in zip(nodes, macs, strict=True)
         ],
         "macs": sum(macs),
-        "constant_bytes": sum(v.nbytes for v in {v for n in graph.nodes for v in n.inputs if v.data is not None}),
+        "constant_bytes": sum(v.nbytes for v in {v for n in nodes for v in n.inputs if v.data is not None}),
         "unsupported": {},
     }
     if as_json:
@@ -115,6 +151,8 @@ def _show_model(graph: Graph, each_layer: bool, as_json: bool) -> None:
         for i, t in enumerate(facts[f"{role}s"])
     ]
     print_table(("Tensor", "Name", "Type", "Shape", "Scale", "Zero point"), tensors, right=(5,))
+    for line in (*facts["sizes"], *(f"Entry {name}" for name in graph.entries)):
+        click.echo(printable(f"{line}."))
     click.echo()
     if each_layer:
         layers = [
@@ -127,7 +165,7 @@ def _show_model(graph: Graph, each_layer: bool, as_json: bool) -> None:
         kinds = [(kind["operator"], kind["count"], f"{kind['macs']:,}") for kind in facts["operators"]]
         print_table(("Operator", "Count", "MACs"), kinds, right=(1, 2))
     click.echo(
-        f"\n{len(graph.nodes)} operators, all supported; {facts['macs']:,} multiply-accumulates (MACs); "
+        f"\n{len(nodes)} operators, all supported; {facts['macs']:,} multiply-accumulates (MACs); "
         f"{facts['constant_bytes']:,} bytes of constants."
     )
 
@@ -146,7 +184,7 @@ def _show_kernels(kernels: Kernels, with_programs: bool, as_json: bool) -> None:
             {
                 "name": buffer.name,
                 "dtype": buffer.dtype,
-                "shape": list(buffer.shape),
+                "shape": _sizes(buffer.shape),
                 "use": "constant" if buffer.scope == "constant" else "written" if buffer in written else "read",
             }
             for buffer in program.params

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -38,19 +39,36 @@ class InputsTogether(click.Command):
         return super().parse_args(ctx, words)
 
 
-def _parse_shapes(_ctx: click.Context, _param: click.Parameter, words: tuple[str, ...]) -> dict[str, tuple[int, ...]]:
-    shapes: dict[str, tuple[int, ...]] = {}
+def _parse_shapes(_ctx: click.Context, param: click.Parameter, words: tuple[str, ...]) -> dict[str, tuple[Any, ...]]:
+    takes_ranges, shapes = ".." in (param.metavar or ""), dict[str, tuple[Any, ...]]()
+    size = r"[0-9]{1,9}(\.\.[0-9]{1,9})?" if takes_ranges else r"[1-9][0-9]{0,8}"
     for word in words:
         name, _, sizes = word.rpartition("=")
         parts = re.split(r"\s*[x,\N{MULTIPLICATION SIGN}]\s*", sizes.lower().strip(" ()[],"))
-        if not name or not all(re.fullmatch(r"[0-9]{1,12}", part) and int(part) for part in parts):
-            raise click.BadParameter(
-                f"{word!r} is not an input's name and its positive sizes. Write input=1x3x8x8 or input=1,3,8,8."
-            )
+        if not name or not all(re.fullmatch(size, part) for part in parts):
+            ranged = ", or ids=1x1..128 for a range" * takes_ranges
+            raise click.BadParameter(f"{word!r} is not an input's name and its sizes. Write input=1x3x8x8{ranged}.")
         if name in shapes:
             raise click.BadParameter(f"{name!r} has two shapes. Give it one.")
-        shapes[name] = tuple(map(int, parts))
+        shapes[name] = tuple(tuple(map(int, part.split(".."))) if "." in part else int(part) for part in parts)
     return shapes
+
+
+def _parse_values(_ctx: click.Context, _param: click.Parameter, words: tuple[str, ...]) -> dict[str, Any]:
+    values = {}
+    for word in words:
+        name, _, numbers = word.rpartition("=")
+        try:
+            values[name] = json.loads(f"[{numbers.lower()}]")
+        except ValueError:
+            raise click.BadParameter(f"{word!r} is not an input's name and its value. Write rate=16000.") from None
+    return values
+
+
+def _parse_state(_ctx: click.Context, _param: click.Parameter, words: tuple[str, ...]) -> dict[str, str]:
+    if wrong := [word for word in words if word.count("=") != 1]:
+        raise click.BadParameter(f"{wrong[0]!r} is not an output and the input that it feeds. Write h_next=h.")
+    return dict(word.split("=") for word in words)
 
 
 def _parse_sizes(_ctx: click.Context, _param: click.Parameter, words: tuple[str, ...]) -> dict[str, int]:
@@ -82,6 +100,25 @@ shapes = click.option(
     multiple=True,
     callback=_parse_shapes,
     help="Fix the shape of a model's input. A symbolic batch is 1 otherwise.",
+)
+_ranges = click.option(
+    "--shape",
+    "shapes",
+    metavar="INPUT=1x1..128",
+    multiple=True,
+    callback=_parse_shapes,
+    help="The shape of a model's input. A range is a size chosen at run time. An open batch is 1 otherwise.",
+)
+_values = click.option(
+    "--value", "values", metavar="INPUT=N", multiple=True, callback=_parse_values, help="Make an input a constant."
+)
+_keep = click.option("--keep", metavar="TENSOR", multiple=True, help="Only these tensors are outputs, in this order.")
+_state = click.option(
+    "--state",
+    metavar="OUTPUT=INPUT",
+    multiple=True,
+    callback=_parse_state,
+    help="Feed an output to an input on the next call, inside the library. A * stands for any text.",
 )
 operators = click.option(
     "--operators",
@@ -126,6 +163,7 @@ sizes = click.option(
     callback=_parse_sizes,
     help="The value of a size that is chosen at run time, where no input tells it.",
 )
+entry = click.option("--entry", "entry_name", metavar="NAME", help="One of a model's signatures.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object on standard output.")
 
 
@@ -161,7 +199,7 @@ def frame(command: Callable[..., None]) -> Callable[..., None]:
 
 def model(command: Callable[..., None]) -> Callable[..., None]:
     """The options that go to `model_settings`."""
-    return shapes(_context(command))
+    return _ranges(_values(_keep(_state(_context(command)))))
 
 
 def build(command: Callable[..., None]) -> Callable[..., None]:

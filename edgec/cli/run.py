@@ -34,9 +34,12 @@ JSON_VERSION = 1
     help="Receives the outputs, in order.",
 )
 @options.sizes
+@options.entry
 @options.build
 @options.as_json
-def command(inputs: tuple[str, ...], output: Path, sizes: dict[str, int], as_json: bool, **build: Any) -> None:
+def command(
+    inputs: tuple[str, ...], output: Path, sizes: dict[str, int], entry_name: str | None, as_json: bool, **build: Any
+) -> None:
     """Compile SOURCE and run it once, in the emulator or on a board.
 
     \b
@@ -47,6 +50,7 @@ def command(inputs: tuple[str, ...], output: Path, sizes: dict[str, int], as_jso
     options.require_one(build["target"], build["board"])
     from edgec.devices.arguments import trimmed_outputs, whole_inputs
     from edgec.devices.connect import open_device
+    from edgec.devices.device import find_entry
     from edgec.driver.arrays import check_output, match_inputs, read_inputs, write_outputs
     from edgec.driver.compiler import compile
     from edgec.errors import UsageError
@@ -57,12 +61,14 @@ def command(inputs: tuple[str, ...], output: Path, sizes: dict[str, int], as_jso
     with open_device(build.pop("board"), build.pop("target")) as device, progress() as advance:
         binary = compile(**build, target=device.target.name, progress=advance).binary
         entry, *others = binary.entries
-        if others:
+        if entry_name or entry.name == binary.name:
+            entry = find_entry(binary, entry_name)
+        elif others:
             first = entry.name.removeprefix(f"{binary.name}_")
             raise UsageError(f"{build['source']} has several kernels. Choose one, as in {build['source']}:{first}.")
         arrays = whole_inputs(entry, match_inputs(inputs_of(entry), given), sizes)
         advance("Running", 0, 0)
-        results = device.load(binary).run(arrays, parallel=entry.threads > 1, zeroed=True)
+        results = device.load(binary, entry.name).run(arrays, parallel=entry.threads > 1, zeroed=True)
     trimmed = trimmed_outputs(entry, results)
     results = [array for _, array in trimmed]
     keys = write_outputs(output, [port for port, _ in trimmed], results)

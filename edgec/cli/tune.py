@@ -61,6 +61,7 @@ def _load_rules(_ctx: click.Context, _param: click.Parameter, words: tuple[str, 
 @click.option("--time", "seconds", metavar="TIME", callback=_parse_time, help="Stop after 90s, 10m or 1.5h.")
 @click.option("--seed", metavar="N", type=int, default=0, help="Seeds the search.")
 @options.inputs
+@options.sizes
 @options.model
 @options.operators
 @options.frame

@@ -20,14 +20,7 @@ from edgec.ir.linear import Interval, Linear, Ranges, bounds, is_index, lineariz
 from edgec.ir.simplify import simplify
 from edgec.ir.sizes import dense_strides, largest
 from edgec.ir.stmt import Block, If, Loop, Stmt, Store
-from edgec.ir.visit import (
-    allocated,
-    children,
-    map_buffers,
-    map_children,
-    statements,
-    substitute_in,
-)
+from edgec.ir.visit import allocated, children, map_buffers, map_children, statements, substitute_in
 from edgec.target import Target
 
 

@@ -64,7 +64,7 @@ class Device(ABC):
                 f"{binary.name} was compiled for {binary.target} and needs {', '.join(missing)}, which {self.name} "
                 f"lacks. Compile it for {self.core_name}."
             )
-        return Session(self, binary, _find_entry(binary, entry))
+        return Session(self, binary, find_entry(binary, entry))
 
     def run(self, binary: Binary, inputs: Arrays, entry: str | None = None) -> list[NDArray[Any]]:
         """One call from a fresh state. See `Session.run`."""
@@ -203,7 +203,7 @@ def sample_inputs(entry: Entry, seed: int = 0, sizes: Sizes | None = None) -> li
     return list(map(sample, read_ports(entry.at(sizes))))
 
 
-def _find_entry(binary: Binary, name: str | None) -> Entry:
+def find_entry(binary: Binary, name: str | None) -> Entry:
     if name is None and (len(binary.entries) == 1 or binary.entries[0].name == binary.name):
         return binary.entries[0]
     for entry in binary.entries:

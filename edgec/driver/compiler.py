@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache as once
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
@@ -13,7 +13,7 @@ from edgec.driver.fingerprint import kernel_facts, model_facts, options_facts
 from edgec.driver.job import Job
 from edgec.driver.library import Library
 from edgec.driver.options import Options, PathLike, Progress, no_progress, resolve_target, user_path
-from edgec.driver.sources import Shapes, Source, load_source, model_settings
+from edgec.driver.sources import Ranges, Source, load_source, model_settings
 from edgec.driver.surroundings import SurroundingOptions, Surroundings
 from edgec.errors import UsageError
 from edgec.package.names import default_library_name
@@ -69,7 +69,10 @@ def compile(
     *,
     board: PathLike | None = None,
     name: str | None = None,
-    shapes: Shapes | None = None,
+    shapes: Ranges | None = None,
+    values: Mapping[str, ArrayLike] | None = None,
+    keep: Sequence[str] = (),
+    state: Mapping[str, str] | None = None,
     context: int | None = None,
     threads: int = 1,
     records: PathLike | None = None,
@@ -83,7 +86,9 @@ def compile(
     """Compiles a TFLite, ONNX or GGUF model, or `kernel.py[:function]`. See `build` for the arguments that they share.
 
     `context` is how many tokens a GGUF model remembers.
-    `shapes` fixes the shapes of a model's inputs, by name. `fp16` computes a float model in half precision.
+    `shapes` gives the shapes of a model's inputs, by name; a pair `(least, largest)` is a size chosen at run time.
+    `values` makes inputs constants, `keep` names the outputs, and `state` feeds outputs to inputs of the next call.
+    `fp16` computes a float model in half precision.
     `optimize="size"` forgoes the speed that would take larger constants. `cache` keeps results on disk, as the command
     does. `progress(activity, done, total)` is called as the work goes on. `quantize_activations` rounds what meets
     integer weights to int8, by blocks, even where the file asks for float arithmetic.
@@ -91,7 +96,7 @@ def compile(
     `frame="nv12:1280x720"`, or a dict of them by input, makes an input a camera's frame, with `mean`, `std`, `order`
     and `fit`. `before` and `after` are kernels that give the model its inputs and take its outputs.
     """
-    parsed, settings = Source.parse(source), model_settings(shapes, context)
+    parsed, settings = Source.parse(source), model_settings(shapes, context, values, keep, state)
     name = parsed.default_name if name is None else name
     core = resolve_target(target, board)
     options = Options(
@@ -108,7 +113,7 @@ def compile(
         described: list[object] = [facts, options_facts(options), settings.facts(), extras.facts()]
         return None if None in described else described
 
-    model = None if parsed.is_kernel_file or extras else parsed.path
+    model = None if parsed.is_kernel_file or extras or settings.changes_ports else parsed.path
     return _library(Job(load, options, cache=BuildCache(describe) if cache else None, model=model))
 
 

@@ -115,9 +115,8 @@ def compile_kernels(kernels: Kernels, constants: Mapping[str, ArrayLike], option
     check_constant_names(kernels, constants)
     target, threads, records, units, plans = options.target, options.threads, _records(options), [], []
     notes: list[str] = []
-    for index, (name, given) in enumerate(
-        zip(_entry_names(options.name, list(kernels)), kernels.values(), strict=True)
-    ):
+    names = [options.name] if len(kernels) == 1 else _entry_names(options.name, list(kernels))
+    for index, (name, given) in enumerate(zip(names, kernels.values(), strict=True)):
         options.progress("Scheduling", index, len(kernels))
         validate(unscheduled(given))
         program = bind_constants(unscheduled(given), constants)
@@ -154,8 +153,6 @@ def _operator_words(operators: Sequence[str]) -> str:
 
 
 def _entry_names(library: str, kernels: list[str]) -> list[str]:
-    if len(kernels) == 1:
-        return [library]
     names = [
         f"{library}_{name if re.fullmatch(r'[A-Za-z0-9_]+', name) else default_library_name(name)}" for name in kernels
     ]

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import operator
 import os
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from edgec.errors import UsageError
-from edgec.importers.settings import ModelSettings
+from edgec.importers.settings import Extent, ModelSettings
+from edgec.ir.sizes import UNBOUNDED
 from edgec.package.names import default_library_name
 
 if TYPE_CHECKING:
@@ -18,6 +23,7 @@ if TYPE_CHECKING:
     from edgec.graph.model import Graph
 
 Shapes = Mapping[str, Sequence[int]]
+Ranges = Mapping[str, Sequence[Extent]]
 
 
 @dataclass(frozen=True)
@@ -60,15 +66,39 @@ def load_source(source: str | os.PathLike[str], settings: ModelSettings | None =
     return load_kernels(parsed.path, parsed.functions)
 
 
-def model_settings(shapes: Shapes | None = None, context: int | None = None) -> ModelSettings:
-    return ModelSettings(checked_shapes(shapes), context)
+def model_settings(
+    shapes: Ranges | None = None,
+    context: int | None = None,
+    values: Mapping[str, Any] | None = None,
+    keep: Sequence[str] = (),
+    state: Mapping[str, str] | None = None,
+) -> ModelSettings:
+    if not isinstance(keep, list | tuple) or not all(isinstance(name, str) for name in keep):
+        raise UsageError(f"keep must be a list of tensors' names, as in ['logits'], not {keep!r}.")
+    state = {} if state is None else state
+    if not isinstance(state, Mapping) or not all(isinstance(name, str) for name in (*state, *state.values())):
+        raise UsageError(f"state must give the input that an output feeds, as in {{'h_next': 'h'}}, not {state!r}.")
+    return ModelSettings(_checked_shapes(shapes), context, _checked_values(values), tuple(keep), dict(state))
 
 
-def checked_shapes(shapes: Shapes | None) -> dict[str, tuple[int, ...]]:
+def _checked_shapes(shapes: Ranges | None) -> dict[str, tuple[Extent, ...]]:
+    def extent(given: Any) -> Extent:
+        low, high = map(operator.index, given if isinstance(given, tuple | list) else (given, given))
+        if not 0 <= low <= high < UNBOUNDED:
+            raise ValueError
+        return low if low == high else (low, high)
+
     try:
-        checked = {name: tuple(size.__index__() for size in shape) for name, shape in (shapes or {}).items()}
-        if all(isinstance(name, str) and min(shape, default=1) > 0 for name, shape in checked.items()):
-            return checked
-    except (AttributeError, TypeError):
-        pass
-    raise UsageError(f"shapes must give inputs' positive sizes, as in {{'input': (1, 3, 8, 8)}}, not {shapes!r}.")
+        return {name + "": tuple(map(extent, shape)) for name, shape in (shapes or {}).items()}
+    except (AttributeError, TypeError, ValueError):
+        raise UsageError(
+            f"shapes must give inputs' sizes or their ranges, as in {{'input': (1, 3, 8, (1, 64))}}, not {shapes!r}."
+        ) from None
+
+
+def _checked_values(values: Mapping[str, Any] | None) -> dict[str, Any]:
+    with suppress(AttributeError, TypeError, ValueError):
+        arrays = {name + "": np.asarray(value) for name, value in (values or {}).items()}
+        if all(array.dtype.kind in "biuf" for array in arrays.values()):
+            return {name: array.tolist() for name, array in arrays.items()}
+    raise UsageError(f"values must give inputs' numbers, as in {{'rate': 16000}}, not {values!r}.")

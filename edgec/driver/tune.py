@@ -24,15 +24,16 @@ from edgec.driver.kernels import (
     unscheduled,
 )
 from edgec.driver.options import Options, PathLike, user_path
-from edgec.driver.sources import Shapes, load_source, model_settings
+from edgec.driver.sources import Ranges, load_source, model_settings
 from edgec.driver.surroundings import SurroundingOptions, Surroundings
 from edgec.errors import UsageError
 from edgec.graph.model import Graph
 from edgec.graph.optimize import optimize
 from edgec.ir.dtypes import INT32
+from edgec.ir.sizes import SizeVariable
+from edgec.ir.specializing import sizes_of
 from edgec.plan.definitions import rival_definitions
-from edgec.plan.partition import partition
-from edgec.plan.workloads import Workload
+from edgec.plan.partition import partition_entries
 from edgec.records import Records
 from edgec.records.file import append
 from edgec.records.index import key_of
@@ -61,13 +62,17 @@ def tune(
     seconds: float | None = None,
     seed: int = 0,
     threads: int = 1,
-    shapes: Shapes | None = None,
+    shapes: Ranges | None = None,
+    values: Mapping[str, ArrayLike] | None = None,
+    keep: Sequence[str] = (),
+    state: Mapping[str, str] | None = None,
     context: int | None = None,
     fp16: bool = False,
     optimize: str = "speed",
     quantize_activations: bool = False,
     constants: Mapping[str, ArrayLike] | None = None,
     inputs: Sequence[ArrayLike | GivenArray] | None = None,
+    sizes: Mapping[str, int] | None = None,
     rules: Sequence[Callable[..., bool]] = (),
     schedule: Callable[[Schedule], object] | None = None,
     jobs: int | None = None,
@@ -78,8 +83,9 @@ def tune(
     """Searches for faster schedules of whatever `compile` or `build` takes, and appends them to the file `records`.
 
     `board` is one board or several of a kind; with only a `target`, costs are estimates. The run ends when the file
-    holds `trials` trials of this source, or after `seconds`; by default, at 64 for each distinct layer. `threads`,
+    holds `trials` trials of this source, or after `seconds`; by default, at 64 for each distinct layer.
     The options that it shares with `compile` must be the later build's. `inputs` are arrays to time one kernel on.
+    `sizes` gives those that matter most, of the sizes that are chosen at run time.
 
     Each of `rules`, `rule(sch, block, target, choose) -> bool`, is tried before the built-in ones. `schedule(sch)`
     replaces them all with a function that uses sampling primitives; so does a `Schedule` that has some.
@@ -94,7 +100,7 @@ def tune(
     known = Records.load(path) if path.exists() else Records()
     for note in known.notes:
         warnings.warn(note, stacklevel=2)
-    settings = model_settings(shapes, context)
+    settings = model_settings(shapes, context, values, keep, state)
     subject = load_source(source, settings) if isinstance(source, str | os.PathLike) else named_kernels(source)
     subject = Surroundings.of(**surroundings).around(subject)
     boards = [] if board is None else [board] if isinstance(board, str | os.PathLike) else list(board)
@@ -105,9 +111,10 @@ def tune(
         if isinstance(subject, Graph):
             if constants or schedule or inputs is not None:
                 raise UsageError("constants, inputs and schedule are for kernels. For a model's layers, give rules.")
-            subjects = _layers(subject, options, rules)
+            subjects = _layers(subject, options, rules, sizes or {})
         else:
             subjects = _kernels(subject, options, constants or {}, inputs, schedule, rules)
+            subjects = _sized(subjects, sizes or {})
         if trials is None and seconds is None:
             trials = TRIALS_FOR_EACH_WORKLOAD * len(subjects)
         with closing(Pool(jobs) if cluster is None else DaskPool(cluster)) as builder:
@@ -126,24 +133,30 @@ def _check_numbers(trials: Any, seconds: Any, seed: Any, jobs: Any) -> None:
         raise UsageError(f"jobs must be a whole number from 1 to {MAX_JOBS}, not {jobs!r}.")
 
 
-def _layers(graph: Graph, options: Options, rules: Sequence[UserCode]) -> list[Subject]:
+def _check_sizes(sizes: Mapping[str, int], known: Sequence[SizeVariable]) -> None:
+    for name, value in sizes.items():
+        if not any(x.name == name and type(value) is int and x.least <= value <= x.largest for x in known):
+            listed = "; ".join(dict.fromkeys(x.description for x in known)) or "it has none to choose"
+            raise UsageError(f"{name}={value} is no size that this source takes: {listed}.")
+
+
+def _sized(subjects: Sequence[Subject], sizes: Mapping[str, int]) -> list[Subject]:
+    _check_sizes(sizes, [size for each in subjects for size in sizes_of(each.program)])
+    return [replace(x, sizes={n.name: sizes[n.name] for n in sizes_of(x.program) if n.name in sizes}) for x in subjects]
+
+
+def _layers(graph: Graph, options: Options, rules: Sequence[UserCode], sizes: Mapping[str, int]) -> list[Subject]:
+    _check_sizes(sizes, [x for each in (graph, *graph.entries.values()) for x in (*each.sizes, *each.counters)])
     graph = optimize(graph, options.fp16, options.target.isa.lanes(INT32), options.quantize_activations)
     rivals = rival_definitions(graph, options.target) if options.optimize == "speed" else [graph]
-    workloads: dict[str, Workload] = {}
-    for rival in rivals:
-        workloads |= {
-            each.key: each for each in partition(rival, options.target).workloads if each.key not in workloads
-        }
-    return [
-        Subject(
-            each.name,
-            each.operators,
-            Space(each.program, options.target, options.threads, rules=rules),
-            each.program,
-            each.count,
-        )
-        for each in workloads.values()
-    ]
+    subjects: dict[str, Subject] = {}
+    for parts in (partition_entries(rival, options.target) for rival in rivals):
+        for step in (step for part in parts for step in part.steps):
+            if (each := parts[0].workloads[step.workload]).key not in subjects:
+                own = {mine.name: sizes[str(x)] for mine, x in step.sizes.items() if str(x) in sizes}
+                space = Space(each.program, options.target, options.threads, rules=rules)
+                subjects[each.key] = Subject(each.name, each.operators, space, each.program, each.count, sizes=own)
+    return list(subjects.values())
 
 
 def _kernels(

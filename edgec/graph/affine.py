@@ -38,6 +38,8 @@ def _fold(producer: Node, node: Node) -> Node | None:
     if step.function == "clip" and step.parameters[0] <= step.parameters[1]:
         low, high = (min(max(end, step.parameters[0]), step.parameters[1]) for end in operator.clamp)
         return replace(producer, operator=replace(operator, clamp=(low, high)))
+    if not isinstance(output.shape[-1], int):
+        return None
     line = _as_line(node, step.function)
     x, weights, *rest = producer.inputs
     bias = rest[0].data if rest else np.zeros(output.shape[-1], output.dtype)

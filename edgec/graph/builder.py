@@ -122,7 +122,7 @@ class GraphBuilder:
 
     def indices(self, shape: Shape, axis: int, dtype: DType = INT32) -> Value:
         """Each position's index along one axis, shaped to broadcast against `shape`."""
-        return self.literal(np.arange(shape[axis]).reshape(-1, *[1] * len(shape[axis:][1:])), dtype)
+        return self.reshape(self.arange(0, shape[axis], dtype), (shape[axis], *[1] * len(shape[axis:][1:])))
 
     def apply(
         self, function: str, *operands: Value | float, parameters: Sequence[float] = (), dtype: DType | None = None

@@ -12,7 +12,6 @@ from edgec.graph.half import use_float16
 from edgec.graph.model import Graph
 from edgec.graph.packed_weights import KeepPacked, ShareTables
 from edgec.graph.pads import FoldPads
-from edgec.graph.ranges import channels
 from edgec.graph.reshapes import SinkReshapes
 from edgec.graph.rewriting import Rewriter
 from edgec.graph.tables import ComposeTables
@@ -41,6 +40,5 @@ def _optimized(graph: Graph, fp16: bool, lanes: int, quantize_activations: bool)
             ShareTables,
         ):
             graph = rewriter(graph).run()
-        if all(isinstance(channels(value), int) for node in graph.nodes for value in (*node.inputs, *node.outputs)):
-            graph = PruneChannels(graph, lanes).run()
+        graph = PruneChannels(graph, lanes).run()
     return use_float16(graph) if fp16 else graph

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from edgec.graph.model import Node
 from edgec.graph.rewriting import Rewriter
+from edgec.ir.sizes import largest
 from edgec.ops.convolution import Convolution
 from edgec.ops.movement import Pad
 from edgec.ops.operator import NO_CLAMP, Value
@@ -54,5 +55,6 @@ def _windows_meet(pool: MaxPool, source: Value, output: Value) -> bool:
     """Whether every window holds an element of the source."""
     axes = zip(pool.window, pool.strides, pool.padding, source.shape[1:-1], output.shape[1:-1], strict=True)
     return set(pool.dilations) == {1} and all(
-        before < window and (count - 1) * stride - before < size for window, stride, (before, _), size, count in axes
+        largest(before) < window and largest((count - 1) * stride - before - size) < 0
+        for window, stride, (before, _), size, count in axes
     )

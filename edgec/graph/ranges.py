@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from edgec.graph.evaluate import run_elementwise, run_node
 from edgec.graph.model import Graph, Node
+from edgec.graph.shape_arithmetic import is_symbolic
 from edgec.graph.weighted import BYTE_TYPES, WeightedSum
 from edgec.ops.elementwise import Elementwise
 from edgec.ops.movement import Concat, Pad, Reshape, Slice, Transpose
@@ -47,13 +48,16 @@ class Range:
 
 
 def channels(value: Value) -> int:
-    return value.shape[-1] if value.shape else 1
+    """An axis of an open size counts as one channel."""
+    return value.shape[-1] if value.shape and isinstance(value.shape[-1], int) else 1
 
 
 def is_channelwise(node: Node) -> bool:
     """Whether each output channel comes from the same input channel alone, whatever the number of channels."""
     operator, output = node.operator, node.outputs[0]
     if len(node.outputs) > 1 or not output.shape or any(v.per_axis or not v.size for v in (*node.inputs, output)):
+        return False
+    if any(is_symbolic(v.shape[-1:]) for v in (*node.inputs, output)):
         return False
     if node.is_elementwise:
         return not isinstance(operator, Elementwise) or operator.function in _TAME_FUNCTIONS
@@ -128,7 +132,11 @@ def _constants_through(node: Node, ranges: dict[Value, Range]) -> Range | None:
     count = channels(node.outputs[0])
     given = [ranges[value] for value in node.inputs if value.data is None]
     known = np.all([np.broadcast_to(each.is_constant, count) for each in given], axis=0)
-    if not given or not known.any():
+    if (
+        not given
+        or not known.any()
+        or not (node.is_elementwise or all(v.is_fixed for v in (*node.inputs, *node.outputs)))
+    ):
         return None
     samples = [
         np.where(ranges[v].is_constant, ranges[v].low, 0).astype(v.dtype) if v.data is None else v.data

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,6 +18,7 @@ from edgec.ops.matmul import MatMul
 from edgec.ops.operator import Quantization, Value
 
 BYTE_TYPES = (INT8, UINT8)
+_WIDEST_OPEN = 16  # window over an input of an open size, where every run of taps is a kind of border
 _CHUNK = 1 << 16  # weights that are worked on at once
 
 
@@ -48,6 +50,9 @@ class WeightedSum:
             data = w.data if operator.transpose_b else w.data.T
         else:
             is_plain, data = operator.groups == 1 or operator.groups == channels == x.shape[-1], w.data
+        is_plain = (
+            is_plain and isinstance(x.shape[-1], int) and (x.is_fixed or max((0, *w.shape[1:-1])) <= _WIDEST_OPEN)
+        )
         if not is_plain or (w.dtype.is_float and not is_finite(data)):
             return None
         return cls(node, operator, data.reshape(channels, -1, data.shape[-1]), np.broadcast_to(bias.ravel(), channels))
@@ -83,7 +88,16 @@ class WeightedSum:
             return []
         (x, w), output, masks = self.node.inputs[:2], self.node.outputs[0], []
         geometry = zip(self.operator.strides, self.operator.dilations, self.operator.padding, strict=True)
-        for axis, (stride, dilation, (before, _)) in enumerate(geometry, start=1):
+        for axis, (stride, dilation, (before, after)) in enumerate(geometry, start=1):
+            if not isinstance(x.shape[axis], int):
+                taps = np.arange(w.shape[axis])
+                runs = (
+                    itertools.combinations_with_replacement(range(len(taps) + 1), 2)
+                    if before or after
+                    else [(0, len(taps))]
+                )
+                masks.append(np.array([(first <= taps) & (taps < end) for first, end in runs]))
+                continue
             offsets = np.arange(w.shape[axis]) * dilation - before
             # A new kind starts only where some tap enters or leaves the input.
             starts = np.concatenate([[0], *(-((offsets - edge) // stride) for edge in (0, x.shape[axis]))])

@@ -28,10 +28,10 @@ def load_model(path: str | os.PathLike[str], settings: ModelSettings | None = No
         if kind == "onnx":
             from edgec.importers.onnx import load_onnx
 
-            return load_onnx(path, settings.shapes)
+            return load_onnx(path, settings)
         from edgec.importers.tflite import load_tflite
 
-        return load_tflite(path.read_bytes(), settings.shapes)
+        return load_tflite(path.read_bytes(), settings)
     except OSError as error:
         raise ModelError(f"{path}: cannot be read: {error.strerror}. Check the path and its permissions.") from None
     except ModelError as error:

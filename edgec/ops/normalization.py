@@ -50,7 +50,7 @@ class Normalize(Operator):
     pattern = "anchor"
 
     def define(self, y: Value, x: Operand) -> te.Tensor:
-        count = math.prod(x.shape[axis] for axis in self.axes)
+        count = te.cast(math.prod(x.shape[axis] for axis in self.axes), x.dtype)
         total = reduce_over(te.sum, x.__getitem__, x.shape, self.axes, "total")
         mean = te.compute(total.shape, lambda *at: total[at] / count, name="mean")
 

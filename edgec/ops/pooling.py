@@ -16,7 +16,7 @@ from edgec.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType
 from edgec.ops.operator import NO_CLAMP, Clamp, Operand, Operator, Value, clamped
 from edgec.ops.quantized.fixed_point import INT32_MAX, Integers, channel_constant, fits_int32
 from edgec.ops.quantized.scaling import Rounding, Storage
-from edgec.ops.shapes import Padding, Shape
+from edgec.ops.shapes import Padding, Shape, Unsupported
 from edgec.ops.window import Window
 
 # Up to here, a rounding multiply by the next number above 2**31 / n errs by under half the gap between two quotients of
@@ -92,6 +92,12 @@ class AveragePool(_Pool):
     count_padding: bool = False
     rounding: Rounding = "away"
 
+    def shape(self, x: Shape) -> Shape:
+        for extent, (before, after), more in zip(x[1:-1], self.padding, self.overhang or (0,) * len(x), strict=False):
+            if not isinstance(extent, int) and (more or ((before or after) and not self.count_padding)):
+                raise Unsupported(f"windows that reach over an edge need a fixed size, not {extent}")
+        return super().shape(x)
+
     def define(self, output: Value, source: Operand) -> te.Tensor:
         window, floats, taps_count = self.sliding, output.dtype.is_float, math.prod(self.window)
         zero = source.value.zero_point if self.rounding == "even" and not floats else 0
@@ -126,6 +132,9 @@ class AveragePool(_Pool):
         """The terms of each window, with one element along an axis on which that number does not change."""
         counts = []
         for axis, (extent, (before, after)) in enumerate(zip(extents, self.padding, strict=True)):
+            if not isinstance(extent, int):
+                counts.append(np.array([self.window[axis]]))
+                continue
             start, stop = (0, before + extent + after) if self.count_padding else (before, before + extent)
             origins, dilation = np.arange(positions[axis]) * self.strides[axis], self.dilations[axis]
             first, end = (np.clip(-((origins - edge) // dilation), 0, self.window[axis]) for edge in (start, stop))

@@ -66,7 +66,7 @@ class Reduce(Reduction):
         total = reduce_over(_REDUCERS[self.kind], x.__getitem__, x.shape, self.axes, self.kind, self.keep)
         if self.kind != "mean":
             return total
-        return te.compute(y.shape, lambda *at: divide(total[at], te.const(self.count(x), x.dtype)), name="average")
+        return te.compute(y.shape, lambda *at: divide(total[at], te.cast(self.count(x), x.dtype)), name="average")
 
 
 class ArgReduce(Reduction):

@@ -17,19 +17,23 @@ _MOST_UNROLLED_TAPS = 4
 
 
 class Pick(Operator):
-    """Nearest-neighbour resizing, of any type: index i of an axis reads `sources[axis][i]`; None keeps the axis."""
+    """Nearest-neighbour resizing, of any type: index i of an axis reads `sources[axis][i]`; None keeps the axis.
 
-    sources: tuple[NDArray[Any] | None, ...]
+    A number says how many times each index repeats.
+    """
+
+    sources: tuple[NDArray[Any] | int | None, ...]
     pattern = "injective"
 
     def shape(self, x: Shape) -> Shape:
-        return tuple(extent if table is None else len(table) for extent, table in zip(x, self.sources, strict=True))
+        axes = zip(x, self.sources, strict=True)
+        return tuple(len(table) if isinstance(table, np.ndarray) else extent * (table or 1) for extent, table in axes)
 
     def define(self, y: Value, x: Operand) -> te.Tensor:
         def source(axis: int, i: te.Value) -> te.Value:
             table = self.sources[axis]
-            if table is None:
-                return i
+            if not isinstance(table, np.ndarray):
+                return i // table if table else i
             repeats = max(1, len(table) // x.shape[axis])
             if np.array_equal(table, np.arange(len(table)) // repeats):
                 return i // repeats

@@ -6,6 +6,7 @@ import pytest
 from onnx import TensorProto, helper
 
 from edgec.importers import load_model
+from edgec.importers.settings import ModelSettings
 from edgec.importers.tflite import load_tflite
 from tests.support.command import edgec
 from tests.support.onnx_models import OnnxNet
@@ -38,7 +39,7 @@ def test_a_contradicted_tflite_output():
     with pytest.warns(UserWarning, match=r"as \[2, 4\], but its operators give \[2, 3\]"):
         load_tflite(net.content())
     with warnings.catch_warnings(action="error"):
-        load_tflite(net.content(), {"x": (5, 3)})
+        load_tflite(net.content(), ModelSettings({"x": (5, 3)}))
 
 
 def test_where_onnx_runtime_departs_from_the_specification(tmp_path):
@@ -47,18 +48,6 @@ def test_where_onnx_runtime_departs_from_the_specification(tmp_path):
     with pytest.warns(UserWarning, match=r"the size \[8, 8\].*ONNX Runtime gives it \[7, 7\]"):
         assert load_model(net.path).outputs[0].shape == (1, 2, 8, 8)
     assert net.expected()[0].shape == (1, 2, 7, 7)
-
-
-def test_a_signature_that_is_left_out_is_named():
-    net = TfliteNet()
-    net.model.signatureDefs = []
-    for index, key in enumerate(["encode", "decode"]):
-        if index:
-            net.begin_graph()
-        net.add("RELU", [net.input((3,), "float32")], [net.output("float32")])
-        net.model.signatureDefs.append(net.schema.SignatureDefT(signatureKey=key, subgraphIndex=index))
-    with pytest.warns(UserWarning, match="only the first is compiled, without 'decode'"):
-        load_tflite(net.content())
 
 
 @pytest.mark.parametrize("field", ["builtinCode", "deprecatedBuiltinCode"])

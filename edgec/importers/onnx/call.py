@@ -22,6 +22,16 @@ class Result(Form):
     clamp: Clamp = NO_CLAMP
 
 
+@dataclass(frozen=True)
+class Subgraph:
+    """An attribute that is a graph."""
+
+    outputs: int
+    run: Callable[
+        ..., list[Value]
+    ]  # translates it for the inputs, and perhaps for a mask of the outputs that are wanted
+
+
 @dataclass
 class Draft:
     """What is known of the values so far that lets QDQ groups become integer operators."""

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-import difflib
+import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
-from onnx import ValueInfoProto
+from onnx import GraphProto, TensorProto, ValueInfoProto
 
 from edgec.errors import ModelError, UsageError
 from edgec.importers.onnx.narrow import port_type
 from edgec.importers.onnx.tensors import text
+from edgec.importers.ports import OpenShapes, Ports
+from edgec.importers.settings import Extent
 from edgec.ir.dtypes import DType
 from edgec.ops.operator import Value
 from edgec.ops.shapes import Unsupported, check_tensor
@@ -18,18 +22,13 @@ from edgec.ops.shapes import Unsupported, check_tensor
 Dimensions = list[int | str]  # an open dimension is its name, or "" when it has none
 
 
-def model_inputs(declared: Sequence[ValueInfoProto], shapes: Mapping[str, Sequence[int]]) -> list[Value]:
-    """An open dimension takes its size from `shapes`, or from a dimension of the same name there; a batch is 1."""
+def model_inputs(declared: Sequence[ValueInfoProto], ports: Ports) -> list[Value]:
+    """An open dimension takes its size from `--shape`, or from a dimension of the same name there; a batch is 1."""
     dtypes = {text(info.name): _input_type(info) for info in declared}
     dimensions = {text(info.name): _dimensions(info) for info in declared}
     sizes: dict[str, int] = {}
-    for name, shape in shapes.items():
-        if name not in dimensions:
-            close = difflib.get_close_matches(name, dimensions, n=1)
-            hint = f"Did you mean {close[0]!r}?" if close else f"Its inputs are {', '.join(map(repr, dimensions))}."
-            raise UsageError(f"--shape names {name!r}, which is not an input of the model. {hint}")
-        _bind(name, dimensions[name], shape, sizes)
-        dimensions[name] = list(shape)
+    for name, given in ports.shapes.items():
+        dimensions[name] = _bind(name, dimensions[name], given, sizes, ports)
     for ranked in filter(None, dimensions.values()):
         for axis in _batch_axes(ranked):
             symbol = str(ranked[axis])
@@ -42,11 +41,11 @@ def model_inputs(declared: Sequence[ValueInfoProto], shapes: Mapping[str, Sequen
         if settled is None or any(isinstance(size, str) for size in settled):
             still_open[name] = settled
             continue
-        shape = tuple(map(int, settled))
+        shape: Any = tuple(settled)
         check_tensor(name, shape, dtypes[name])
         values.append(Value(name, shape, dtypes[name]))
     if still_open:
-        raise ModelError(_ask_for_shapes(still_open))
+        raise OpenShapes(_ask_for_shapes(still_open))
     return values
 
 
@@ -67,18 +66,21 @@ def _dimensions(info: ValueInfoProto) -> Dimensions | None:
     return [d.dim_value if d.dim_value > 0 else text(d.dim_param).strip("?") for d in info.type.tensor_type.shape.dim]
 
 
-def _bind(name: str, known: Dimensions | None, shape: Sequence[int], sizes: dict[str, int]) -> None:
-    if known is None:
-        return
+def _bind(
+    name: str, known: Dimensions | None, shape: Sequence[Extent], sizes: dict[str, int], ports: Ports
+) -> Dimensions:
+    known = [""] * len(shape) if known is None else known
     pairs = list(zip(known, shape, strict=False))
     if len(known) != len(shape) or any(isinstance(size, int) and size != given for size, given in pairs):
         raise UsageError(
             f"--shape gives {_spell(shape)} for input {name!r}, which the model declares as {_spell(known)}. "
             "Give every dimension, and change only the open ones."
         )
-    for size, given in pairs:
+    settled = [ports.size(name, axis, str(size), given) for axis, (size, given) in enumerate(pairs)]
+    for size, given in zip(known, settled, strict=True):
         if size and isinstance(size, str):
             sizes.setdefault(size, given)
+    return settled
 
 
 def _batch_axes(known: Dimensions) -> list[int]:
@@ -86,8 +88,11 @@ def _batch_axes(known: Dimensions) -> list[int]:
     return named or ([0] if isinstance(known[0], str) else [])
 
 
-def _spell(known: Sequence[int | str]) -> str:
-    return "x".join(str(size) or "?" for size in known) or "a scalar"
+def _spell(known: Sequence[Extent | str]) -> str:
+    return (
+        "x".join("..".join(map(str, size)) if isinstance(size, tuple) else str(size) or "?" for size in known)
+        or "a scalar"
+    )
 
 
 def _ask_for_shapes(still_open: Mapping[str, Dimensions | None]) -> str:
@@ -103,5 +108,50 @@ def _ask_for_shapes(still_open: Mapping[str, Dimensions | None]) -> str:
             problems.append(f"input {name!r} leaves dimension{'s' * (len(missing) > 1)} {' and '.join(missing)} open")
             template = "x".join(str(size).upper() or f"D{axis}" for axis, size in enumerate(known))
         options.append(f"--shape {shlex.quote(f'{name}={template}')}")
-    cure = f"give {' '.join(options)}, with a number for each open size"
-    return f"{'; '.join(problems)}. Shapes are fixed at compile time: {cure}."
+    cure = f"give {' '.join(options)}, with a number or a range such as 1..64 for each open size"
+    return f"{'; '.join(problems)}. Memory is planned at compile time: {cure}."
+
+
+def describe(error: OpenShapes, graph: GraphProto) -> None:
+    """Adds what can be told of a model without its sizes."""
+    stored = {tensor.name for tensor in graph.initializer}
+    inputs = [info for info in graph.input if info.name not in stored]
+    error.ports = [
+        (role, text(info.name), _type_name(info), "?" if (known := _dimensions(info)) is None else _spell(known))
+        for role, infos in (("input", inputs), ("output", graph.output))
+        for info in infos
+    ]
+    error.counts = Counter(_kinds(graph))
+    feeds = {text(y.name): text(x.name) for x in inputs for y in graph.output if _continues(text(y.name), text(x.name))}
+    options, named = [], set[int | str]()
+    for info in inputs:
+        name, known = text(info.name), _dimensions(info) or []
+        sizes = [1 if axis in _batch_axes(known) else size for axis, size in enumerate(known)]
+        if any(isinstance(size, str) and (not size or size not in named) for size in sizes):
+            words = [re.sub(r"\W+", "_", str(size)).upper() or "N" for size in sizes]
+            shape = "x".join(x if x.isdigit() else f"{int(name not in feeds.values())}..{x}" for x in words)
+            options.append(f"--shape {shlex.quote(f'{name}={shape}')}")
+        elif not sizes and _type_name(info) != "float":
+            options.append(f"--value {shlex.quote(name)}=N")
+        named.update(sizes)
+    options += [f"--state {shlex.quote(f'{y}={x}')}" for y, x in feeds.items()]
+    rest = [text(info.name) for info in graph.output if text(info.name) not in feeds]
+    error.options = [*options, *[f"--keep {shlex.quote(name)}" for name in rest[:1] if len(rest) > 1]]
+
+
+def _type_name(info: ValueInfoProto) -> str:
+    code = info.type.tensor_type.elem_type
+    return str(TensorProto.DataType.Name(code)).lower() if code in TensorProto.DataType.values() else "?"
+
+
+def _kinds(graph: GraphProto) -> Iterator[str]:
+    for node in graph.node:
+        yield text(node.op_type)
+        yield from (kind for attribute in node.attribute for kind in _kinds(attribute.g))
+
+
+def _continues(output: str, given: str) -> bool:
+    """Whether the names are those that exporters give the two ends of a state."""
+    ends = r"past_key_values|present|past|next|new|prev|output|input|out|in(?![a-z])|N$|[\W_]"
+    first, second = (re.sub(ends, "", name) for name in (output, given))
+    return bool(first) and first == second

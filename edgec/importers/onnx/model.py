@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import ChainMap, Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,27 +26,30 @@ from onnx import (
 from edgec.errors import ModelError
 from edgec.graph.builder import GraphBuilder
 from edgec.graph.model import Graph
+from edgec.importers.control import TensorList, Unavailable
 from edgec.importers.declarations import check_declared_shape
 from edgec.importers.limits import MAX_NESTING, check_node_count
-from edgec.importers.onnx.call import Call, Draft
-from edgec.importers.onnx.dispatch import BRANCH, is_known, translate
-from edgec.importers.onnx.inputs import model_inputs
+from edgec.importers.onnx.call import Call, Draft, Subgraph
+from edgec.importers.onnx.dispatch import is_known, translate
+from edgec.importers.onnx.inputs import describe, model_inputs
 from edgec.importers.onnx.narrow import decoded, encoded, narrow_name
 from edgec.importers.onnx.ordering import names_read, needed_in_order
 from edgec.importers.onnx.qdq import with_input_scales
 from edgec.importers.onnx.signature import OLDEST_OPSET, check_signature, composite_schema, standard_function
 from edgec.importers.onnx.table import ML
 from edgec.importers.onnx.tensors import TensorReader, text
+from edgec.importers.ports import OpenShapes, Ports
+from edgec.importers.settings import ModelSettings
 from edgec.importers.unsupported import UnsupportedOperators
 from edgec.ops.operator import Value
 from edgec.ops.selection import Compact
-from edgec.ops.shapes import Invalid, Unsupported, require
+from edgec.ops.shapes import Invalid, Unsupported, assumptions, require
 
 # What a name stands for: a value, the refusal of a stored tensor, or None after a node that was refused.
 Binding = Value | Unsupported | None
 
 
-def load_onnx(path: Path, shapes: Mapping[str, Sequence[int]] | None = None) -> Graph:
+def load_onnx(path: Path, settings: ModelSettings) -> Graph:
     try:
         model = ModelProto.FromString(path.read_bytes())
     except DecodeError:
@@ -52,16 +57,20 @@ def load_onnx(path: Path, shapes: Mapping[str, Sequence[int]] | None = None) -> 
     if not model.graph.output or not model.opset_import:
         raise ModelError("it is cut off or damaged: it has no outputs or no opset. Download or export it again.")
     try:
-        with np.errstate(all="ignore"):  # constants may overflow or divide by zero, as they would at run time
-            return _Translator(model, TensorReader(path)).graph(shapes or {})
+        with np.errstate(all="ignore"), assumptions() as assumed:  # constants may overflow, as they would at run time
+            graph = _Translator(model, TensorReader(path)).graph(settings)
+        return replace(graph, requirements=tuple(dict.fromkeys(assumed)))
+    except OpenShapes as error:
+        describe(error, model.graph)
+        raise
     except Invalid as problem:
-        cure = "Check the sizes given with --shape, or export" if shapes else "Export"
+        cure = "Check the sizes given with --shape, or export" if settings.shapes else "Export"
         raise ModelError(f"{problem}. {cure} the model again; onnx.checker.check_model may say more.") from None
 
 
 @dataclass(frozen=True)
 class _Scope:
-    """The main graph, a branch of an If, or one call of a function that the file defines."""
+    """The main graph, a subgraph, or one call of a function that the file defines."""
 
     names: ChainMap[str, Binding]
     opset: int
@@ -78,38 +87,46 @@ class _Translator:
         self._counts: Counter[str] = Counter()
         self._nodes_seen = 0
 
-    def graph(self, shapes: Mapping[str, Sequence[int]]) -> Graph:
+    def graph(self, settings: ModelSettings) -> Graph:
         proto = self._model.graph
         check_node_count(len(proto.node))
         scope = _Scope(ChainMap(self._stored(proto)), _default_opset(self._model.opset_import, OLDEST_OPSET))
-        inputs = model_inputs([info for info in proto.input if text(info.name) not in scope.names], shapes)
+        declared = [info for info in proto.input if text(info.name) not in scope.names]
+        names = [text(info.name) for info in declared]
+        tensors = dict.fromkeys([*names, *scope.names, *(text(name) for node in proto.node for name in node.output)])
+        shapes = {text(info.name): info.type.tensor_type.shape.dim for info in proto.output}
+        ports = Ports(settings, names, [text(info.name) for info in proto.output], tensors.keys() | shapes.keys())
+        inputs = ports.bind(model_inputs(declared, ports))
         codes = {text(info.name): info.type.tensor_type.elem_type for info in (*proto.input, *proto.output)}
         for given in inputs:
             wide = scope.names[given.name] = decoded(self._builder.at("Cast", given.name), given, codes[given.name])
             self._draft.narrow[wide] = codes[given.name]
-        results = self._run(proto.node, [text(info.name) for info in proto.output], scope)
+        results = self._run(proto.node, [*ports.outputs, *ports.feeds], scope)
         if self._reasons:
             raise UnsupportedOperators(self._reasons, dict(self._counts))
-        outputs, lengths = list[Value](), {}
-        for info, value in zip(proto.output, results, strict=True):
-            out = self._builder.at("Identity", text(info.name))
-            if not isinstance(value, Value):
-                raise ModelError(f"output {out.name!r} is of an unsupported type. Export the model without it.")
-            if length := self._draft.lengths.get(value):
+        outputs, afters, lengths = list[Value](), list[Value](), {}
+        for place, (own, value) in enumerate(zip([*ports.outputs, *ports.feeds], results, strict=True)):
+            out, is_state = self._builder.at("Identity", own), place >= len(ports.outputs)
+            length = self._draft.lengths.get(value) if isinstance(value, Value) else None
+            if not isinstance(value, Value) or isinstance(value, TensorList) or (is_state and length):
+                raise ModelError(f"output {own!r} is of an unsupported type. Leave it out with --keep.")
+            if length:
                 name = f"{out.name}_length"
                 while name in codes:
                     name += "_"
                 lengths[out.at("Identity", name).named(length.count)] = out.name, length.axis
                 value = out.emit(Compact(length.axis), value, length.count) if length.axis else value
-            if narrow_name(code := codes[out.name]) or code == TensorProto.FLOAT16:
+            if narrow_name(code := codes.get(own, 0)) or code == TensorProto.FLOAT16:
                 value = encoded(out, value, code)
-            value = out.named(value)
-            if (dimensions := info.type.tensor_type.shape.dim) and not length:
-                check_declared_shape(value, [dimension.dim_value for dimension in dimensions])
-            outputs.append(value)
-        graph = replace(
-            self._builder.finish(inputs, [*outputs, *lengths]), measured={x.name: y for x, y in lengths.items()}
-        )
+            if is_state:
+                afters.append(value)
+                continue
+            outputs.append(out.named(value))
+            if (dimensions := shapes.get(own)) and not length:
+                check_declared_shape(outputs[-1], [dimension.dim_value for dimension in dimensions])
+        states = ports.states(inputs, afters, self._builder.producers)
+        graph = self._builder.finish(ports.arguments(inputs), [*outputs, *lengths], states)
+        graph = replace(graph, measured={x.name: y for x, y in lengths.items()})
         narrow = {name: held for name, code in codes.items() if (held := narrow_name(code))}
         return with_input_scales(replace(graph, narrow=narrow))
 
@@ -163,10 +180,11 @@ class _Translator:
             if any(each and binding is None for each, binding in zip(node.input, inputs, strict=True)):
                 return []
             values = [binding if isinstance(binding, Value) else None for binding in inputs]
-            attributes = {key: self._attribute(proto) for key, proto in protos.items()}
+            attributes = {key: self._attribute(proto, scope) for key, proto in protos.items()}
             common: dict[str, Any] = {"producers": self._builder.producers, "draft": self._draft, "opset": scope.opset}
             call = Call(label=kind, name=name, inputs=values, attributes=attributes, wanted=wanted, **common)
-            results = self._branch(call, scope) if kind == BRANCH else _translated(call, composite is not None)
+            with call.refusing_open_sizes():
+                results = _translated(call, composite is not None)
             if results is None:
                 settled = helper.make_node(text(node.op_type), node.input, node.output, domain=text(node.domain))
                 for key, proto in protos.items():
@@ -175,17 +193,33 @@ class _Translator:
                 return self._inline(node, standard_function(settled, composite, scope.opset, values), protos, scope)
             require(not any(wanted[len(results) :]), f"it has only {len(results)} output(s)")
             return results
+        except Unavailable:
+            return []
         except Unsupported as refusal:
             self._reasons.setdefault(kind, str(refusal))
             return []
         except Invalid as problem:
             raise Invalid(f"the {kind} node that makes {name!r} is invalid: {problem}") from None
 
-    def _branch(self, call: Call, scope: _Scope) -> list[Binding]:
-        graph = call.attribute("then_branch" if call.scalar(0, "condition") else "else_branch", GraphProto)
-        inner = replace(scope, names=scope.names.new_child(self._stored(graph)), depth=scope.depth + 1)
-        require(not graph.input, "a branch takes no inputs")
-        return self._run(graph.node, [text(info.name) for info in graph.output], inner)
+    def _subgraph(
+        self,
+        graph: GraphProto,
+        stored: Mapping[str, Binding],
+        scope: _Scope,
+        inputs: Sequence[Value],
+        wanted: Iterable[bool] = itertools.repeat(True),
+    ) -> list[Value]:
+        require(len(graph.input) == len(inputs), f"its subgraph takes {len(graph.input)} inputs, not {len(inputs)}")
+        names = scope.names.new_child({**stored, **{text(x.name): y for x, y in zip(graph.input, inputs, strict=True)}})
+        outputs, shared = (
+            [text(info.name) for info in itertools.compress(graph.output, wanted)],
+            dict(self._draft.shared),
+        )
+        results = self._run(graph.node, outputs, replace(scope, names=names, depth=scope.depth + 1))
+        self._draft.shared = shared  # what it has added may stay inside it
+        if refusals := [each for each in results if not isinstance(each, Value)]:
+            raise refusals[0] or Unavailable
+        return [each for each in results if isinstance(each, Value)]
 
     def _inline(
         self, node: NodeProto, function: FunctionProto, arguments: Mapping[str, AttributeProto], scope: _Scope
@@ -207,8 +241,10 @@ class _Translator:
         results = iter(self._run(body, list(filter(None, outputs)), inner))
         return [next(results) if name else None for name in outputs]
 
-    def _attribute(self, proto: AttributeProto) -> Any:
+    def _attribute(self, proto: AttributeProto, scope: _Scope) -> Any:
         match proto.type:
+            case AttributeProto.GRAPH:
+                return Subgraph(len(proto.g.output), partial(self._subgraph, proto.g, self._stored(proto.g), scope))
             case AttributeProto.TENSOR:
                 return self._reader.read(proto.t)
             case AttributeProto.SPARSE_TENSOR:
@@ -221,7 +257,7 @@ class _Translator:
         return helper.get_attribute_value(proto)
 
 
-def _translated(call: Call, is_composite: bool) -> Sequence[Value] | None:
+def _translated(call: Call, is_composite: bool) -> Sequence[Value | None] | None:
     """None where only the standard's own function for the operator can serve."""
     try:
         if is_known(call.label):

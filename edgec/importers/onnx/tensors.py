@@ -12,15 +12,7 @@ from onnx import SparseTensorProto, TensorProto, helper
 
 from edgec.errors import ModelError
 from edgec.importers.limits import MAX_FILE_BYTES
-from edgec.ir.dtypes import (
-    BOOL,
-    DTYPES,
-    FLOAT16,
-    FLOAT32,
-    UINT8,
-    UINT16,
-    DType,
-)
+from edgec.ir.dtypes import BOOL, DTYPES, FLOAT16, FLOAT32, UINT8, UINT16, DType
 from edgec.ir.packed import PACKED_TYPES, unpack_bytes
 from edgec.ops.shapes import Unsupported, check_tensor, require
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from edgec.importers.tflite.site import ANY, BYTES, INTEGERS, NUMBERS, WIDE, Site, converts
+from edgec.importers.tflite.site import ANY, BYTES, FLOAT, INTEGERS, NUMBERS, WIDE, Site, converts
 from edgec.ir.dtypes import FLOAT32, INT32
 from edgec.ops.movement import DepthToSpace, Gather, GatherND, PadMode, SpaceToDepth
 from edgec.ops.operator import NO_CLAMP, Value
@@ -15,7 +15,7 @@ from edgec.ops.shapes import MAX_RANK, Span, Unsupported, broadcast, positive_ax
 @converts("SHAPE", ANY)
 def _shape(site: Site) -> Value:
     require(site.output().dtype in INTEGERS, "it must give integers")
-    return site.literal(site.input().shape, site.output().dtype)
+    return site.sizes(site.input().shape, site.output().dtype)
 
 
 @converts("RESHAPE", ANY)
@@ -216,3 +216,9 @@ def _batch_to_space(site: Site) -> Value:
     x = site.transpose(x, (axes, *(axis for n in range(axes) for axis in (axes + 1 + n, n)), 2 * axes + 1))
     x = site.reshape(x, (-1, *(count * block for count, block in zip(counts, blocks, strict=True)), depth))
     return site.pad(x, [(-low, -high) for low, high in crops])
+
+
+@converts("RANGE", (*FLOAT, *INTEGERS))
+def _range(site: Site) -> Value:
+    start, limit, delta = (site.scalar(index, role) for index, role in enumerate(("start", "limit", "delta")))
+    return site.range(start, limit, delta, site.input().dtype)

@@ -5,8 +5,10 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
+from edgec.graph.shape_arithmetic import is_symbolic
 from edgec.importers.tflite.site import WIDE, Site, converts
 from edgec.ir.dtypes import FLOAT32, INT8, INT16
+from edgec.ir.sizes import largest, maximum
 from edgec.ops.operator import Value
 from edgec.ops.quantized.bilinear import WEIGHT_BITS, QuantizedBilinear, Taps
 from edgec.ops.quantized.fixed_point import round_away
@@ -19,8 +21,8 @@ _MOST_PIXELS = 1 << 20  # along one axis
 def _resized(site: Site) -> tuple[Value, list[tuple[int, int]]]:
     """The input, and its old and new height and width."""
     x, size = site.input(0, [4]), site.integers(1, "size", 2)
-    require(x.size and min(size) > 0, f"it resizes {list(x.shape)} to {size}")
-    if max(size) > _MOST_PIXELS:
+    require(x.size and min(map(largest, size)) > 0, f"it resizes {list(x.shape)} to {size}")
+    if max(map(largest, size)) > _MOST_PIXELS:
         raise Unsupported(f"sides above {_MOST_PIXELS} are not supported")
     return x, list(zip(x.shape[1:3], size, strict=True))
 
@@ -36,9 +38,20 @@ def _centres(site: Site, old: int, new: int) -> tuple[NDArray[np.float32], float
     return (np.arange(new, dtype=np.float32) + offset) * (np.float32(numerator) / np.float32(denominator)), offset
 
 
+def _stretched(site: Site, x: Value, sides: list[tuple[int, int]], linear: bool) -> Value:
+    aligned, centred = site.option("AlignCorners", False), site.option("HalfPixelCenters", False)
+    for axis, (old, new) in enumerate(sides, 1):
+        over, under = (old - 1, maximum(new - 1, 1)) if aligned else (old, new)
+        offset = over * centred + under * (-centred if linear else aligned)
+        x = site.stretch(x, axis, new, (2 * over, offset, 2 * under), linear)
+    return x
+
+
 @converts("RESIZE_NEAREST_NEIGHBOR", WIDE)
 def _nearest(site: Site) -> Value:
     x, sides = _resized(site)
+    if is_symbolic(tuple(sides)):
+        return _stretched(site, x, sides, linear=False)
     whole = round_away if site.option("AlignCorners", False) else np.floor
     sources = [np.minimum(whole(_centres(site, old, new)[0]).astype(np.int32), old - 1) for old, new in sides]
     return site.emit(Pick((None, *sources, None)), x)
@@ -64,6 +77,8 @@ def _integer_taps(site: Site, old: int, new: int) -> Taps:
 @converts("RESIZE_BILINEAR", WIDE)
 def _bilinear(site: Site) -> Value:
     x, sides = _resized(site)
+    if is_symbolic(tuple(sides)) and x.dtype == FLOAT32:
+        return _stretched(site, x, sides, linear=True)
     rows, columns = ((_integer_taps if x.dtype in (INT8, INT16) else _real_taps)(site, *side) for side in sides)
     if x.dtype != FLOAT32:
         return site.emit(QuantizedBilinear(rows, columns), x, like=site.output(x.dtype))

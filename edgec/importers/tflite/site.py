@@ -11,7 +11,7 @@ from edgec.importers.call import OperatorCall
 from edgec.importers.tflite.flatbuffer import OperatorRecord, TensorRecord, custom_attributes
 from edgec.importers.tflite.tensors import LEAST_SCALE, declared_value
 from edgec.importers.tflite.variables import Variables
-from edgec.ir.dtypes import BOOL, DTYPES, FLOAT16, FLOAT32, INT8, INT16, INT32, INT64, UINT8, DType
+from edgec.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT8, INT16, INT32, INT64, UINT8, DType
 from edgec.ops.operator import NO_CLAMP, Clamp, Value
 from edgec.ops.shapes import Unsupported, positive_axis, require
 
@@ -34,11 +34,12 @@ class Site(OperatorCall):
     record: OperatorRecord
     tensors: Sequence[TensorRecord]
     variables: Variables
+    call: Callable[[int, Sequence[Value]], Sequence[Value]]  # converts another subgraph, by its number
 
     def integers(self, index: int, role: str, count: int | None = None) -> list[int]:
         data = self.constant(index, role)
-        require(DTYPES[data.dtype.name].is_integer and count in (None, data.size), f"its {role} is malformed")
-        return [int(each) for each in data.reshape(-1)]
+        require(self.input(index).dtype.is_integer and count in (None, data.size), f"its {role} is malformed")
+        return list(data.reshape(-1).tolist())
 
     def axis(self, index: int, rank: int) -> int:
         """The one that an input holds."""

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from edgec.errors import ModelError
 from edgec.graph.model import State
 from edgec.ir.dtypes import DTYPES, INT8
 from edgec.ops.operator import Value
@@ -23,6 +24,7 @@ class Variables:
     initial: dict[Hashable, NDArray[Any]] = field(default_factory=dict)
     before: dict[Hashable, Value] = field(default_factory=dict)  # of those that are read before they are written
     current: dict[Hashable, Value] = field(default_factory=dict)
+    writes: int = 0
 
     def read(self, key: Hashable, declared: Value) -> Value:
         if key not in self.current:
@@ -37,6 +39,7 @@ class Variables:
         if (before.shape, before.dtype) != (value.shape, value.dtype):
             raise Unsupported("a variable must keep its shape and type")
         self.current[key] = value
+        self.writes += 1
 
     def end_initialisation(self) -> None:
         """Makes what has been written so far the state after a reset."""
@@ -46,5 +49,11 @@ class Variables:
             self.initial[key] = value.data
         self.current.clear()
 
-    def states(self) -> list[State]:
-        return [State(before, self.current[key], self.initial[key]) for key, before in self.before.items()]
+    def states(self, entries: Sequence[Variables]) -> list[State]:
+        """Of one entry. It has a state for each variable that any of them reads."""
+        read = {key: value for entry in entries for key, value in entry.before.items()}
+        befores = {key: self.before.get(key, value) for key, value in read.items()}
+        states = [State(x, self.current.get(key, x), self.initial[key]) for key, x in befores.items()]
+        if any((each.before.shape, each.before.dtype) != (each.after.shape, each.after.dtype) for each in states):
+            raise ModelError("its signatures give one variable different shapes. Export each to a file of its own.")
+        return states

@@ -2,144 +2,171 @@
 
 from __future__ import annotations
 
-import difflib
-import warnings
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from edgec.errors import ModelError, UsageError
 from edgec.graph.builder import GraphBuilder
 from edgec.graph.custom import add_custom, is_custom
 from edgec.graph.model import Graph
+from edgec.importers.control import Unavailable
 from edgec.importers.declarations import check_declared_shape
+from edgec.importers.limits import MAX_NESTING, check_node_count
+from edgec.importers.ports import Ports
+from edgec.importers.settings import ModelSettings
 from edgec.importers.tflite.audio import convert_with_complex
-from edgec.importers.tflite.flatbuffer import OperatorRecord, SubgraphRecord, custom_attributes, damaged
+from edgec.importers.tflite.flatbuffer import OperatorRecord, SubgraphRecord, TensorRecord, custom_attributes, damaged
 from edgec.importers.tflite.site import CONVERTERS, Converter, Site
 from edgec.importers.tflite.tensors import declared_value
 from edgec.importers.tflite.variables import Variables
 from edgec.importers.unsupported import UnsupportedOperators
 from edgec.ops.operator import Value
-from edgec.ops.shapes import Invalid, Unsupported, check_tensor, require
-
-Shapes = Mapping[str, Sequence[int]]
+from edgec.ops.shapes import Invalid, Unsupported, assumptions, check_tensor, require
 
 
-class _Unavailable(Exception):
-    """An input comes from an operator that is reported already."""
-
-
-def convert_model(subgraphs: Sequence[SubgraphRecord], shapes: Shapes) -> Graph:
+def convert_model(subgraphs: Sequence[SubgraphRecord], settings: ModelSettings) -> Graph:
     try:
-        return _convert_model(subgraphs, shapes)
+        return _convert_model(subgraphs, settings)
     except Invalid as misfit:
-        if shapes:
+        if settings.shapes:
             raise UsageError(f"{misfit}. Give --shape sizes that the model can take, or leave it out.") from None
         raise damaged(str(misfit)) from None
 
 
-def _convert_model(subgraphs: Sequence[SubgraphRecord], shapes: Shapes) -> Graph:
-    main = subgraphs[0]
+def _convert_model(subgraphs: Sequence[SubgraphRecord], settings: ModelSettings) -> Graph:
+    main, roots = subgraphs[0], [subgraphs[0], *(graph for graph in subgraphs[1:] if graph.signatures)]
     if any(operator.label == "edgetpu-custom-op" for operator in main.operators):
         raise ModelError(
             "this model is compiled for the Edge TPU. Use the .tflite file that edgetpu_compiler was given."
         )
-    builder, variables = GraphBuilder(), Variables()
-    reasons: dict[str, str] = {}
+    file, first = _File(subgraphs), Variables()
     try:
-        _initialise(subgraphs, builder, variables, reasons)
+        _initialise(file, roots, first)
     except Unsupported as reason:
-        reasons["CALL_ONCE"] = str(reason)
-    walk = _Walk(main, builder, variables, reasons)
-    inputs = walk.bind_inputs(shapes)
-    walk.run([operator for operator in main.operators if not _is_call_once(operator)])
-    if reasons:
-        raise UnsupportedOperators(reasons, Counter(operator.label for operator in main.operators))
-    outputs = walk.outputs()
-    for value, record in zip(outputs, (main.tensors[index] for index in main.outputs), strict=True):
-        if record.shape[record.is_complex :] and not shapes:  # the file's shapes go with its own inputs
-            check_declared_shape(value, record.signature)
-    if others := [repr(key) for graph in subgraphs[1:] for key in graph.signatures]:
-        warnings.warn(
-            f"the model has several signatures, and only the first is compiled, without {', '.join(others)}. "
-            "Convert each signature to a file of its own.",
-            stacklevel=2,
-        )
-    return builder.finish(inputs, outputs, variables.states())
+        file.reasons["CALL_ONCE"] = str(reason)
+    ports = Ports(
+        settings,
+        [graph.tensors[index].name for graph in roots for index in graph.inputs],
+        [main.tensors[index].name for index in main.outputs],
+        [tensor.name for tensor in main.tensors],
+        {
+            alias: graph.tensors[index].name
+            for graph in roots[::-1]
+            for alias, index in graph.aliases.items()
+            if index in range(len(graph.tensors))
+        },
+    )
+    if ports.feeds and len(roots) > 1:
+        raise UsageError("--state is for a model with one signature. Keep the state in variables, which they share.")
+    walks, given = [_Walk(file, graph, GraphBuilder(), Variables(initial=first.initial)) for graph in roots], []
+    for walk in walks:
+        with assumptions() as assumed:
+            given.append((walk.bind_inputs(ports), assumed))
+            walk.run([operator for operator in walk.graph.operators if not _is_call_once(operator)])
+    if file.reasons:
+        counts = Counter(operator.label for graph in subgraphs for operator in graph.operators)
+        raise UnsupportedOperators(file.reasons, counts)
+    graphs, named = [], {tensor.name: index for index, tensor in enumerate(main.tensors)}
+    for walk, (inputs, assumed) in zip(walks, given, strict=True):
+        is_chosen = walk.graph is main and (settings.keep or settings.state)
+        indices = [named[name] for name in ports.outputs] if is_chosen else walk.graph.outputs
+        outputs = walk.outputs(indices)
+        for value, record in zip(outputs, (walk.graph.tensors[index] for index in indices), strict=True):
+            if record.shape[record.is_complex :] and not settings.shapes:  # the file's shapes go with its own inputs
+                check_declared_shape(value, record.signature)
+        states = walk.variables.states([each.variables for each in walks])
+        if ports.feeds:
+            states += ports.states(inputs, walk.outputs([named[name] for name in ports.feeds]), walk.builder.producers)
+        graph = walk.builder.finish(ports.arguments(inputs), outputs, states)
+        graphs.append(replace(graph, requirements=tuple(dict.fromkeys(assumed))))
+    entries = {key: graph for root, graph in zip(roots, graphs, strict=True) for key in root.signatures}
+    return replace(graphs[0], entries=entries if len(roots) > 1 or len(entries) > 1 else {})
+
+
+@dataclass
+class _File:
+    subgraphs: Sequence[SubgraphRecord]
+    reasons: dict[str, str] = field(default_factory=dict)
+    constants: dict[TensorRecord, Value] = field(default_factory=dict)
+    operators_seen: int = 0
 
 
 def _is_call_once(operator: OperatorRecord) -> bool:
     return operator.is_builtin and operator.label == "CALL_ONCE"
 
 
-def _initialise(
-    subgraphs: Sequence[SubgraphRecord], builder: GraphBuilder, variables: Variables, reasons: dict[str, str]
-) -> None:
+def _initialise(file: _File, roots: Sequence[SubgraphRecord], variables: Variables) -> None:
     """Runs now what the model would run in its first call."""
-    calls = [
-        operator.options.get("InitSubgraphIndex", 0) for operator in subgraphs[0].operators if _is_call_once(operator)
-    ]
-    for index in dict.fromkeys(calls):
-        if not 0 < index < len(subgraphs):
+    operators = [operator for graph in roots for operator in graph.operators if _is_call_once(operator)]
+    for index in dict.fromkeys(operator.options.get("InitSubgraphIndex", 0) for operator in operators):
+        if not 0 < index < len(file.subgraphs):
             raise damaged(f"CALL_ONCE refers to graph {index}, which it cannot call")
-        _Walk(subgraphs[index], builder, variables, reasons).run(subgraphs[index].operators)
+        _Walk(file, file.subgraphs[index], GraphBuilder(), variables).run(file.subgraphs[index].operators)
     variables.end_initialisation()
 
 
 class _Walk:
     def __init__(
-        self, graph: SubgraphRecord, builder: GraphBuilder, variables: Variables, reasons: dict[str, str]
+        self, file: _File, graph: SubgraphRecord, builder: GraphBuilder, variables: Variables, depth: int = 0
     ) -> None:
-        self.graph, self.builder, self.variables, self.reasons = graph, builder, variables, reasons
+        self.file, self.graph, self.builder, self.variables, self.depth = file, graph, builder, variables, depth
         self.values: dict[int, Value | None] = {}  # None where an unsupported operator left no usable value
         self.written = {index for operator in graph.operators for index in operator.outputs}
 
-    def bind_inputs(self, shapes: Shapes) -> list[Value]:
-        graph = self.graph
-        if len(set(graph.inputs)) < len(graph.inputs):
+    def bind_inputs(self, ports: Ports) -> list[Value]:
+        if len(set(self.graph.inputs)) < len(self.graph.inputs):
             raise damaged("it lists one tensor as two inputs")
-        names = {graph.tensors[index].name: index for index in graph.inputs}
-        names |= {name: index for name, index in graph.aliases.items() if index in graph.inputs}
-        for name in shapes:
-            if name not in names:
-                close = "".join(f" Did you mean {each!r}?" for each in difflib.get_close_matches(name, names, 1))
-                raise UsageError(
-                    f"the model has no input {name!r}.{close} Its inputs are {', '.join(map(repr, names))}."
-                )
-        given = {names[name]: tuple(shape) for name, shape in shapes.items()}
-        inputs = [self._input(index, given.get(index)) for index in graph.inputs]
-        self.values.update(zip(graph.inputs, inputs, strict=True))
+        inputs = ports.bind([self._input(index, ports) for index in self.graph.inputs])
+        self.values.update(zip(self.graph.inputs, inputs, strict=True))
         return inputs
 
-    def _input(self, index: int, shape: tuple[int, ...] | None) -> Value:
+    def _call(self, index: int, inputs: Sequence[Value]) -> list[Value]:
+        require(0 < index < len(self.file.subgraphs), f"it cannot call graph {index}")
+        require(self.depth < MAX_NESTING, f"its subgraphs nest deeper than the limit of {MAX_NESTING}")
+        graph = self.file.subgraphs[index]
+        require(len(inputs) == len(graph.inputs), f"graph {index} takes {len(graph.inputs)} inputs, not {len(inputs)}")
+        self.file.operators_seen += len(graph.operators)
+        check_node_count(self.file.operators_seen)
+        walk = _Walk(self.file, graph, self.builder, self.variables, self.depth + 1)
+        walk.values.update(zip(graph.inputs, inputs, strict=True))
+        walk.run(graph.operators)
+        if self.file.reasons:
+            raise Unavailable
+        return [walk._read(each, "an output") for each in graph.outputs]
+
+    def _input(self, index: int, ports: Ports) -> Value:
         record = self.graph.tensors[index]
         try:
             value = declared_value(replace(record, content=None))
         except Unsupported as reason:
             raise ModelError(f"input {record.name!r} cannot be compiled: {reason}. Export it as numbers.") from None
         example = "x".join("N" if size < 0 else str(size) for size in record.signature)
-        if shape is None:
-            shape = record.shape
+        shape = record.shape
+        if (given := ports.shapes.get(record.name)) is None:
             # An exporter stores 1 for a size that it leaves open.
             if open_axes := [axis for axis in range(1, len(shape)) if record.signature[axis] < 0 and shape[axis] <= 1]:
                 example = "x".join("N" if axis in open_axes else str(size) for axis, size in enumerate(shape))
                 raise UsageError(
                     f"axis {open_axes[0]} of input {record.name!r} has no fixed size. "
-                    f"Give one with --shape {record.name}={example}, with a number for each N."
+                    f"Give one with --shape {record.name}={example}, with a number or a range such as 1..64 for each N."
                 )
-        elif len(shape) != len(record.shape):
+        elif len(given) != len(shape):
             raise UsageError(f"input {record.name!r} has the shape {example}, so give it {len(record.shape)} sizes.")
+        else:
+            name = next((alias for alias, own in self.graph.aliases.items() if own == index), record.name)
+            shape = tuple(ports.size(name, axis, "", extent) for axis, extent in enumerate(given))
         check_tensor(record.name, shape, value.dtype)
-        if 0 in shape:
+        if 0 in shape and given is None:
             raise ModelError(f"input {record.name!r} is empty. Give it a size with --shape.")
         return replace(value, shape=shape, data=None)
 
-    def outputs(self) -> list[Value]:
+    def outputs(self, indices: Sequence[int]) -> list[Value]:
         if not self.graph.outputs:
             raise damaged("it has no outputs")
         try:
-            outputs = [self._read(index, "an output") for index in self.graph.outputs]
+            outputs = [self._read(index, "an output") for index in indices]
         except Unsupported as reason:
             raise ModelError(f"an output cannot be compiled: {reason}. Export it as numbers.") from None
         if any(value in self.variables.handles or not value.size for value in outputs):
@@ -152,9 +179,9 @@ class _Walk:
             try:
                 results = self._convert(operator, positions[operator])
             except Unsupported as reason:
-                self.reasons.setdefault(operator.label, str(reason))
-            except (_Unavailable, ModelError):
-                if not self.reasons:  # otherwise the fault may lie in what stands in for an earlier output
+                self.file.reasons.setdefault(operator.label, str(reason))
+            except (Unavailable, ModelError):
+                if not self.file.reasons:  # otherwise the fault may lie in what stands in for an earlier output
                     raise
             else:
                 self.values.update(zip(operator.outputs, results, strict=True))
@@ -171,18 +198,18 @@ class _Walk:
         record = self.graph.tensors[index]
         if index in self.values:
             if (value := self.values[index]) is None:
-                raise _Unavailable
+                raise Unavailable
             return value
         if index in self.written:
             raise damaged(
                 f"{reader} reads {record.name!r} before it is written, so the graph is cyclic or out of order"
             )
-        value = declared_value(record)
+        value = self.file.constants.get(record) or declared_value(record)
         if record.is_variable:
             return self.variables.read(record, value)
         if value.data is None:
             raise damaged(f"{reader} reads {record.name!r}, which has no data and which nothing writes")
-        self.values[index] = value
+        self.values[index] = self.file.constants[record] = value
         return value
 
     def _convert(self, operator: OperatorRecord, position: int) -> Sequence[Value]:
@@ -193,10 +220,11 @@ class _Walk:
         reader = f"operator {position} ({label})"
         inputs = tuple(None if index < 0 else self._read(index, reader) for index in operator.inputs)
         name = self.graph.tensors[operator.outputs[0]].name if operator.outputs else ""
-        shared: dict[str, Any] = {"producers": self.builder.producers, "variables": self.variables}
+        shared: dict[str, Any] = {"producers": self.builder.producers, "variables": self.variables, "call": self._call}
         site = Site(label=label, name=name, inputs=inputs, record=operator, tensors=self.graph.tensors, **shared)
         try:
-            return self._results(site, None if custom else converter)
+            with site.refusing_open_sizes():
+                return self._results(site, None if custom else converter)
         except Invalid as problem:
             raise Invalid(f"{reader} is invalid: {problem}") from None
 

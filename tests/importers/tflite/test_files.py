@@ -8,6 +8,7 @@ import edgec
 from edgec import te
 from edgec.errors import ModelError, UsageError
 from edgec.importers import limits
+from edgec.importers.settings import ModelSettings
 from edgec.importers.tflite import load_tflite
 from edgec.importers.unsupported import UnsupportedOperators
 from tests.support.command import edgec as command
@@ -141,13 +142,13 @@ def test_shapes_follow_the_inputs():
     port = net.schema.TensorMapT(name="picture", tensorIndex=0)
     net.model.signatureDefs = [net.schema.SignatureDefT(inputs=[port])]
     for name in ("image", "picture"):
-        assert load_tflite(net.content(), {name: (2, 7, 3)}).outputs[0].shape == (2, 7, 3)
+        assert load_tflite(net.content(), ModelSettings({name: (2, 7, 3)})).outputs[0].shape == (2, 7, 3)
     with pytest.raises(UsageError, match="Did you mean 'image'"):
-        load_tflite(net.content(), {"imag": (2, 7, 3)})
+        load_tflite(net.content(), ModelSettings({"imag": (2, 7, 3)}))
     with pytest.raises(UsageError, match="give it 3 sizes"):
-        load_tflite(net.content(), {"image": (7, 3)})
+        load_tflite(net.content(), ModelSettings({"image": (7, 3)}))
     with pytest.raises(UsageError, match=r"do not broadcast.*--shape"):
-        load_tflite(net.content(), {"image": (1, 7, 5)})
+        load_tflite(net.content(), ModelSettings({"image": (1, 7, 5)}))
 
 
 def test_an_open_size_needs_a_shape_unless_it_is_the_batch():

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from edgec.importers.onnx.call import Call
@@ -12,8 +10,6 @@ from edgec.importers.onnx.tensors import computed_type, element_type
 from edgec.ir.dtypes import FLOAT32, INT64
 from edgec.ops.operator import Value
 from edgec.ops.shapes import Unsupported, require
-
-_LONGEST_RANGE = 1 << 24
 
 
 @translates("Constant", note="No strings.")
@@ -37,7 +33,7 @@ def constant_of_shape(node: Call) -> Value:
 
 @translates("Shape")
 def shape(node: Call) -> Value:
-    sizes = node.literal(node.input(0).shape, INT64)
+    sizes = node.sizes(node.input(0).shape, INT64)
     if length := node.draft.lengths.get(node.input(0)):
         is_open = node.literal(np.arange(sizes.size) == length.axis)
         sizes = node.apply("where", is_open, node.cast(length.count, INT64), sizes)
@@ -52,10 +48,7 @@ def size(node: Call) -> Value:
 @translates("Range", note="Constant inputs.")
 def arange(node: Call) -> Value:
     start, limit, delta = (node.scalar(position, role) for position, role in enumerate(("start", "limit", "delta")))
-    require(delta and math.isfinite(steps := (limit - start) / delta), "it never ends")
-    if steps > _LONGEST_RANGE:
-        raise Unsupported(f"it has more than {_LONGEST_RANGE:,} elements")
-    return node.literal(start + np.arange(max(0, math.ceil(steps))) * delta, node.input(0).dtype)
+    return node.range(start, limit, delta, node.input(0).dtype)
 
 
 @translates("EyeLike")

@@ -15,7 +15,7 @@ from edgec.ir.dtypes import FLOAT64, INT32, INT64
 from edgec.ops.movement import Gather, GatherElements, GatherND
 from edgec.ops.operator import Operator, Value
 from edgec.ops.scatter import ScatterElements, ScatterND
-from edgec.ops.shapes import Span, positive_axes, require, with_axis
+from edgec.ops.shapes import Span, assume, positive_axes, require, with_axis
 
 _CHECKED = "An index outside its axis makes the run return an error."
 _MOST_SCATTERED_ROWS = 1 << 24
@@ -25,7 +25,11 @@ _MOST_SCATTERED_ROWS = 1 << 24
 def gather(node: Call) -> Value:
     x, indices = node.all_inputs()
     axis = node.axis(len(x.shape), 0)
-    if indices.data is None or not indices.size:
+    if not isinstance(x.shape[axis], int) and indices.size == 1 and (at := node.known(indices)) is not None:
+        start = at.item() + x.shape[axis] * (at.item() < 0)
+        require(assume(start) and assume(x.shape[axis] - 1 - start), "an index lies outside its axis")
+        return node.reshape(node.slice(x, {axis: Span(start, 1)}), with_axis(x.shape, axis, *indices.shape))
+    if indices.data is None or not indices.size or not isinstance(x.shape[axis], int):
         return node.gather(Gather(axis, wrap_negative=True), x, indices)
     known = np.where(indices.data < 0, indices.data + x.shape[axis], indices.data)
     first, steps = int(known.flat[0]), np.unique(np.diff(known.reshape(-1))).tolist() or [1]

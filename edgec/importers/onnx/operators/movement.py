@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import cast
-
-import numpy as np
+from typing import Any, cast
 
 from edgec.importers.onnx import qdq
 from edgec.importers.onnx.call import Call
 from edgec.importers.onnx.table import translates
 from edgec.ir.dtypes import BOOL, INT32
-from edgec.ir.sizes import maximum
+from edgec.ir.sizes import largest, maximum, minimum
 from edgec.ops.movement import DepthToSpace, PadMode, SpaceToDepth
 from edgec.ops.operator import Value
 from edgec.ops.shapes import MAX_RANK, positive_axes, require
@@ -78,7 +76,7 @@ def split(node: Call) -> list[Value]:
     x, count = node.input(0), len(node.wanted)
     axis = node.axis(len(x.shape), 0)
     total, share = x.shape[axis], -(-x.shape[axis] // count)
-    sizes = node.listed(1, "split") or [min(share, max(0, total - part * share)) for part in range(count)]
+    sizes: Any = node.listed(1, "split") or [minimum(share, maximum(0, total - part * share)) for part in range(count)]
     require(len(sizes) == count == node.integer("num_outputs", count), f"its sizes are not for {count} outputs")
     return node.split(x, axis, sizes)
 
@@ -129,8 +127,8 @@ def tile(node: Call) -> Value:
 def triangle(node: Call) -> Value:
     x = node.input(0, range(2, MAX_RANK + 1))
     rows, columns = x.shape[-2:]
-    k = min(max(node.scalar(1, "k") if node.optional(1) else 0, -rows), columns)
-    diagonal, column = node.literal(np.arange(rows)[:, None] + k, INT32), node.literal(np.arange(columns), INT32)
+    k = minimum(maximum(node.scalar(1, "k") if node.optional(1) else 0, -largest(rows)), largest(columns))
+    diagonal, column = node.unsqueeze(node.arange(k, rows, INT32), [1]), node.arange(0, columns, INT32)
     ordered = (diagonal, column) if node.integer("upper", 1) else (column, diagonal)
     return node.apply("where", node.apply("less_equal", *ordered), x, 0)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from edgec.graph.shape_arithmetic import is_symbolic
 from edgec.importers.onnx import qdq
 from edgec.importers.onnx.call import Call, Result
 from edgec.importers.onnx.table import translates
@@ -110,5 +111,7 @@ def average_pool(node: Call) -> Value:
         return node.channels_first(node.emit(pool, x, like=result))
 
     x = node.input(0, IMAGE_RANKS)
+    if node.label.startswith("Global") and is_symbolic(x.shape[2:]):
+        return node.channels_first(node.reduce("mean", node.channels_last(x), range(1, len(x.shape) - 1)))
     value, integers = build(x, Result(x.dtype)), qdq.integers_behind(node, x)
     return qdq.offer(node, value, lambda result: build(integers, result)) if integers else value

@@ -9,14 +9,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from edgec.graph.shape_arithmetic import is_symbolic
 from edgec.importers.onnx import qdq
 from edgec.importers.onnx.call import Call
 from edgec.importers.onnx.table import translates
+from edgec.ir.sizes import largest, maximum, minimum
 from edgec.ops.operator import Value
 from edgec.ops.resize import Interpolate, Pick
 from edgec.ops.shapes import Unsupported, check_tensor, positive_axes, require
 
 _MOST_TAPS = 1 << 22  # in the table of one axis
+_ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
 _TRANSFORMS = (
     "half_pixel",
     "half_pixel_symmetric",
@@ -32,7 +35,7 @@ _TRANSFORMS = (
 class _Axis:
     old: int
     new: int
-    scale: float
+    scale: float  # 0 where it is the ratio of sizes that are chosen at run time
     region: tuple[float, float]
 
 
@@ -40,13 +43,18 @@ class _Axis:
 def resize(node: Call) -> Value:
     x, mode = node.input(0), node.choice("mode", "nearest", "linear", "bilinear", "cubic")
     axes, transform = _axes(node, x), _transform(node)
+    if not all(isinstance(size, int) for axis in axes if axis.old != axis.new for size in (axis.old, axis.new)):
+        return _stretched(node, x, axes, mode)
     check_tensor(node.name, [axis.new for axis in axes], x.dtype)  # before any table is made
-    if not all(0 < axis.new <= _MOST_TAPS for axis in axes):
+    if not all(0 < largest(axis.new) <= _MOST_TAPS for axis in axes):
         raise Unsupported(f"each size of its result must be from 1 to {_MOST_TAPS:,}")
     if mode != "nearest" and not x.dtype.is_float:
         raise Unsupported(f"mode {mode} takes only floats")
     source = qdq.integers_behind(node, x) if mode == "nearest" and transform != "tf_crop_and_resize" else None
     order = (0, 2, 3, 1) if len(axes) == 4 and axes[1].old == axes[1].new else tuple(range(len(axes)))
+    axes = [
+        axis if isinstance(axis.old, int) else _Axis(1, 1, 1.0, (0.0, 1.0)) for axis in axes
+    ]  # those stay as they are
     axes, y = [axes[axis] for axis in order], node.transpose(source or x, order)
     places = [_coordinates(axis, transform) for axis in axes]
     y = _pick(node, y, axes, places) if mode == "nearest" else _interpolate(node, y, axes, places, mode == "cubic")
@@ -56,6 +64,30 @@ def resize(node: Call) -> Value:
                 y = node.apply(
                     "where", node.along(node.literal(outside), number, y), node.real("extrapolation_value", 0.0), y
                 )
+    y = node.transpose(y, np.argsort(order).tolist())
+    return qdq.dequantize(node, y) if source else y
+
+
+def _stretched(node: Call, x: Value, axes: list[_Axis], mode: str) -> Value:
+    """For sizes that are chosen at run time."""
+    transform, rule = _transform(node), node.choice("nearest_mode", *_ROUNDINGS) if node.opset >= 11 else "floor"
+    is_plain = transform in ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")
+    if not is_plain or mode == "cubic" or node.integer("antialias", 0) or not (mode == "nearest" or x.dtype.is_float):
+        raise Unsupported(f"mode {mode} with {transform} and these attributes needs fixed sizes")
+    order = (0, 2, 3, 1) if len(axes) == 4 and axes[1].old == axes[1].new else tuple(range(len(axes)))
+    source = qdq.integers_behind(node, x) if mode == "nearest" else None
+    y = node.transpose(source or x, order)
+    for number, axis in enumerate(axes[each] for each in order):
+        if axis.old == axis.new:
+            continue
+        ratio: Any = axis.scale.as_integer_ratio() if axis.scale else (axis.new, axis.old)
+        under, over = ratio
+        if transform == "align_corners":
+            over, under = axis.old - 1, maximum(axis.new - 1, 1)
+        offset = (over - under) * ("half" in transform)
+        offset *= minimum(axis.new - 1, 1) if transform == "pytorch_half_pixel" else 1
+        rounding = dict(zip(_ROUNDINGS, (under - 1, under, 0, 2 * under - 1), strict=True))[rule] * (mode == "nearest")
+        y = node.stretch(y, number, axis.new, (2 * over, offset + rounding, 2 * under), mode != "nearest")
     y = node.transpose(y, np.argsort(order).tolist())
     return qdq.dequantize(node, y) if source else y
 
@@ -72,18 +104,18 @@ def _axes(node: Call, x: Value) -> list[_Axis]:
     else:
         scales, sizes = node.listed(1 if node.opset < 11 else 2, "scales") or [], node.listed(3, "sizes")
     require(len(sizes or scales) == len(chosen), f"it needs a scale or a size for each of {len(chosen)} axes")
-    require(all(0 < each < math.inf for each in sizes or scales), "its scales or sizes must be above 0")
+    require(all(0 < largest(each) < math.inf for each in sizes or scales), "its scales or sizes must be above 0")
     require(x.size, "its input has no elements")
     if sizes:
-        scales = [size / extent for size, extent in zip(sizes, old, strict=True)]
+        scales = [
+            1.0 if new == was else 0.0 if is_symbolic((new, was)) else new / was
+            for new, was in zip(sizes, old, strict=True)
+        ]
         if (policy := node.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")) != "stretch":
             scales = [min(scales) if policy == "not_larger" else max(scales)] * len(old)
             sizes = [int(scales[0] * extent + 0.5) for extent in old]
-    else:  # in float32, as runtimes do: 10 times the float nearest to 0.7 is then 7, not 6
-        sizes = [
-            int(np.minimum(np.float32(scale) * np.float32(extent), 2.0**62))
-            for scale, extent in zip(scales, old, strict=True)
-        ]
+    else:
+        sizes = list(map(_scaled, old, scales))
     roi = [0.0] * len(old) + [1.0] * len(old)
     if _transform(node) == "tf_crop_and_resize":
         roi = node.listed(1, "roi") or roi
@@ -92,6 +124,16 @@ def _axes(node: Call, x: Value) -> list[_Axis]:
     for i, axis in enumerate(chosen):
         axes[axis] = _Axis(old[i], sizes[i], scales[i], (roi[i], roi[i + len(old)]))
     return axes
+
+
+def _scaled(extent: int, scale: float) -> int:
+    """In float32, as runtimes do: 10 times the float nearest to 0.7 is then 7, not 6."""
+    if isinstance(extent, int):
+        return int(np.minimum(np.float32(scale) * np.float32(extent), 2.0**62))
+    over, under = scale.as_integer_ratio()
+    if max(over, under) > 1 << 10:
+        raise Unsupported(f"the scale {scale:g} needs a fixed size")
+    return extent * over // under
 
 
 def _coordinates(axis: _Axis, transform: str) -> NDArray[Any]:
@@ -117,7 +159,7 @@ def _coordinates(axis: _Axis, transform: str) -> NDArray[Any]:
 
 
 def _pick(node: Call, x: Value, axes: list[_Axis], places: list[NDArray[Any]]) -> Value:
-    rule = node.choice("nearest_mode", "round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
+    rule = node.choice("nearest_mode", *_ROUNDINGS)
     sources: list[NDArray[Any] | None] = []
     for axis, exact in zip(axes, places, strict=True):
         if node.opset < 11:
