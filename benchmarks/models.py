@@ -1,6 +1,6 @@
-"""Prints, as Markdown, what models cost in edgec beside what they cost in LiteRT or ONNX Runtime.
+"""Prints, as Markdown, what models cost in edgec beside what they cost in the fastest of LiteRT, ONNX Runtime and MNN.
 
-python benchmarks/models.py MODELS... [--target CORE]... [--chart FILE.svg]
+python benchmarks/models.py MODELS... [--target CORE]... [--fp16] [--chart FILE.svg]
 python benchmarks/models.py MODELS... --board BOARD
 """
 
@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 from ruler.chart import draw_chart
+from ruler.estimate import Estimate
 from ruler.libraries import measure_library
 from ruler.peers import PEERS, measure_peer
 from ruler.timing import CORES, RulerError
@@ -18,6 +19,7 @@ import edgec
 from edgec.devices.connect import open_device
 from edgec.devices.measurement import Timing
 from edgec.errors import EdgecError
+from edgec.target import load_target
 
 SIZES = ("Code (B)", "Constants (B)", "Workspace (B)")
 
@@ -36,25 +38,40 @@ def sizes(library: edgec.Library) -> tuple[int, int, int]:
     return library.code_bytes, library.constant_bytes, library.workspace_bytes
 
 
-def compare(models: list[Path], core: str, records: Path | None, failures: list[str]) -> dict[str, float]:
-    """Prints one core's table, and returns the ratio of each model that the peer can run too."""
-    heading(f"{core}, estimated:", "Cycles", "Peer's", "Ratio", "L1D misses", "Peer's", *SIZES)
+def fastest_peer(library: edgec.Library, model: Path, fp16: bool) -> tuple[str, Estimate] | None:
+    """MNN gets only float models of one input: it miscomputes quantised ones. ONNX Runtime has no switch for fp16."""
+    entry, found = library.binary.entries[0], {}
+    inputs = [port.dtype for port in entry.ports if port.access == "read"]
+    is_float = inputs == ["float32"] and all(layer.operand_dtype.is_float for layer in entry.layers if layer.macs)
+    for peer in [PEERS[model.suffix], *["MNN"] * is_float]:
+        try:
+            found[peer] = measure_peer(library.target, model, peer, fp16)
+        except RulerError as error:
+            print(f"{peer} cannot run {model.name}: {error}", file=sys.stderr)
+    return min(found.items(), key=lambda each: with_memory(each[1], library.target), default=None)
+
+
+def with_memory(estimate: Estimate, core: str) -> int:
+    return estimate.cycles + round(estimate.l2_misses * load_target(core).model.l2.miss_cycles)
+
+
+def compare(models: list[Path], core: str, records: Path | None, fp16: bool, failures: list[str]) -> dict[str, float]:
+    """Prints one core's table, and returns the ratio of each model that a peer can run too."""
+    heading(f"{core}, estimated with L2 misses:", "Cycles", "Peer", "Its cycles", "Ratio", "L1D misses", "Peer's", *SIZES)
     ratios = {}
     for model in models:
         try:
-            library = edgec.compile(model, core, name="net", records=records)
+            library = edgec.compile(model, core, name="net", records=records, fp16=fp16)
             ours = measure_library(library)
         except (EdgecError, RulerError) as error:
             failures.append(f"{model.name} on {core}: {error}")
             continue
-        try:
-            peer = measure_peer(core, model)
-        except RulerError as error:
-            print(f"The peer cannot run {model.name}: {error}", file=sys.stderr)
-            row(model.stem, ours.cycles, "", "", ours.l1d_misses, "", *sizes(library))
-            continue
-        ratio = ratios[model.stem] = peer.cycles / ours.cycles
-        row(model.stem, ours.cycles, peer.cycles, f"{ratio:.2f}", ours.l1d_misses, peer.l1d_misses, *sizes(library))
+        cycles, against = with_memory(ours, core), ("", "", "", ours.l1d_misses, "")
+        if found := fastest_peer(library, model, fp16):
+            name, peer = found
+            ratio = ratios[model.stem] = with_memory(peer, core) / cycles
+            against = name, with_memory(peer, core), f"{ratio:.2f}", ours.l1d_misses, peer.l1d_misses
+        row(model.stem, cycles, *against, *sizes(library))
     if ratios:
         print(f"\nGeometric mean {statistics.geometric_mean(ratios.values()):.2f}, worst {min(ratios.values()):.2f}.")
     return ratios
@@ -84,21 +101,22 @@ def main() -> int:
     where.add_argument("--target", action="append", choices=CORES, help="may be repeated; cortex-a76 if left out")
     where.add_argument("--board", help="time edgec on this board instead")
     parser.add_argument("--records", type=Path, help="tuning records to compile with")
+    parser.add_argument("--fp16", action="store_true", help="both sides compute in half precision")
     parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="draw the ratios")
     args = parser.parse_args()
     files = [file for path in args.models for file in (sorted(path.iterdir()) if path.is_dir() else [path])]
     models = [file for file in files if file.suffix in PEERS]
     if not models:
         parser.error("found no .tflite or .onnx file")
-    if args.board and args.chart:
-        parser.error("--chart draws ratios to the peers, which --board does not run")
+    if args.board and (args.chart or args.fp16):
+        parser.error("--chart and --fp16 are for ratios to the peers, which --board does not run")
     failures: list[str] = []
     ratios: dict[str, dict[str, float]] = {}
     try:
         if args.board:
             time_on_board(models, args.board, args.records, failures)
         for core in [] if args.board else args.target or ["cortex-a76"]:
-            for model, ratio in compare(models, core, args.records, failures).items():
+            for model, ratio in compare(models, core, args.records, args.fp16, failures).items():
                 ratios.setdefault(model, {})[core] = ratio
     except EdgecError as error:
         failures.append(str(error))

@@ -1,4 +1,4 @@
-/* peer_driver LIBRARY MODEL [DUMP]: one warm, single-thread inference through a peer's C API.
+/* peer_driver LIBRARY MODEL [DUMP]: one warm, single-thread inference through a peer's API; in half precision if $FP16 is set.
  * Inputs are a fixed pseudo-random sequence, open dimensions are 1, and DUMP receives the first output's bytes. */
 #include <dlfcn.h>
 #include <stdint.h>
@@ -33,6 +33,10 @@ static size_t litert(const char *path, P *result) {
   LITERT(CreateModelFromFile, env, path, &model);
   LITERT(CreateOptions, &options);
   LITERT(SetOptionsHardwareAccelerators, options, 1 /* CPU, which means XNNPACK */);
+  if (getenv("FP16")) {
+    LITERT(CreateOpaqueOptions, "cpu_options", strdup("flags = 7\n") /* QS8, QU8, FORCE_FP16 */, free, &data);
+    LITERT(AddOpaqueOptions, options, data);
+  }
   LITERT(CreateCompiledModel, env, model, options, &compiled);
   LITERT(GetModelSignature, model, 0L, &signature);
   LITERT(GetNumSignatureInputs, signature, &n[0]);
@@ -111,11 +115,43 @@ static size_t onnxruntime(const char *path, P *result) {
   return count * (type == 2 || type == 3 ? 1 : type == 1 || type == 6 ? 4 : 0);
 }
 
+/* MNN's wheel is a Python extension that exports its C++ API. These let it load without Python. */
+char PyCapsule_Type, PyEllipsis_Type, PyFloat_Type, PySlice_Type, _Py_FalseStruct, _Py_NoneStruct, _Py_TrueStruct,
+    PyExc_Exception, PyExc_ModuleNotFoundError, PyExc_RuntimeError, PyExc_TypeError, PyExc_ValueError;
+#define MNN(type, mangled, ...) ((type(*)())find("_ZN" mangled))(__VA_ARGS__)
+
+/* For a model of one float input. The copies between the caller's layout and MNN's are part of a call. */
+static size_t mnn(const char *path, P *result) {
+  struct { int memory, power, precision; P shared; } backend = {.precision = getenv("FP16") ? 2 : 0};
+  struct { P keep[3]; int type, threads; P path[6]; int mode, padding, backup; P backend; } config = {
+      .threads = 1, .backend = &backend};
+  struct { P device[2], data; } *in, *out;
+  P net = MNN(P, "3MNN11Interpreter14createFromFileEPKc", path);
+  P session = net ? MNN(P, "3MNN11Interpreter13createSessionERKNS_14ScheduleConfigE", net, &config) : NULL;
+  if (!session) fail(path, "cannot load");
+  P input = MNN(P, "3MNN11Interpreter15getSessionInputEPKNS_7SessionEPKc", net, session, NULL);
+  P output = MNN(P, "3MNN11Interpreter16getSessionOutputEPKNS_7SessionEPKc", net, session, NULL);
+  in = MNN(P, "3MNN6Tensor26createHostTensorFromDeviceEPKS0_b", input, 0);
+  out = MNN(P, "3MNN6Tensor26createHostTensorFromDeviceEPKS0_b", output, 0);
+  if (!in->data || !out->data) fail(path, "open dimensions or unsupported operators");
+  fill(in->data, MNN(int, "K3MNN6Tensor4sizeEv", in) / sizeof(float), 1);
+  _Bool (*put)() = find("_ZN3MNN6Tensor18copyFromHostTensorEPKS0_"), (*get)() = find("_ZNK3MNN6Tensor16copyToHostTensorEPS0_");
+  int (*run)() = find("_ZNK3MNN11Interpreter10runSessionEPNS_7SessionE");
+  for (int i = 0; i <= WARM_UPS; i++) {
+    if (i == WARM_UPS) RULER_BEGIN();
+    int failed = !put(input, in) || run(net, session) || !get(output, out);
+    RULER_END();
+    if (failed) fail(path, "cannot run");
+  }
+  *result = out->data;
+  return MNN(int, "K3MNN6Tensor4sizeEv", out);
+}
+
 int main(int argc, char **argv) {
   if (argc < 3) fail("usage", "peer_driver LIBRARY MODEL [DUMP]");
   if (!(library = dlopen(argv[1], RTLD_NOW))) fail(argv[1], dlerror());
   P result;
-  size_t bytes = (dlsym(library, "OrtGetApiBase") ? onnxruntime : litert)(argv[2], &result);
+  size_t bytes = (dlsym(library, "OrtGetApiBase") ? onnxruntime : dlsym(library, "PyInit__mnncengine") ? mnn : litert)(argv[2], &result);
   FILE *dump = argc > 3 ? fopen(argv[3], "wb") : NULL;
   if (argc > 3 && (!dump || fwrite(result, 1, bytes, dump) != bytes || fclose(dump))) fail(argv[3], "cannot write");
   return 0;
