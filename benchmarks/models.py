@@ -57,7 +57,9 @@ def with_memory(estimate: Estimate, core: str) -> int:
 
 def compare(models: list[Path], core: str, records: Path | None, fp16: bool, failures: list[str]) -> dict[str, float]:
     """Prints one core's table, and returns the ratio of each model that a peer can run too."""
-    heading(f"{core}, estimated with L2 misses:", "Cycles", "Peer", "Its cycles", "Ratio", "L1D misses", "Peer's", *SIZES)
+    heading(
+        f"{core}, estimated with L2 misses:", "Cycles", "Peer", "Its cycles", "Ratio", "L1D misses", "Peer's", *SIZES
+    )
     ratios = {}
     for model in models:
         try:

@@ -57,6 +57,8 @@ def measure_peer(cpu: str, model: Path, peer: str = "", fp16: bool = False) -> E
             subprocess.run([*compiler, "-o", driver, "-ldl", "-rdynamic"], check=True)
             file = converted_for_mnn(model, Path(folder, "model.mnn")) if peer == "MNN" else model
             variables = ["ORT_DISABLE_TELEMETRY=1", *["FP16=1"] * fp16]
-            draft.write_text(json.dumps(measure(cpu, [driver, fetch(requirement) / library, file], variables)._asdict()))
+            draft.write_text(
+                json.dumps(measure(cpu, [driver, fetch(requirement) / library, file], variables)._asdict())
+            )
             draft.replace(saved)
     return Estimate(**json.loads(saved.read_text()))

@@ -28,6 +28,8 @@ from edgec.schedule.handles import LoopHandle
 from edgec.schedule.matching import stride
 from edgec.schedule.tensorize import current_inputs, intrinsic_loops
 
+_MOST_SKIPPING_ROWS = 28
+
 
 def _divisors(count: int) -> list[int]:
     return [n for n in range(1, count + 1) if count % n == 0]
@@ -75,6 +77,8 @@ class SharedInputSketch(TileSketch):
         self.pad(inner)
 
         unrolled_taps = self._taps_to_unroll(taps, per_step * steps) if steps <= together and not is_open else []
+        if taps and taps[0] not in unrolled_taps and self._skips_border(taps[0]):
+            sch.skip_zeros(self.block, taps[0])
         input_place = self.around(unrolled_taps[0]) if unrolled_taps else unrolled_step
         weights_place = self._weights_place(row_tiles, term, unrolled_step)
         self.stage_inputs([input_place, weights_place])
@@ -117,6 +121,13 @@ class SharedInputSketch(TileSketch):
             and per_step * self.nest.extents[tap] <= 2 * MOST_UNROLLED
             and self.decider.pick("slide", True, [False, True])
         )
+
+    def _skips_border(self, tap: LoopHandle) -> bool:
+        """Whether the window's rows are so often outside the image that a branch around them pays."""
+        image, tests = loads(self.match.inputs[0])[-1], conditions_of(self.match.inputs[0])
+        rows = [self.nest.extents[loop] for loop in self.nest.spatial if window_step(image, loop, tap)]
+        is_bordered = bool(rows) and any(tap.var in test.variables for test in tests)
+        return is_bordered and self.decider.pick("skip_border", rows[0] <= _MOST_SKIPPING_ROWS, [False, True])
 
     def _steps_together(self, steps: int, per_step: int) -> int:
         """Enough that the loop's own instructions hardly count; all, if they are few and run often."""

@@ -62,6 +62,14 @@ class Transforming(Protocol):
     def sums(self, x: te.Tensor, w: te.Tensor, dtype: DType, init: Term | None) -> te.Tensor: ...
 
 
+@runtime_checkable
+class Bordered(Protocol):
+    """A geometry whose input is padded with 0, which a schedule can skip, so that its bias varies along the border."""
+
+    def taps_inside(self) -> tuple[NDArray[np.bool_], Callable[[Index], Place]]:
+        """For each kind of place, which taps meet the input; and the kind of an element of the result."""
+
+
 def weighted_sums(
     geometry: Geometry, x: te.Tensor, w: te.Tensor, dtype: DType, init: Term | None = None, name: str = "sums"
 ) -> te.Tensor:
@@ -226,6 +234,7 @@ class _IntegerProduct:
     w: te.Tensor
     w_zero: Integers
     centred: NDArray[np.int16] | None  # w - w_zero as [channel, tap], where the weights are known
+    is_bordered: bool  # whether x is padded with 0 after all
 
     @classmethod
     def of(cls, geometry: Geometry, x: Operand, w: Operand) -> _IntegerProduct:
@@ -248,7 +257,9 @@ class _IntegerProduct:
             w_tensor, w_zero = as_signed(w), signed_zero
         if x_tensor.dtype == UINT8 and w_tensor.dtype == INT8:
             x_tensor, x_zero = as_signed(x_tensor), x_zero - 128
-        return cls(geometry, geometry.padded(x_tensor, x_zero), x_zero, w_tensor, w_zero, centred)
+        is_bordered = isinstance(geometry, Bordered) and centred is not None and not w_zero.any()
+        padded = geometry.padded(x_tensor, 0 if is_bordered else x_zero)
+        return cls(geometry, padded, x_zero, w_tensor, w_zero, centred, is_bordered)
 
     @property
     def depth(self) -> int:
@@ -280,9 +291,10 @@ class _IntegerProduct:
             folded = known + self.depth * self.x_zero * self.w_zero
         else:
             folded = known - self.x_zero * self.centred.sum(axis=1, dtype=np.int64)
+        bordered = self._bordered_bias(known, dtype) if self.is_bordered and self.x_zero else None
 
         def init(at: Index) -> te.Value:
-            value = channel_constant(folded, at[-1], "bias", dtype)
+            value = bordered(at) if bordered else channel_constant(folded, at[-1], "bias", dtype)
             return value + _of_channel(unknown)(at) if unknown else value
 
         sums = weighted_sums(self.geometry, self.x, self.w, dtype, init)
@@ -297,6 +309,13 @@ class _IntegerProduct:
             return value
 
         return total
+
+    def _bordered_bias(self, known: Integers | int, dtype: DType) -> Term:
+        assert isinstance(self.geometry, Bordered) and self.centred is not None
+        inside, kind = self.geometry.taps_inside()
+        by_tap = self.centred.reshape(len(self.centred), inside.shape[-1], -1).sum(axis=2, dtype=np.int64)
+        table = te.constant((known - self.x_zero * (inside @ by_tap.T)).astype(dtype), "bias")
+        return lambda at: table[*kind(at), at[-1]]
 
     def _input_excess(self, dtype: DType) -> Term:
         """w_zero * sum(x), as a contraction with one channel for each group."""

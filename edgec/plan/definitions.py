@@ -20,6 +20,7 @@ from edgec.graph.model import Graph, Node
 from edgec.graph.program import define_program
 from edgec.ir.dtypes import INT8, INT16, INT32, UINT8, DType
 from edgec.ir.sizes import largest
+from edgec.ops.borders import bordered_form
 from edgec.ops.contraction import weighted_sums
 from edgec.ops.convolution import Convolution, SlidingGeometry, TransposedConvolution
 from edgec.ops.matmul import MatMul
@@ -52,7 +53,7 @@ Costs: TypeAlias = dict[Node, dict[Convolution, Cost]]
 
 def choose_definitions(graph: Graph, target: Target, threads: int = 1, records: Records | None = None) -> Graph:
     """The records correct the model's costs, for the definitions that they know."""
-    graph = _scaled_in_floats(graph, target, threads, records)
+    graph = _with_faster_forms(graph, target, threads, records)
     costs = _costs(graph, target)
     if costs and records is not None:
         _correct(costs, graph, target, threads, records)
@@ -61,24 +62,14 @@ def choose_definitions(graph: Graph, target: Target, threads: int = 1, records: 
 
 def rival_definitions(graph: Graph, target: Target) -> list[Graph]:
     """For a tuner to measure: the default, then graphs whose layers have the next best definitions that come close."""
-    graph = _scaled_in_floats(graph, target, 1, None)
+    graph = _with_faster_forms(graph, target, 1, None)
     costs = _costs(graph, target)
     return [_redefined(graph, choice) for choice in _rivals(costs, graph, target)] if costs else [graph]
 
 
-def _scaled_in_floats(graph: Graph, target: Target, threads: int, records: Records | None) -> Graph:
-    """That takes fewer multiplies and more loads, which only an out-of-order core makes beside its arithmetic.
-
-    A layer stays as it is if only that form of it has been tuned.
-    """
-    choice = {
-        node: replace(node.operator, in_floats=True)
-        for node in graph.nodes
-        if isinstance(node.operator, Convolution | TransposedConvolution | MatMul)
-        and node.outputs[0].dtype in (INT8, UINT8)
-        and math.prod(map(largest, node.outputs[0].shape[:-1])) > 1  # or its constants cost more than it saves
-        and not target.in_order
-    }
+def _with_faster_forms(graph: Graph, target: Target, threads: int, records: Records | None) -> Graph:
+    """Gives integer layers the forms that spend a few more constants. One stays if only its plain form is tuned."""
+    choice = {node: form for node in graph.nodes if (form := _faster_form(node, target)) is not node.operator}
     if choice and records is not None:
         plain, new = (_keys(graph, each, target, threads) for each in ({}, choice))
         tuned = {
@@ -86,6 +77,19 @@ def _scaled_in_floats(graph: Graph, target: Target, threads: int, records: Recor
         }
         choice = {node: operator for node, operator in choice.items() if node not in tuned}
     return _redefined(graph, choice)
+
+
+def _faster_form(node: Node, target: Target) -> Operator:
+    operator, y = node.operator, node.outputs[0]
+    if not isinstance(operator, Convolution | TransposedConvolution | MatMul) or node.inputs[0].dtype not in (
+        INT8,
+        UINT8,
+    ):
+        return operator
+    # Floats take fewer multiplies and more loads, which only an out-of-order core makes beside its arithmetic.
+    if y.dtype in (INT8, UINT8) and math.prod(map(largest, y.shape[:-1])) > 1 and not target.in_order:
+        operator = replace(operator, in_floats=True)
+    return (type(operator) is Convolution and bordered_form(operator, node.inputs[0], node.inputs[1], y)) or operator
 
 
 def _keys(graph: Graph, choice: Mapping[Node, Operator], target: Target, threads: int) -> dict[Node, Key]:
@@ -177,7 +181,7 @@ def _unblocked_bytes(node: Node, target: Target) -> float:
 
 def _options(node: Node, target: Target) -> dict[Convolution, Cost]:
     direct = node.operator
-    if type(direct) is not Convolution:
+    if not isinstance(direct, Convolution):
         return {}
     x, w, y = *node.inputs[:2], node.outputs[0]
     if not all(isinstance(size, int) for size in x.shape) or min(x.shape[-1], y.shape[-1]) < _LEAST_CHANNELS:

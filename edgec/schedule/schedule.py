@@ -180,6 +180,7 @@ class Schedule:
     storage_align = _primitive(layout.storage_align)
     bind_to_loops = _primitive(staging.bind_to_loops)
     reindex = _primitive(staging.reindex)
+    skip_zeros = _primitive(staging.skip_zeros)
     pad_reduction = _primitive(staging.pad_reduction)
     pad_result = _primitive(staging.pad_result)
     pad_einsum = _primitive(padding.pad_einsum)

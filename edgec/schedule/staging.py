@@ -329,6 +329,34 @@ def pad_reduction(program: PrimFunc, block: BlockLike, loop: LoopHandle) -> Prim
     return checked(program, splice(program, path, replace(node, body=body, predicate=conjoin([*kept, *remaining]))))
 
 
+def skip_zeros(program: PrimFunc, block: BlockLike, loop: LoopHandle) -> PrimFunc:
+    """Leave out the iterations of a sum's loop in which a factor is the 0 of a border.
+
+    for k in range(3):                          ->  for k in range(3):          # skip_zeros(C, k)
+        C[i] += (A[i + k] if i + k < 8 else 0) * B[k]   if i + k < 8: ...
+
+    A float sum then no longer turns an infinite factor into NaN there.
+    """
+    path = block_path(program, block)
+    action = f"skip the zeros in block {block_at(path).name}"
+    node, store, loop_of = _on_loops(path, action)
+    last, update = loop_at(loop_path(program, loop)), as_update(store, node)
+    if last not in path or node.init is not None or not (update and update.combiner == "add"):
+        raise ScheduleError(f"cannot {action}: it must be a sum in that loop, with no init. See decompose_reduction.")
+    outer, term = set(Context.around(path[: path.index(last) + 2]).variables), substitute(update.term, loop_of)
+    is_product = isinstance(term, Call) and term.op == "mul" and term.dtype.is_float
+    tests = [
+        test
+        for factor in (term.args if is_product else _annihilating_factors(term))
+        if isinstance(factor, Call) and factor.op == "select"
+        if isinstance(fill := factor.args[2], Const) and fill.value == 0
+        for test in conjuncts(factor.args[0])
+        if last.var in test.variables and test.variables <= outer and not test.reads_memory
+    ]
+    guarded = replace(node, predicate=conjoin([*conjuncts(node.predicate), *tests]))
+    return checked(program, splice(program, path, guarded)) if tests else program
+
+
 def pad_result(program: PrimFunc, block: BlockLike, loop: LoopHandle) -> PrimFunc:
     """Compute whole tiles along a spatial loop, into a longer result whose new elements nothing reads.
 
