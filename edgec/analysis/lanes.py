@@ -30,11 +30,11 @@ class Scan(NamedTuple):
 
 
 class Search(NamedTuple):
-    """`if best < x: best = x`, or with `>`, and further stores that remember where. `place` rises with the loop."""
+    """`if best < x: best = x`, or with `>`, and perhaps further stores, of which `place` rises with the loop."""
 
     test: If
     best: Load
-    place: Load
+    place: Load | None
     kept: list[Load]
 
 
@@ -86,14 +86,14 @@ def searches(loop: Loop) -> list[Search]:
         place = [element for element, value in values.items() if _rises(value, loop)]
         if (
             best
-            and place
+            and (place or len(values) == 1)
             and test.otherwise is None
             and len(buffers) == len(parts)
             and all(_is_fixed(element, loop) for element in values)
             and buffers.isdisjoint(load.buffer for part in parts for load in loads(*own_expressions(part)))
             and buffers.isdisjoint([*buffers_read(Seq(tuple(others))), *buffers_written(Seq(tuple(others)))])
         ):
-            found.append(Search(test, best[0], place[0], list(values)))
+            found.append(Search(test, best[0], place[0] if place else None, list(values)))
     return found
 
 

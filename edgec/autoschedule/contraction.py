@@ -39,17 +39,21 @@ def schedule_contraction(sch: Schedule, block: BlockHandle, decider: Decider) ->
     return True
 
 
-def is_doubtful(sch: Schedule, block: BlockHandle, decider: Decider) -> bool:
-    """Whether a sum of products may do better in plain lanes: nothing is packed ahead, and packing may not pay."""
+def is_doubtful(sch: Schedule, block: BlockHandle, decider: Decider, is_cut: bool) -> bool:
+    """Whether a sum of products may do better in plain lanes: nothing is packed ahead, and packing may not pay.
+
+    `is_cut` says that the author's loops had to be cut apart to give it a nest of its own.
+    """
     nest = nest_of(sch, block)
-    if nest is None or not nest.reducing or any(load.buffer.scope == "constant" for load in loads(nest.store.value)):
+    if nest is None or not nest.reducing:
         return False
-    found = mappings(decider.target, nest)
-    rows = math.prod(nest.extents[loop] for loop in found[0].match.groups.get(ROWS, ())) if found else 0
-    largest = max(load.buffer.size for load in loads(nest.store.value))
-    is_streamed = math.prod(nest.extents.values()) <= 2 * largest
-    is_separated = len(sch.trace) > 0 and len(nest.extents) < len(sch.get_loops(block))
-    return is_separated or (bool(found) and (rows < _ENOUGH_ROWS or is_streamed))
+    read = [load.buffer for load in loads(nest.store.value)]
+    has_constant = any(buffer.scope == "constant" for buffer in read)
+    if (has_constant and not is_cut) or not (found := mappings(decider.target, nest)):
+        return is_cut
+    rows = math.prod(nest.extents[loop] for loop in found[0].match.groups.get(ROWS, ()))
+    is_streamed = math.prod(nest.extents.values()) <= 2 * max(buffer.size for buffer in read)
+    return not has_constant and (is_cut or rows < _ENOUGH_ROWS or is_streamed)
 
 
 def _name(mapping: Mapping, loops: Sequence[LoopHandle]) -> str:

@@ -16,8 +16,18 @@ from edgec.ir.dtypes import FLOAT16
 from edgec.ir.expr import COMPARISONS, Call, Expr, Load, Var
 from edgec.ir.flatten import flatten, perfect_nest
 from edgec.ir.linear import is_index, linearize
-from edgec.ir.stmt import Block, Loop, Seq, Stmt
-from edgec.ir.visit import buffers_read, buffers_written, loops, own_expressions, statements, subexpressions, substitute
+from edgec.ir.simplify import flat_index
+from edgec.ir.stmt import Block, Loop, Seq, Stmt, Store
+from edgec.ir.visit import (
+    buffers_read,
+    buffers_written,
+    loops,
+    own_expressions,
+    rewrite,
+    statements,
+    subexpressions,
+    substitute,
+)
 from edgec.schedule.handles import LoopHandle
 from edgec.schedule.schedule import Schedule
 from edgec.schedule.tensorize import nest_of
@@ -123,13 +133,29 @@ def _runs(nest: Sequence[Loop], plain: Loop, summed: set[Expr]) -> Iterator[list
     yield from [chain] * (sum(each.extent != 1 for each in chain) > 1)
 
 
+def _divisions(stmt: Stmt) -> list[Expr]:
+    """Those that are left once each access is a single offset."""
+
+    def flat(node: Expr) -> Expr:
+        return Load(node.buffer, (flat_index(node).expr(),)) if isinstance(node, Load) else node
+
+    written = [Load(s.buffer, s.indices) for s in statements(stmt) if isinstance(s, Store)]
+    values = [e for s in statements(stmt) for e in ([s.value] if isinstance(s, Store) else own_expressions(s))]
+    return subexpressions(*(rewrite(expr, flat) for expr in (*written, *values)))
+
+
 def split_parities(sch: Schedule) -> None:
     """Splits a loop where indices divide it, as in `x // 2`, so that no division is left inside."""
     for loop in (loop for root in free_loops(sch) for loop in loops(root)):
         divisors = set()
-        for node in _nodes(flatten(loop.body)) if loop.extent and not linearize(loop.start).constant else ():
+        for node in _divisions(flatten(loop.body)) if loop.extent and not linearize(loop.start).constant else ():
             divisor = constant_divisor(node, "floordiv") or constant_divisor(node, "floormod")
-            if divisor and is_index(node) and linearize(node.args[0]).terms == {loop.var: 1}:
+            if (
+                divisor
+                and is_index(node)
+                and (terms := linearize(node.args[0]).terms).get(loop.var) == 1
+                and (len(terms) == 1 or divisor == 2)
+            ):
                 divisors.add(divisor)
         extent = loop.extent or 0
         steps = [1, *sorted(n for n in divisors if 1 < n < extent and (extent % n == 0 or extent >= 4 * n))]

@@ -50,8 +50,9 @@ def auto_schedule(
     given, decider = program if isinstance(program, Schedule) else Schedule(program), Decider(target, threads, choose)
     first = [*map(_adapted, rules), _use_registered]
     separated = separate_reductions(given.copy())
+    is_cut = any(step.primitive == "distribute" for step in list(separated.trace)[len(given.trace) :])
     inline_stages(separated, decider)
-    doubtful = {block.name for block in free_blocks(separated) if is_doubtful(separated, block, decider)}
+    doubtful = {block.name for block in free_blocks(separated) if is_doubtful(separated, block, decider, is_cut)}
 
     def build(use_loops: bool, decider: Decider) -> Schedule:
         """With `use_loops`, the doubtful sums of products get lanes as any other loop does."""

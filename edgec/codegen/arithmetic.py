@@ -106,7 +106,16 @@ class Arithmetic:
         dtype, apply = dividend.dtype, self.apply
         zero, one = (constant(value, dtype, len(dividend)) for value in (0, 1))
         fixed = set(divisor.lanes) - {None}
-        if len(fixed) == 1 and isinstance(by := fixed.pop(), Const) and by.value > 0 and by.value.bit_count() == 1:
+        by = fixed.pop() if len(fixed) == 1 else None
+        if isinstance(by, Const) and by.value > 0 and by.value.bit_count() > 1:
+            # The complement of a negative number divides as an unsigned one, which LLVM does by multiplying.
+            unsigned, count = DType.of("uint", dtype.bits), len(dividend)
+            sign = apply("shr", dividend, constant(dtype.bits - 1, dtype, count)) if dtype.is_signed else None
+            size = self.reinterpret(apply("xor", dividend, sign) if sign else dividend, unsigned)
+            quotient = self.reinterpret(apply("quotient", size, constant(by.value, unsigned, count)), dtype)
+            quotient = apply("xor", quotient, sign) if sign else quotient
+            return quotient, apply("sub", dividend, apply("mul", quotient, divisor))
+        if isinstance(by, Const) and by.value > 0:
             shift = constant(by.value.bit_length() - 1, dtype, len(dividend))
             return apply("shr", dividend, shift), apply("and", dividend, constant(by.value - 1, dtype, len(dividend)))
         # Dividing by 0, or the least integer by -1, is undefined in LLVM, even in a lane that nothing uses.

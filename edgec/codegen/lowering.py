@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from edgec.codegen.bounds import check_bounds_once
 from edgec.codegen.buffers import promote_scalars
 from edgec.codegen.masking import mask_branches
+from edgec.codegen.straight import join_steps
 from edgec.codegen.strips import MOST_LANES, cut_strips
 from edgec.codegen.tables import tabulate
 from edgec.intrinsics.registry import find_intrinsic
@@ -43,7 +44,7 @@ def lower_blocks(body: Stmt, target: Target) -> tuple[Stmt, dict[Buffer, NDArray
 
     body, tables = tabulate(flatten(body, keep=lambda block: "intrinsic" in block.annotations))
     body = cut_strips(check_bounds_once(promote_scalars(_guard(*_hoist_guards(body))), target), target)
-    return _guard(*_hoist_guards(mask_branches(visit(body)))), tables
+    return _guard(*_hoist_guards(join_steps(mask_branches(visit(body))))), tables
 
 
 def _guard(conditions: list[Expr], stmt: Stmt) -> Stmt:

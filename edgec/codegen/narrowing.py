@@ -14,7 +14,7 @@ from edgec.ir.visit import subexpressions, with_args
 from edgec.target import Target
 
 _MODULAR = ("add", "sub", "mul", "neg", "and", "or", "xor", "shl", "select")  # low bits follow from low bits alone
-_EXACT = ("shr", "min", "max", "abs", *COMPARISONS)
+_EXACT = ("floordiv", "floormod", "shr", "min", "max", "abs", *COMPARISONS)
 
 
 def _span(value: Expr) -> Interval:
@@ -119,6 +119,9 @@ def _narrowed(node: Call) -> Expr:
         return cast(special, node.dtype)
     spans = [_span(node)] * (op not in COMPARISONS) + [_span(each) for each in operands] * (op in _EXACT)
     dtype = _narrowest(widest, *spans)
+    if op in ("floordiv", "floormod"):
+        is_plain = dtype and isinstance(operands[1], Const) and min(low for low, _ in spans) >= 0
+        dtype = DType.of("uint", dtype.bits) if dtype and is_plain else None
     is_shift = op in ("shl", "shr")
     if dtype is None or dtype.bits >= source.bits:
         return node

@@ -1,22 +1,48 @@
-"""Finds the stores of straight-line code that fill one another's gaps, such as the channels of a pixel."""
+"""Reads unrolled loops as straight-line code: the stores that fill one another's gaps, and short sums as one value."""
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from edgec.ir.expr import Buffer, Const, Load
 from edgec.ir.simplify import flat_index
-from edgec.ir.stmt import Loop, Seq, Stmt, Store
-from edgec.ir.visit import buffers_read, substitute_in
+from edgec.ir.stmt import Allocate, Block, Loop, Seq, Stmt, Store
+from edgec.ir.visit import buffers_read, loads, map_children, rewrite, substitute_in
 
-_MOST_STORES = 16
+_MOST_STORES = 32
 
 
 def _stores(stmt: Stmt) -> list[Stmt]:
     if isinstance(stmt, Seq):
         return [store for inner in stmt.stmts for store in _stores(inner)]
-    if isinstance(stmt, Loop) and stmt.kind == "unrolled" and (stmt.extent or 0) in range(1, 5):
+    if (
+        isinstance(stmt, Loop)
+        and (stmt.kind == "unrolled" or (stmt.extent == 1 and not stmt.annotations))
+        and (stmt.extent or 0) in range(1, _MOST_STORES + 1)
+    ):
+        if len(inner := _stores(stmt.body)) * (stmt.extent or 0) > _MOST_STORES:
+            return [stmt]
         steps = (stmt.start + Const(step) for step in range(stmt.extent or 0))
-        return [substitute_in(store, {stmt.var: step}) for step in steps for store in _stores(stmt.body)]
+        return [substitute_in(store, {stmt.var: step}) for step in steps for store in inner]
     return [stmt]
+
+
+def join_steps(stmt: Stmt) -> Stmt:
+    """Puts an integer variable that a few stores build up into the one store that reads it, where its range shows."""
+    stmt = stmt if isinstance(stmt, Block) else map_children(stmt, join_steps)
+    if not (isinstance(stmt, Allocate) and len(stmt.buffers) == 1 and isinstance(stmt.body, Seq)):
+        return stmt
+    (buffer,), value = stmt.buffers, None
+    if buffer.shape or not buffer.dtype.is_integer or not (found := _stores(stmt.body)):
+        return stmt
+    variable = Load(buffer, ())
+    for store in found:
+        if not isinstance(store, Store) or (store.buffer is buffer) == (store is found[-1]):
+            return stmt
+        if variable in loads(*store.indices) or (value is None and variable in loads(store.value)):
+            return stmt
+        value = rewrite(store.value, lambda node: value if value and node is variable else node)  # noqa: B023
+    return replace(store, value=value) if isinstance(store, Store) and value and len(found) > 1 else stmt
 
 
 def interleaved_stores(stmt: Stmt) -> list[list[Store]]:

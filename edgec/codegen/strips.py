@@ -271,8 +271,10 @@ def _searched(piece: Stmt, search: Search, lane: Var, lanes: int) -> Stmt:
         mine, theirs = ({e: Load(b, (at + offset,)) for e, b in own.items()} for offset in (0, distance))
         pair = mine[search.best], theirs[search.best]
         is_better = Call("lt", pair if test.args[0] is search.best else pair[::-1])
-        is_earlier = call("and", Call("eq", pair), call("lt", theirs[search.place], mine[search.place]))
-        return If(call("or", is_better, is_earlier), seq(Store(b, (at,), theirs[e]) for e, b in own.items()))
+        if search.place:
+            is_earlier = call("and", Call("eq", pair), call("lt", theirs[search.place], mine[search.place]))
+            is_better = Call("or", (is_better, is_earlier))
+        return If(is_better, seq(Store(b, (at,), theirs[e]) for e, b in own.items()))
 
     while lanes > 1:
         half, lanes = lanes // 2, lanes - lanes // 2

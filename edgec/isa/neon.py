@@ -110,6 +110,8 @@ class Neon(Isa):
                 return "to_general" if not value.dtype.is_float else "duplicate" if value.detail else None
             case "min" | "max" if all(_is_difference(user) for user in users.get(value, ())):
                 return None
+            case "quotient" if source.op == "constant":
+                return "vector_multiply" if is_vector else "multiply"
             case "advance" if source.op == "constant":
                 return None
             case "convert" if value.dtype.is_float or source.dtype.is_float:
