@@ -57,13 +57,14 @@ def hull(intervals: Iterable[Extremes], ranges: Ranges) -> Extremes:
     return low, high
 
 
-def box(uses: Sequence[Use], outer: Context) -> list[Extremes]:
-    """For each axis of one buffer, in terms of the loops of `outer`. It may reach past the buffer's ends."""
+def box(uses: Sequence[Use], outer: Context, moving: Sequence[Var] = ()) -> list[Extremes]:
+    """For each axis of one buffer, in terms of the loops of `outer` but `moving`. It may pass the buffer's ends."""
     shape = uses[0][1].buffer.shape
     axes: list[list[Extremes]] = [[] for _ in shape]
     for site, access in uses:
         context = site.context
         inner = {level.var: level for level in context.levels[len(outer.levels) :]}
+        inner |= {level.var: level for level in outer.levels if level.var in moving}
         facts = Facts(context.ranges, (*context.conditions, *access.conditions))
         varying = from_data(inner.values())
         for axis, size, index in zip(axes, shape, access.indices, strict=True):

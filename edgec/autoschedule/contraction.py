@@ -24,7 +24,7 @@ def schedule_contraction(sch: Schedule, block: BlockHandle, decider: Decider) ->
     nest = nest_of(sch, block)
     if nest is None or not nest.reducing:
         return False
-    nest = _split_groups(sch, block, nest)
+    nest = split_groups(sch, block, nest)
     found = mappings(decider.target, nest)
     if found and move_channels_last(sch, block, nest, found[0], decider):
         nest = nest_of(sch, block) or nest
@@ -60,7 +60,7 @@ def _name(mapping: Mapping, loops: Sequence[LoopHandle]) -> str:
     return f"{mapping.match.intrinsic.name}:{loops.index(mapping.lane)}"
 
 
-def _split_groups(sch: Schedule, block: BlockHandle, nest: Nest) -> Nest:
+def split_groups(sch: Schedule, block: BlockHandle, nest: Nest) -> Nest:
     """Splits a loop that an index divides, as a grouped convolution does its channels, into group and member."""
     for node in subexpressions(nest.store.value):
         if isinstance(node, Call) and node.op == "floordiv":

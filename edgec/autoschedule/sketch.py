@@ -14,6 +14,7 @@ from edgec.autoschedule.cases import schedule_cases
 from edgec.autoschedule.contraction import is_doubtful, schedule_contraction
 from edgec.autoschedule.decisions import Decider
 from edgec.autoschedule.estimating import program_cycles
+from edgec.autoschedule.gpu import schedule_for_gpu
 from edgec.autoschedule.inlining import free_blocks, inline_stages, is_reduction
 from edgec.autoschedule.nests import free_loops
 from edgec.autoschedule.placing import follow_readers, tile_pipelines
@@ -48,6 +49,8 @@ def auto_schedule(
     Of a schedule, only what is not yet vectorized, unrolled or tensorized is changed, in a copy.
     """
     given, decider = program if isinstance(program, Schedule) else Schedule(program), Decider(target, threads, choose)
+    if target.is_gpu:
+        return schedule_for_gpu(given, decider)
     first = [*map(_adapted, rules), _use_registered]
     separated = separate_reductions(given.copy())
     is_cut = any(step.primitive == "distribute" for step in list(separated.trace)[len(given.trace) :])

@@ -30,6 +30,9 @@ if TYPE_CHECKING:
 @click.option("-o", "--output", metavar="DIR", required=True, type=options.FOLDER, help="Where to write.")
 @click.option("--name", metavar="NAME", help="Names the files and starts each symbol. By default, from SOURCE.")
 @options.build
+@click.option(
+    "--host", type=click.Choice(["aarch64", "x86_64"]), default="aarch64", help="For a GPU: the CPU that launches it."
+)
 @click.option("--check", is_flag=True, help="Run the library in the emulator, and check each of its layers.")
 @click.option("--check-runtime", is_flag=True, help="The same, and compare a model with LiteRT or ONNX Runtime too.")
 @click.option("-i", "--input", "inputs", metavar="FILE...", multiple=True, help="Check on these, not on random inputs.")

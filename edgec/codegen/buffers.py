@@ -138,7 +138,7 @@ def compact_buffers(body: Stmt, addressed: Collection[Buffer]) -> tuple[Stmt, di
                 if (buffer := origin) in addressed or (outer and buffer.scope != "register"):
                     if not accesses(inside, buffer):
                         continue
-                    buffer, inside = _compact(inside, buffer, outer, ranges)
+                    buffer, inside = compacted(inside, buffer, outer, ranges)
                     if origin not in addressed and _suits_registers(inside, buffer):
                         buffer, inside = _renamed(inside, buffer, replace(buffer, scope="register"), ())
                 if lanes:
@@ -177,7 +177,7 @@ def _window(forms: list[Linear], extent: int, outer: frozenset[Var], ranges: Ran
     return Linear(fixed, low), high - low + 1
 
 
-def _compact(body: Stmt, buffer: Buffer, outer: frozenset[Var], ranges: Ranges) -> tuple[Buffer, Stmt]:
+def compacted(body: Stmt, buffer: Buffer, outer: frozenset[Var], ranges: Ranges) -> tuple[Buffer, Stmt]:
     found = accesses(body, buffer)
     boxes = [
         _window([linearize(access.indices[axis]) for access in found], extent, outer, ranges)

@@ -34,7 +34,10 @@ class ConstantPool:
             self._image.write(content)
         return self._offsets[key]
 
-    def object_file(self) -> bytes:
+    def content(self) -> bytes:
+        return self._image.getvalue()[_HEADER_BYTES : _HEADER_BYTES + self._size].ljust(self._size, b"\0")
+
+    def object_file(self, host: str = "aarch64") -> bytes:
         names = ["", f".rodata.{self.symbol}", ".note.GNU-stack", ".note.gnu.property", ".symtab", ".strtab"]
         names.append(self.symbol)
         strings = "".join(f"{name}\0" for name in names).encode()
@@ -44,7 +47,7 @@ class ConstantPool:
         sections = [  # type, flags, content, link, info, alignment, entry size
             (1, 2, None, 0, 0, _LINE, 0),
             (1, 0, b"", 0, 0, 1, 0),
-            (7, 2, _BRANCH_PROTECTION, 0, 0, 8, 0),
+            (7, 2, _BRANCH_PROTECTION * (host == "aarch64"), 0, 0, 8, 0),
             (2, 0, symbols, 5, 1, 8, 24),
             (3, 0, strings, 0, 0, 1, 0),
         ]
@@ -57,8 +60,8 @@ class ConstantPool:
             end += size + -size % 8
         image.seek(end)
         image.write(headers)
-        relocatable, aarch64 = 1, 183
-        fields = (relocatable, aarch64, 1, 0, 0, end, 0, _HEADER_BYTES, 0, 0, 64, len(sections) + 1, len(sections))
+        relocatable, machine = 1, {"aarch64": 183, "x86_64": 62}[host]
+        fields = (relocatable, machine, 1, 0, 0, end, 0, _HEADER_BYTES, 0, 0, 64, len(sections) + 1, len(sections))
         image.seek(0)
         image.write(struct.pack("<16sHHIQQQIHHHHHH", b"\x7fELF\x02\x01\x01", *fields))
         return image.getvalue()

@@ -49,7 +49,9 @@ def link(
     pools = [ConstantPool(f"{plan.entry.name}_constants") for plan in plans]
     entries, probes, done = [], [], dict[tuple[int, ...], list[int]]()
     for plan, pool in zip(plans, pools[:1] * len(plans) if is_model else pools, strict=True):
-        writer = EntryWriter(plan, kernels, _pack(pool, kernels, plan.calls, done if is_model else {}), pool.symbol)
+        writer = EntryWriter(
+            plan, kernels, pack_constants(pool, kernels, plan.calls, done if is_model else {}), pool.symbol
+        )
         code = compile_object(target.isa.print(writer.public_functions(pool)), target)
         files.append(ObjectFile(f"{plan.entry.name}_run.o", code))
         is_whole = pool and (plan is plans[-1] or not is_model)
@@ -69,7 +71,7 @@ def link(
     return Binary(name, target.name, features, tuple(entries), tuple(files), probe_object)
 
 
-def _pack(
+def pack_constants(
     pool: ConstantPool, kernels: Sequence[Kernel], calls: Sequence[KernelCall], done: dict[tuple[int, ...], list[int]]
 ) -> list[list[int]]:
     """For each call, where in the pool its packed constants are."""

@@ -2,21 +2,19 @@
 
 import llvmlite.binding as llvm
 
-TRIPLE = "aarch64-unknown-linux-gnu"
-
 # The emitter has put instructions in order, and LLVM's reordering makes register tiles spill.
 llvm.set_option("edgec", "-enable-misched=false")
 llvm.initialize_all_targets()
 llvm.initialize_all_asmprinters()
 
 
-def compile_modules(sources: list[str], cpu: str, features: str, assembly: bool) -> bytes | str:
-    machine = llvm.Target.from_triple(TRIPLE).create_target_machine(
+def compile_modules(sources: list[str], triple: str, cpu: str, features: str, assembly: bool) -> bytes | str:
+    machine = llvm.Target.from_triple(triple).create_target_machine(
         cpu=cpu, features=features, opt=2, reloc="pic", codemodel="small"
     )
     module, *others = map(llvm.parse_assembly, sources)
     for part in (module, *others):
-        part.triple, part.data_layout = TRIPLE, str(machine.target_data)
+        part.triple, part.data_layout = triple, str(machine.target_data)
     for other in others:
         names = [value.name for value in (*other.functions, *other.global_variables) if not value.is_declaration]
         module.link_in(other)
@@ -27,7 +25,7 @@ def compile_modules(sources: list[str], cpu: str, features: str, assembly: bool)
     options = llvm.create_pipeline_tuning_options(speed_level=2)
     options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
     builder = llvm.create_pass_builder(machine, options)
-    if others:
+    if others or triple.startswith("nvptx"):
         passes = builder.getModulePassManager()
     else:
         # The emitter has already shared and hoisted what it should. More passes would reassociate its sums and

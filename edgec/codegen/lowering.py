@@ -38,13 +38,17 @@ def lower_blocks(body: Stmt, target: Target) -> tuple[Stmt, dict[Buffer, NDArray
             return _guard_routine(stmt, intrinsic.semantics is None, ranges) if intrinsic.routine else stmt
         if isinstance(stmt, Loop):
             if stmt.kind in ("unrolled", "vectorized"):
-                stmt = _with_fixed_extent(stmt, ranges)
+                stmt = with_fixed_extent(stmt, ranges)
             ranges[stmt.var] = loop_range(stmt, ranges)
         return map_children(stmt, visit)
 
     body, tables = tabulate(flatten(body, keep=lambda block: "intrinsic" in block.annotations))
-    body = cut_strips(check_bounds_once(promote_scalars(_guard(*_hoist_guards(body))), target), target)
-    return _guard(*_hoist_guards(join_steps(mask_branches(visit(body))))), tables
+    body = cut_strips(check_bounds_once(promote_scalars(with_hoisted_guards(body)), target), target)
+    return with_hoisted_guards(join_steps(mask_branches(visit(body)))), tables
+
+
+def with_hoisted_guards(body: Stmt) -> Stmt:
+    return _guard(*_hoist_guards(body))
 
 
 def _guard(conditions: list[Expr], stmt: Stmt) -> Stmt:
@@ -79,7 +83,7 @@ def _limits(stop: Expr) -> Iterator[Expr]:
     yield stop
 
 
-def _with_fixed_extent(loop: Loop, ranges: Ranges) -> Loop:
+def with_fixed_extent(loop: Loop, ranges: Ranges) -> Loop:
     if loop.extent is not None:
         return loop
     if loop.start.reads_memory or loop.stop.reads_memory:

@@ -287,6 +287,12 @@ class Memory:
         yield
         self._held, self._loaded = before, {}
 
+    def once(self, key: tuple[Any, ...], load: Callable[[], Value]) -> Value:
+        """A load of another kind, which is shared until the buffer that starts `key` may change."""
+        if key not in self._loaded:
+            self._loaded[key] = load()
+        return self._loaded[key]
+
     def put_off(self) -> set[Buffer]:
         """Those with a load that still waits for its first use."""
         self._put_off = {load: buffer for load, buffer in self._put_off.items() if load.deferred}

@@ -64,7 +64,15 @@ class Device(ABC):
                 f"{binary.name} was compiled for {binary.target} and needs {', '.join(missing)}, which {self.name} "
                 f"lacks. Compile it for {self.core_name}."
             )
-        return Session(self, binary, find_entry(binary, entry))
+        return self.session(binary, find_entry(binary, entry))
+
+    def session(self, binary: Binary, entry: Entry) -> Session:
+        if binary.gpu:
+            raise DeviceError(
+                f"{binary.name} is for the GPU {binary.target}, and edgec runs only CPU code on {self.name}. "
+                "Export the library, and link it into a program there."
+            )
+        return Session(self, binary, entry)
 
     def run(self, binary: Binary, inputs: Arrays, entry: str | None = None) -> list[NDArray[Any]]:
         """One call from a fresh state. See `Session.run`."""

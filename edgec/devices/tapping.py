@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import unicorn
 
 from edgec.devices.emulator import Emulator
+from edgec.devices.gpu.session import Reader
 from edgec.devices.invocation import Invocation, Outcome, next_layer
 from edgec.devices.machine import Machine
 from edgec.ir.binary import Entry
@@ -22,6 +23,9 @@ class TappedEmulator(Emulator):
         self._entry = entry
         self.taps: Sequence[Sequence[tuple[Address, int]]] = ()
         self.tapped: list[list[bytearray]] = []
+
+    def after_layer(self, index: int, read: Reader) -> None:
+        self.tapped[index:] = [[bytearray(read(at, size)) for at, size in self.taps[index]]]
 
     def execute(self, invocation: Invocation) -> Outcome:
         if invocation.symbol.removesuffix("_indirect") != f"{self._entry.name}_run":

@@ -35,11 +35,13 @@ def build(
     constants: Mapping[str, ArrayLike] | None = None,
     threads: int = 1,
     records: PathLike | None = None,
+    host: str = "aarch64",
 ) -> Library:
     """Compiles a program, which is scheduled for you; a `Schedule`, as it stands; or a list or dict of them.
 
     `target` is a core, or `board` names one. `constants` gives the contents of parameters, which are then packed into
-    the archive. `threads` above 1 adds `NAME_run_parallel`. `records` is a file of tuning records.
+    the archive. `threads` above 1 adds `NAME_run_parallel`. `records` is a file of tuning records. For a GPU,
+    `host` is the CPU that launches it: "aarch64" or "x86_64".
     """
     from edgec.driver.kernels import named_kernels
 
@@ -48,7 +50,7 @@ def build(
         name = default_library_name(next(iter(kernels))) if len(kernels) == 1 else "kernels"
     if not isinstance(constants, Mapping | None):
         raise UsageError(f"constants must be a dict of arrays by parameter, not a {type(constants).__name__}.")
-    options = Options(name, resolve_target(target, board), threads, _path(records))
+    options = Options(name, resolve_target(target, board), threads, _path(records), host=host)
     return _library(Job(lambda: kernels, options, constants))
 
 
@@ -79,6 +81,7 @@ def compile(
     fp16: bool = False,
     optimize: str = "speed",
     quantize_activations: bool = False,
+    host: str = "aarch64",
     cache: bool = False,
     progress: Progress | None = None,
     **surroundings: Unpack[SurroundingOptions],
@@ -100,7 +103,7 @@ def compile(
     name = parsed.default_name if name is None else name
     core = resolve_target(target, board)
     options = Options(
-        name, core, threads, _path(records), fp16, progress or no_progress, optimize, quantize_activations
+        name, core, threads, _path(records), fp16, progress or no_progress, optimize, quantize_activations, host
     )
     if fp16 and parsed.is_kernel_file:
         raise UsageError(f"{parsed.path}: a kernel declares its own types. Leave fp16 out, and use float16 buffers.")

@@ -31,6 +31,7 @@ def options_facts(options: Options) -> list[object] | None:
         options.fp16,
         options.optimize,
         options.quantize_activations,
+        options.host,
         records,
         _intrinsic_facts(),
     ]

@@ -14,6 +14,7 @@ from edgec.driver.cache import BuildCache, Files
 from edgec.driver.options import Options
 from edgec.errors import UsageError
 from edgec.ir.binary import Binary, ObjectFile
+from edgec.ir.gpu import GpuCode
 from edgec.package.manifest import entry_fields, read_entry
 from edgec.package.signature import inputs_of
 
@@ -137,7 +138,8 @@ class Job:
         }
         scalar = json.dumps({unit.kernel.symbol: unit.kernel.scalar_notes for unit in self.compilation.units}).encode()
         return {
-            "facts": json.dumps(facts).encode(),
+            "facts": json.dumps({**facts, "gpu": binary.gpu and binary.gpu.facts()}).encode(),
+            "constants": binary.gpu.constants if binary.gpu else b"",
             "scalar": scalar,
             **{str(i): file.content for i, file in enumerate(objects)},
         }
@@ -148,5 +150,6 @@ def _thaw(files: Files) -> tuple[Binary, list[str]]:
     objects = [ObjectFile(name, files[str(i)], from_user) for i, (name, from_user) in enumerate(facts["objects"])]
     archived, probes = objects[: facts["archived"]], objects[facts["archived"] :]
     entries = tuple(map(read_entry, facts["entries"]))
-    binary = Binary(facts["name"], facts["target"], frozenset(facts["features"]), entries, tuple(archived), *probes)
-    return binary, facts["notes"]
+    binary = Binary(facts["name"], facts["target"], frozenset(facts["features"]), entries, tuple(archived))
+    gpu = GpuCode.of(facts["gpu"], files["constants"]) if facts["gpu"] else None
+    return replace(binary, probes=next(iter(probes), None), gpu=gpu), facts["notes"]

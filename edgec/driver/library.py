@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from edgec.driver.arrays import GivenArray
 from edgec.driver.job import Job
 from edgec.driver.options import PathLike, user_path
+from edgec.errors import UsageError
 from edgec.ir.binary import Binary
 from edgec.package.contract import checked_members
 from edgec.package.export import library_files, write_library
@@ -145,6 +146,10 @@ class Library:
         from edgec.package.wheel import write_wheel
 
         output = user_path(folder, "the folder")
+        if self.binary.gpu and (example or self_test or report or shared or wheel is not False):
+            raise UsageError(
+                "a library for a GPU has no example, self-test, report, shared object or wheel. Leave it out."
+            )
         others = [each.binary for each in wheel] if isinstance(wheel, Sequence) else []
         extras = {
             **({f"{self.name}_example/main.c": write_example(self.binary).encode()} if example else {}),

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 MAX_THREADS = 64
 GOALS = ("speed", "size")
+HOSTS = ("aarch64", "x86_64")
 PathLike: TypeAlias = str | os.PathLike[str]
 Progress: TypeAlias = Callable[[str, int, int], None]  # the activity, steps done, and steps in all or 0
 
@@ -41,6 +42,7 @@ class Options:
     progress: Progress = field(default=no_progress, compare=False)
     optimize: str = "speed"
     quantize_activations: bool = False
+    host: str = HOSTS[0]  # of a GPU
 
     def __post_init__(self) -> None:
         check_library_name(self.name)
@@ -48,6 +50,14 @@ class Options:
             raise UsageError(f"threads must be a whole number from 1 to {MAX_THREADS}, not {self.threads!r}.")
         if self.optimize not in GOALS:
             raise UsageError(f'optimize must be "speed" or "size", not {self.optimize!r}.')
+        if self.host not in HOSTS:
+            raise UsageError(f'host must be "aarch64" or "x86_64", not {self.host!r}.')
+        if self.host != HOSTS[0] and not self.target.is_gpu:
+            raise UsageError(
+                f"host is for the code that launches a GPU's, and {self.target.name} is a CPU. Leave it out."
+            )
+        if self.threads > 1 and self.target.is_gpu:
+            raise UsageError(f"threads is for a CPU's cores, and {self.target.name} is a GPU. Leave it out.")
         if self.fp16 and "fullfp16" not in self.target.features:
             raise UsageError(f"{self.target.name} has no fp16 arithmetic. Leave fp16 out, or choose another core.")
 

@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike
 
 from edgec.analysis.validate import validate
 from edgec.autoschedule.sketch import auto_schedule
+from edgec.codegen.gpu.kernel import lower_for_gpu
+from edgec.codegen.gpu.launcher import link_for_gpu
 from edgec.codegen.kernel import Kernel, lower
 from edgec.codegen.link import link, plan_program
 from edgec.codegen.workers import compile_object
@@ -25,6 +27,7 @@ from edgec.intrinsics.registry import registered_intrinsics, set_registered_intr
 from edgec.ir.binary import Binary
 from edgec.ir.calls import Address, EntryPlan
 from edgec.ir.dtypes import INT32
+from edgec.ir.gpu import CHUNK_BYTES
 from edgec.ir.stmt import PrimFunc
 from edgec.ir.visit import loops
 from edgec.ops.operator import Value
@@ -65,17 +68,20 @@ def compile_graph(graph: Graph, options: Options) -> Compilation:
     options.progress("Optimising the graph", 0, 0)
     records = _records(options)
     graph = optimize(graph, options.fp16, options.target.isa.lanes(INT32), options.quantize_activations)
-    if options.optimize == "speed":
+    if options.optimize == "speed" and not options.target.is_gpu:
         graph = map_graphs(graph, lambda each: choose_definitions(each, options.target, options.threads, records))
     parts = partition_entries(graph, options.target)
     part, names = parts[0], [options.name, *_entry_names(options.name, list(graph.entries))]
     programs = [replace(workload.program, constants={}) for workload in part.workloads]
     recorded = [_recorded(program, records, options) for program in programs]
 
+    places = ((step.workload, place) for each in parts for step in each.steps for place in step.arguments)
+    misaligned = {workload for workload, place in places if place.offset % CHUNK_BYTES != 0}
+
     def build(index: int) -> Unit:
         workload = part.workloads[index]
         symbol = f"{options.name}_k{index}_{_operator_words(workload.operators)}"
-        request = symbol, programs[index], recorded[index], options.target, options.threads
+        request = symbol, programs[index], recorded[index], options.target, options.threads, index not in misaligned
         try:
             return SHARED.run(_layer, registered_intrinsics(), *request)
         except CompileError as error:
@@ -103,11 +109,18 @@ def _layer(
     recorded: Schedule | None,
     target: Target,
     threads: int,
+    is_aligned: bool,
 ) -> Unit:
     set_registered_intrinsics(intrinsics)
     schedule = recorded or auto_schedule(program, target, threads)
-    kernel = lower(schedule.program, target, symbol, threads)
+    kernel = _lower(schedule.program, target, symbol, threads, is_aligned)
     return Unit(program, schedule, schedule.program, kernel, compile_object(kernel.llvm_ir, target), bool(recorded))
+
+
+def _lower(program: PrimFunc, target: Target, symbol: str, threads: int, is_aligned: bool = True) -> Kernel:
+    return (
+        lower_for_gpu(program, target, symbol, is_aligned) if target.is_gpu else lower(program, target, symbol, threads)
+    )
 
 
 def compile_kernels(kernels: Kernels, constants: Mapping[str, ArrayLike], options: Options) -> Compilation:
@@ -123,7 +136,7 @@ def compile_kernels(kernels: Kernels, constants: Mapping[str, ArrayLike], option
         recorded = _recorded(program, records, options)
         schedule = recorded or (given if isinstance(given, Schedule) else auto_schedule(program, target, threads))
         scheduled = bind_constants(schedule.program, constants) if schedule is given else schedule.program
-        kernel = lower(scheduled, target, f"{name}_kernel", threads)
+        kernel = _lower(scheduled, target, f"{name}_kernel", threads)
         units.append(Unit(program, schedule, scheduled, kernel, compile_object(kernel.llvm_ir, target), bool(recorded)))
         if any(loop.kind == "vectorized" for loop in loops(program.body)):
             notes += [f"T.vectorized was not kept to in {program.name}, since {part}." for part in kernel.scalar_parts]
@@ -144,7 +157,10 @@ def _recorded(program: PrimFunc, records: Records | None, options: Options) -> S
 
 def _link(units: Sequence[Unit], plans: Sequence[EntryPlan], options: Options) -> Binary:
     options.progress("Packing constants", 0, 0)
-    return link(options.name, options.target, [unit.kernel for unit in units], plans, [unit.code for unit in units])
+    kernels, codes = [unit.kernel for unit in units], [unit.code for unit in units]
+    if options.target.is_gpu:
+        return link_for_gpu(options.name, options.target, options.host, kernels, plans, codes)
+    return link(options.name, options.target, kernels, plans, codes)
 
 
 def _operator_words(operators: Sequence[str]) -> str:

@@ -108,6 +108,10 @@ def tune(
         options = Options(
             "tune", pool.target, threads, fp16=fp16, optimize=optimize, quantize_activations=quantize_activations
         )
+        if pool.target.is_gpu:
+            raise UsageError(
+                f"edgec cannot tune for a GPU yet. Compile for {pool.target.name} with its default schedules."
+            )
         if isinstance(subject, Graph):
             if constants or schedule or inputs is not None:
                 raise UsageError("constants, inputs and schedule are for kernels. For a model's layers, give rules.")

@@ -24,7 +24,7 @@ i, j, h, k = map(Var, "ijhk")
 _SUMMED = (h, k)
 
 
-def _semantics(
+def product_semantics(
     extents: Mapping[Var, int],
     dtypes: tuple[DType, DType, DType],
     a: Sequence[Expr | int],
@@ -109,34 +109,34 @@ def built_in() -> Iterator[Intrinsic]:
     ):
         mnemonic, _, suffix = name.partition("_")
         emit, by_lane = partial(_dot, "dot", mnemonic == "usdot"), f"{mnemonic}_lane_{suffix}".rstrip("_")
-        yield Intrinsic(by_lane, _semantics(dot, dtypes, [k], [i, k]), features, emit, ("dot",))
-        yield Intrinsic(name, _semantics(dot, dtypes, [i, k], [i, k]), features, emit, ("dot",))
-    matrix = _semantics({j: 2, i: 2, k: 8}, bytes_to_int, [j, k], [i, k])
+        yield Intrinsic(by_lane, product_semantics(dot, dtypes, [k], [i, k]), features, emit, ("dot",))
+        yield Intrinsic(name, product_semantics(dot, dtypes, [i, k], [i, k]), features, emit, ("dot",))
+    matrix = product_semantics({j: 2, i: 2, k: 8}, bytes_to_int, [j, k], [i, k])
     yield Intrinsic("smmla", matrix, _MATRIX, partial(_dot, "matrix_dot", True), ("dot",))
 
     pair = ("long_multiply", "long_multiply")
-    by_pairs = _semantics({h: 2, i: 4, k: 2}, bytes_to_int, [h, k], [h, i, k], _SYMMETRIC)
+    by_pairs = product_semantics({h: 2, i: 4, k: 2}, bytes_to_int, [h, k], [h, i, k], _SYMMETRIC)
     # LLVM finds no `smlal2` beside a repeated pair, so each half of the weights is loaded by itself.
     yield Intrinsic("smull_sadalp_lane", by_pairs, _BASE, _pairs_by_lane, (*pair, "pairwise_accumulate"), load_bytes=8)
-    any_weights = _semantics({h: 2, i: 4, k: 2}, bytes_to_int, [h, k], [h, i, k], a_bounds=_SYMMETRIC)
+    any_weights = product_semantics({h: 2, i: 4, k: 2}, bytes_to_int, [h, k], [h, i, k], a_bounds=_SYMMETRIC)
     yield Intrinsic(
         "smull_sadalp_lane_a", any_weights, _BASE, _pairs_by_lane, (*pair, "pairwise_accumulate"), load_bytes=8
     )
-    by_vector = _semantics({k: 2, i: 8}, bytes_to_int, [k, i], [k, i], _SYMMETRIC)
+    by_vector = product_semantics({k: 2, i: 8}, bytes_to_int, [k, i], [k, i], _SYMMETRIC)
     yield Intrinsic("smull_saddw", by_vector, _BASE, _pairs_by_vector, (*pair, "widen", "widen"), load_bytes=8)
 
     narrow = {INT8: "s8", UINT8: "u8", INT16: "s16"}
     for a, b in ((a, b) for a in narrow for b in narrow):
         suffix = "" if a == b == INT8 else f"_{narrow[a]}_{narrow[b]}"
         for form, index in (("smlal_lane", 0), ("smlal", i)):
-            semantics = _semantics({i: 8}, (a, b, INT32), [index], [i])
+            semantics = product_semantics({i: 8}, (a, b, INT32), [index], [i])
             yield Intrinsic(f"{form}{suffix}", semantics, _BASE, _widening, pair, widens=True)
 
     for dtype, suffix, features in ((FLOAT32, "", _BASE), (FLOAT16, "_f16", _HALF)):
         for form, index in (("fmla_lane", 0), ("fmla", i)):
-            semantics = _semantics({i: 16 // dtype.nbytes()}, (dtype, dtype, dtype), [index], [i])
+            semantics = product_semantics({i: 16 // dtype.nbytes()}, (dtype, dtype, dtype), [index], [i])
             yield Intrinsic(f"{form}{suffix}", semantics, features, _fused_multiply_add, ("float_multiply_add",))
 
     bits, counting = (UINT8, UINT8, INT32), ("logic", "vector", "vector", "pairwise_accumulate")
-    yield Intrinsic("cnt_lane", _semantics(dot, bits, [k], [i, k], term=_common_bits), _BASE, _count, counting)
-    yield Intrinsic("cnt", _semantics(dot, bits, [i, k], [i, k], term=_common_bits), _BASE, _count, counting)
+    yield Intrinsic("cnt_lane", product_semantics(dot, bits, [k], [i, k], term=_common_bits), _BASE, _count, counting)
+    yield Intrinsic("cnt", product_semantics(dot, bits, [i, k], [i, k], term=_common_bits), _BASE, _count, counting)

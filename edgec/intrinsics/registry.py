@@ -10,6 +10,7 @@ from functools import cache
 
 from edgec.errors import ScheduleError, UsageError
 from edgec.intrinsics.neon import built_in
+from edgec.intrinsics.ptx import tensor_cores
 from edgec.intrinsics.record import Effect, Intrinsic, Routine
 from edgec.intrinsics.routines import check_llvm_ir, declared_parameters, described_parameters, read_object
 from edgec.ir.stmt import PrimFunc
@@ -19,7 +20,7 @@ _REGISTERED: dict[str, Intrinsic] = {}
 
 @cache
 def _built_in() -> dict[str, Intrinsic]:
-    return {intrinsic.name: intrinsic for intrinsic in built_in()}
+    return {intrinsic.name: intrinsic for intrinsic in (*built_in(), *tensor_cores())}
 
 
 def all_intrinsics() -> list[Intrinsic]:

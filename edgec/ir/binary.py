@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edgec.ir.dtypes import DTYPES, INT32, DType
 from edgec.ir.sizes import Size, SizeVariable, largest, reach, shape_at, substitute, typical
+
+if TYPE_CHECKING:
+    from edgec.ir.gpu import GpuCode
 
 STATUS_OK = 0
 STATUS_INDEX_OUT_OF_RANGE = 1  # an index that came from data lay outside its buffer; outputs are unspecified
@@ -158,3 +161,4 @@ class Binary:
     entries: tuple[Entry, ...]
     objects: tuple[ObjectFile, ...]
     probes: ObjectFile | None = None
+    gpu: GpuCode | None = None  # then the objects are for its host, and `ENTRY_run` only launches

@@ -18,7 +18,7 @@ import numpy as np
 from edgec.ir.dtypes import BOOL, DTYPES, INDEX, DType
 from edgec.ir.sizes import OPERATORS, Size, SizeVariable, Symbolic, dense_strides, fold, largest
 
-Scope = Literal["global", "register", "constant"]
+Scope = Literal["global", "register", "constant", "shared", "fragment"]  # on a CPU, the last two are plain memory
 
 # Operands have one type, which is also the result's unless the entry says otherwise. Integers wrap.
 OPERATIONS = {

@@ -24,6 +24,7 @@ class Instruction:
 
 
 class Isa(ABC):
+    triple: str  # LLVM's
     vector_bytes: int
     registers: int  # for vectors
     table_registers: int  # the most that one lookup reads

@@ -81,9 +81,10 @@ class Printer:
         self._declarations: dict[str, str] = {}
         self._lines: list[str] = []
         self._names: dict[Value, str] = {}
-        self._numbers, self._block = count(), ""
+        self._numbers, self._block, self._imported = count(), "", set[str]()
 
     def module(self, module: Module) -> str:
+        self._imported = module.imported
         for symbol, content in module.tables.items():
             text = "".join(f"\\{byte:02x}" for byte in content)
             self._declarations[symbol] = f'@{symbol} = private constant [{len(content)} x i8] c"{text}", align 16'
@@ -107,9 +108,8 @@ class Printer:
 
     def intrinsic(self, name: str, result: str, *operands: Operand) -> str:
         kinds = ", ".join(type_of(each) if isinstance(each, Value) else each[0] for each in operands)
-        self._declarations.setdefault(
-            name, f"declare {'' if name.startswith('llvm.') else 'hidden '}{result} @{name}({kinds})"
-        )
+        is_own = not name.startswith("llvm.") and name not in self._imported
+        self._declarations.setdefault(name, f"declare {'hidden ' * is_own}{result} @{name}({kinds})")
         return f"call {result} @{name}({', '.join(map(self.typed, operands))})"
 
     def _fresh(self, prefix: str = "%v") -> str:
@@ -123,17 +123,20 @@ class Printer:
         self._lines.append(f"{label}:")
         self._block = label
 
+    def heading(self, function: Function, parameters: str) -> str:
+        linkage, result = function.linkage.removeprefix("public"), function.result
+        return (
+            f"define {linkage} {type_of(result) if result else 'void'} @{function.symbol}({parameters}) "
+            f'{"noinline " * (linkage == "internal")}{self._attributes} section ".text.{function.symbol}" {{'
+        )
+
     def _function(self, function: Function) -> None:
         def parameter(value: Value) -> str:
             reach = f" dereferenceable({value.detail})" if value.detail else ""
             return f"{type_of(value)}{'' if value.detail is None else ' noalias'}{reach} {self.name(value)}"
 
-        linkage, result = function.linkage.removeprefix("public"), function.result
-        self._lines.append(
-            f"define {linkage} {type_of(result) if result else 'void'} @{function.symbol}"
-            f"({', '.join(map(parameter, function.parameters))}) {'noinline ' * (linkage == 'internal')}"
-            f'{self._attributes} section ".text.{function.symbol}" {{'
-        )
+        result = function.result
+        self._lines.append(self.heading(function, ", ".join(map(parameter, function.parameters))))
         self._label("entry")
         self._body(function.body)
         self._lines += [f"ret {self.typed(result) if result else 'void'}", "}\n"]

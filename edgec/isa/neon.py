@@ -62,6 +62,7 @@ _BY_LANE = ("fma", "mul", "long_mul", "mul_high", "rounding_mul_high")
 
 
 class Neon(Isa):
+    triple = "aarch64-unknown-linux-gnu"
     vector_bytes, registers, table_registers, most_interleaved = 16, 32, 4, 4
     frame_bytes = staticmethod(neon_encodings.frame_bytes)
     needed_features = staticmethod(neon_encodings.needed_features)

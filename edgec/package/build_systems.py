@@ -7,7 +7,7 @@ from edgec.package.signature import NOTICE
 
 
 def write_cmake_package(binary: Binary) -> str:
-    name = binary.name
+    name, driver = binary.name, "\n    INTERFACE_LINK_LIBRARIES cuda" * bool(binary.gpu)
     return f"""\
 # {NOTICE}
 #
@@ -17,7 +17,7 @@ def write_cmake_package(binary: Binary) -> str:
 if(NOT TARGET {name}::{name})
   add_library({name}::{name} STATIC IMPORTED)
   set_target_properties({name}::{name} PROPERTIES
-    IMPORTED_LOCATION "${{CMAKE_CURRENT_LIST_DIR}}/lib{name}.a"
+    IMPORTED_LOCATION "${{CMAKE_CURRENT_LIST_DIR}}/lib{name}.a"{driver}
     INTERFACE_INCLUDE_DIRECTORIES "${{CMAKE_CURRENT_LIST_DIR}}")
 endif()
 """
@@ -31,5 +31,5 @@ Name: {binary.name}
 Description: Compiled by edgec for {binary.target}
 Version: 0
 Cflags: -I${{pcfiledir}}
-Libs: ${{pcfiledir}}/lib{binary.name}.a
+Libs: ${{pcfiledir}}/lib{binary.name}.a{" -lcuda" * bool(binary.gpu)}
 """

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import re
 from dataclasses import dataclass
 
 from elftools.common.exceptions import ELFError
@@ -35,7 +36,8 @@ def entry_symbols(entry: Entry) -> list[str]:
 
 
 def checked_members(binary: Binary) -> list[Member]:
-    members = [_read_member(file) for file in binary.objects]
+    machine = f"EM_{binary.gpu.host.upper() if binary.gpu else 'AARCH64'}"
+    members = [_read_member(file, machine) for file in binary.objects]
     defined: set[str] = set()
     for member in members:
         for symbol in member.defined:
@@ -45,7 +47,8 @@ def checked_members(binary: Binary) -> list[Member]:
                 raise _breach(member.file, f"defines {symbol}, which lacks the prefix {binary.name}_")
             defined.add(symbol)
     for member in members:
-        if absent := [symbol for symbol in member.undefined if symbol not in defined]:
+        driver = {symbol for symbol in member.undefined if binary.gpu and re.match("cu[A-Z]", symbol)}
+        if absent := [symbol for symbol in member.undefined if symbol not in defined and symbol not in driver]:
             raise _breach(member.file, f"needs {', '.join(absent)}, which the archive does not define")
     if absent := [symbol for entry in binary.entries for symbol in entry_symbols(entry) if symbol not in defined]:
         raise CompileError(f"no object defines {', '.join(absent)}. This is a bug in edgec.")
@@ -59,15 +62,15 @@ def _breach(file: ObjectFile, fault: str) -> EdgecError:
     return CompileError(f"{file.name} {fault}. This is a bug in edgec.")
 
 
-def _read_member(file: ObjectFile) -> Member:
+def _read_member(file: ObjectFile, machine: str) -> Member:
     try:
-        return _read_elf(file, ELFFile(io.BytesIO(file.content)))
+        return _read_elf(file, ELFFile(io.BytesIO(file.content)), machine)
     except (ELFError, ValueError, OverflowError) as error:
         raise _breach(file, f"is not a whole ELF object ({error})") from None
 
 
-def _read_elf(file: ObjectFile, elf: ELFFile) -> Member:
-    if (elf["e_type"], elf["e_machine"], elf.elfclass, elf.little_endian) != ("ET_REL", "EM_AARCH64", 64, True):
+def _read_elf(file: ObjectFile, elf: ELFFile, machine: str) -> Member:
+    if (elf["e_type"], elf["e_machine"], elf.elfclass, elf.little_endian) != ("ET_REL", machine, 64, True):
         raise _breach(file, "is not a relocatable, little-endian AArch64 object")
     defined, undefined, code_bytes, constant_bytes = [], [], 0, 0
     sections = list(elf.iter_sections())

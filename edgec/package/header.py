@@ -17,6 +17,7 @@ from edgec.ir.binary import (
     Entry,
 )
 from edgec.ir.dtypes import BOOL, FLOAT16
+from edgec.ir.gpu import GpuCode
 from edgec.ir.sizes import Size, SizeVariable, fold, is_bounded, largest
 from edgec.package.names import quoted
 from edgec.package.signature import (
@@ -38,6 +39,12 @@ _FEATURES = {
     "i8mm": ("FEAT_I8MM", 0, 1 << 13),
 }
 _PARALLEL_FOR = "void (*parallel_for)(void *pool, void (*task)(void *arg, int index), void *arg, int count)"
+_ON_A_GPU = (
+    "The library calls only the CUDA driver (-lcuda), in the calling thread's current context, and allocates no device "
+    "memory. Tensors, the workspace, the state and the constants are in device memory, aligned to 64 bytes. Tensors "
+    "are dense and row-major, and must not overlap. A stream is a CUstream. Each function returns 0, or the CUresult "
+    "of the first call of the driver that failed."
+)
 _FLOAT16 = """\
 #ifndef EDGEC_FLOAT16_DEFINED
 #define EDGEC_FLOAT16_DEFINED
@@ -61,7 +68,9 @@ def write_header(binary: Binary) -> str:
     paragraphs = [
         _comment(
             f"{NOTICE} The interface of lib{binary.name}.a, for {binary.target}.",
-            "The library needs no libc and no heap, and keeps nothing between calls: threads may call it at once, "
+            _ON_A_GPU
+            if binary.gpu
+            else "The library needs no libc and no heap, and keeps nothing between calls: threads may call it at once, "
             "each with its own outputs, workspace and state. Tensors are dense, row-major and aligned to their "
             "element. Arguments must not overlap. Firmware must enable FP/SIMD and map its memory as Normal.",
         ),
@@ -70,8 +79,8 @@ def write_header(binary: Binary) -> str:
         '#ifdef __cplusplus\nextern "C" {\n#endif',
         *([_FLOAT16] if has_float16 else []),
         *([_SIZE_ARITHMETIC] if any(entry.sizes for entry in binary.entries) else []),
-        *_library_macros(binary),
-        *(paragraph for entry in binary.entries for paragraph in _entry(entry)),
+        *(_gpu_library(binary, binary.gpu) if binary.gpu else _library_macros(binary)),
+        *(paragraph for entry in binary.entries if not binary.gpu for paragraph in _entry(entry)),
         "#ifdef __cplusplus\n}\n#endif",
         f"#endif /* {guard} */",
     ]
@@ -125,6 +134,48 @@ def _library_macros(binary: Binary) -> Iterator[str]:
             ("WORKSPACE_BYTES", max(entry.workspace_bytes for entry in binary.entries), "enough for every kernel"),
             ("STACK_BYTES", max(entry.stack_bytes for entry in binary.entries), ""),
         )
+
+
+def _gpu_library(binary: Binary, gpu: GpuCode) -> Iterator[str]:
+    name = binary.name
+    yield _defines(
+        name,
+        ("TARGET", f'"{binary.target}"', "the oldest GPU that runs the code"),
+        ("OK", STATUS_OK, ""),
+        ("ALIGNMENT", ALIGNMENT, ""),
+        ("CONSTANT_BYTES", len(gpu.constants), "of device memory; may be 0"),
+    )
+    yield f"typedef struct {{\n    void *slots[{gpu.context_slots}];\n}} {name}_context;"
+    remark = (
+        "Has the driver compile the kernels, and queues a copy of the constants into memory that must outlive the "
+        f"context. Call {name}_unload afterwards even if this fails."
+    )
+    yield _prototype(remark, f"int {name}_load", [f"{name}_context *context", "void *constants", "void *stream"])
+    yield _prototype("Call it once no work is left in a stream.", f"int {name}_unload", [f"{name}_context *context"])
+    for entry, own in zip(binary.entries, gpu.entries, strict=True):
+        remark = "of an int32 in the workspace; once a run is over, 1 if an index in the data left its tensor"
+        yield _defines(
+            entry.name,
+            ("WORKSPACE_BYTES", entry.workspace_bytes, "scratch: any content on entry; may be 0"),
+            ("STATE_BYTES", entry.state_bytes, "above 0 only for a model that remembers between calls"),
+            ("INPUT_COUNT", len(inputs_of(entry)), ""),
+            ("OUTPUT_COUNT", len(outputs_of(entry)), ""),
+            *[("STATUS_OFFSET", own.status, remark)] * (own.status is not None),
+        )
+        parameters = parameters_of(entry)
+        yield from (part for each in parameters for role in each.roles for part in _tensor(entry.name, each, role, {}))
+        declarations = [each.declaration for each in parameters]
+        declarations += [f"void *{memory}" for memory in memory_parameters(entry)]
+        declarations += [f"const {name}_context *edgec_context", "void *edgec_stream"]
+        if entry.state_bytes:
+            remark = "Call before the first run, and to forget the earlier ones."
+            yield _prototype(remark, f"int {entry.name}_reset", ["void *state", "void *stream"])
+        yield _prototype("Queues the kernels, and does not wait for them.", f"int {entry.name}_run", declarations)
+        remark = (
+            f"Records {entry.name}_run with these arguments as one CUgraphExec, for you to give to cuGraphLaunch and "
+            "at last to cuGraphExecDestroy. The stream must not be the default one."
+        )
+        yield _prototype(remark, f"int {entry.name}_graph", [*declarations, "void **edgec_graph"])
 
 
 def _entry(entry: Entry) -> Iterator[str]:

@@ -33,6 +33,7 @@ def write_manifest(binary: Binary, members: Sequence[Member], files: Mapping[str
         "features": sorted(binary.features),
         "code_bytes": sum(member.code_bytes for member in members),
         "constant_bytes": sum(member.constant_bytes for member in members),
+        **({"gpu": {"host": binary.gpu.host, "constant_bytes": len(binary.gpu.constants)}} if binary.gpu else {}),
         "entries": list(map(entry_fields, binary.entries)),
         "files": {path: digest(files[path]) for path in sorted(files)},
     }

@@ -29,11 +29,15 @@ from edgec.schedule.tree import (
 )
 
 _SCOPES: dict[str, Scope] = {"global": "global", "local": "global", "register": "register"}
+_SCOPES |= {"shared": "shared", "fragment": "fragment"}
 
 
 def storage_scope_named(name: str) -> Scope:
     if not isinstance(name, str) or name not in _SCOPES:
-        raise ScheduleError(f'a storage scope is "register", or "global" or "local" for memory, not {name!r}.')
+        raise ScheduleError(
+            f'a storage scope is "register", or "global" or "local" for memory, not {name!r}. '
+            'A GPU also has "shared" and "fragment".'
+        )
     return _SCOPES[name]
 
 

@@ -11,6 +11,7 @@ from edgec.analysis.regions import Extremes, box, hull, windows
 from edgec.analysis.sites import Context, Path, sites, uses_by_buffer
 from edgec.errors import ScheduleError
 from edgec.ir.expr import Buffer, Var
+from edgec.ir.gpu import THREAD_AXES, axis_of
 from edgec.ir.simplify import simplify
 from edgec.ir.stmt import Block, Loop, PrimFunc, Stmt, allocate
 from edgec.ir.visit import blocks, buffers_read, buffers_written, substitute_in
@@ -63,7 +64,10 @@ def _needed(block: Block, outputs: Sequence[Buffer], target: Path, action: str) 
     for buffer in outputs:
         axes = [(axis, w) for axis, w in enumerate(windows(block, buffer)) if w and w.last - w.first < w.stride]
         leaders.append({window.iterator.var for _, window in axes})
-        region = box(uses[buffer], context) if buffer in uses else None
+        threads = [
+            s.var for s in target if isinstance(s, Loop) and axis_of(s) in THREAD_AXES and buffer.scope == "shared"
+        ]
+        region = box(uses[buffer], context, threads) if buffer in uses else None
         for axis, window in axes if region else ():
             assert region is not None
             low, high = ((end - window.first) // window.stride for end in region[axis])
@@ -86,7 +90,8 @@ def compute_at(
             C[i] = B[i] + B[i + 2]          C[i] = B[i] + B[i + 2]
 
     The buffer is then allocated in the loop, and takes only the room that one iteration needs. `loop` may
-    also be "root", which leaves the block alone, or "inline": `sample_compute_location` returns these too.
+    also be "root", which leaves the block alone, or "inline": `sample_compute_location` returns these too. A buffer
+    in "shared" scope gets what all the threads of a GPU's block read, if their loops are bound already.
     """
     if isinstance(loop, str) and loop in ("root", "inline"):
         block_path(program, block)

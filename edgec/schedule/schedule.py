@@ -20,6 +20,7 @@ from edgec.ir.visit import blocks, buffers_read, buffers_written, children
 from edgec.lang.value import Value
 from edgec.schedule import (
     arithmetic,
+    binding,
     blockizing,
     caching,
     expansion,
@@ -27,6 +28,7 @@ from edgec.schedule import (
     inlining,
     layout,
     loops,
+    matrices,
     nests,
     notes,
     ordering,
@@ -162,6 +164,10 @@ class Schedule:
     vectorize_reduction = _primitive(ordering.vectorize_reduction)
     fuse_multiply_add = _primitive(arithmetic.fuse_multiply_add)
     unroll = _primitive(ordering.unroll)
+    bind = _primitive(binding.bind)
+    swizzle = _primitive(binding.swizzle)
+    pipeline = _primitive(binding.pipeline)
+    as_matrices = _primitive(matrices.as_matrices)
     merge = _primitive(nests.merge)
     distribute = _primitive(nests.distribute)
     compute_inline = _primitive(inlining.compute_inline)

@@ -19,6 +19,8 @@ _V = TypeVar("_V", bound=Value)
 class Module:
     functions: list[Function] = field(default_factory=list)
     tables: dict[str, bytes] = field(default_factory=dict)  # its own constants, by symbol
+    shared: dict[str, int] = field(default_factory=dict)  # the bytes of each buffer in a GPU's shared memory
+    imported: set[str] = field(default_factory=set)  # the functions that it calls in other libraries
     keeps_order: bool = False  # whether nothing may reorder its instructions
 
 
@@ -36,6 +38,7 @@ class Function:
     ) -> None:
         self.module, self.symbol, self.parameters, self.linkage = module, symbol, parameters, linkage
         self.result: Value | None = None
+        self.block: tuple[int, ...] = ()  # on a GPU, the threads that run it together
         self._levels = [_Level()]
         self.body = self._levels[0].nodes
         module.functions.append(self)

@@ -26,6 +26,17 @@ A value's `op` is one of `edgec.ir.expr.OPERATIONS`, applied lane by lane, or on
     dot, matrix_dot sums, left, right
     lookup          table..., kept, index   (`kept` where the index is outside the table)
 
+A GPU's thread also has these:
+
+    position                                its own, or its block's, along an axis such as "threadIdx.x"
+    shared                                  the symbol of a buffer in shared memory
+    barrier
+    copy            destination, source     (16 bytes into shared memory, which land later)
+    commit                                  (closes a group of copies)
+    wait                                    how many groups may still be in flight
+    load_matrices   pointer                 Access; a warp's, with a member for each 8 x 16 bytes
+    mma             left..., right..., sums...  Product; a warp's, with a member for each sum
+
 An `add` or a `mul` whose detail is true does not wrap.
 """
 
@@ -38,7 +49,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from edgec.ir.dtypes import UINT64, DType
 
-EFFECTS = frozenset({"store", "call", "prefetch"})
+EFFECTS = frozenset({"store", "call", "prefetch", "barrier", "copy", "commit", "wait"})
 _serials = count()
 
 
@@ -79,6 +90,11 @@ class Access(NamedTuple):
     pinned: bool = False  # it stays where it stands
     invariant: bool = False  # nothing writes what it reads
     ways: int = 1  # how many interleaved vectors a load takes apart
+
+
+class Product(NamedTuple):
+    types: tuple[DType, ...]  # of the factors, which are packed into words
+    ways: int = 4
 
 
 @dataclass(eq=False)

@@ -1,0 +1,1 @@
+"""Runs libraries for a GPU: an emulator of their PTX, or the CUDA driver."""
