@@ -185,7 +185,7 @@ REFUSALS = [
     ("matmul", "s.cache_write('C', 'A')", "does not write A"),
     ("matmul", "s.cache_read('C', 2)", "among those it reads: 0 is A, 1 is B"),
     ("matmul", "s.cache_read('C', 'Z')", "It uses: A, B, C"),
-    ("matmul", "s.cache_read('C', 0, 'texture')", "not 'shared'"),
+    ("matmul", "s.cache_read('C', 0, 'texture')", "not 'texture'"),
     ("matmul", "s.set_scope('C', 0, 'register')", "C is a parameter"),
     ("stencil", "s.decompose_reduction('B', B(0))", "has no init"),
     (
