@@ -5,13 +5,13 @@ from __future__ import annotations
 import logging
 import tempfile
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import version_converter
+from onnx import numpy_helper, version_converter
 
 from edgec.errors import ModelError
 from edgec.quantizing.steps import ALREADY_QUANTIZED, FloatModel, Ranges, Step
@@ -29,12 +29,14 @@ class OnnxModel(FloatModel):
     def __init__(self, path: Path) -> None:
         self._model = _prepared(path)
         graph = self._model.graph
-        constants = {each.name for each in graph.initializer}
+        constants = {each.name: each for each in graph.initializer}
         self._nodes: dict[Step, onnx.NodeProto] = {}
         for number, node in enumerate(graph.node):
             node.name = f"{node.op_type}_{number}"  # the quantiser chooses by name, and files repeat or omit them
             varying = tuple(name for name in node.input if name and name not in constants)
             is_heavy = node.op_type in _HEAVY and node.input[0] in varying
+            if node.op_type == "Gemm" and node.input[2:] and node.input[2] in constants:
+                is_heavy &= _flatten_bias(node, constants, graph)
             outputs = tuple(filter(None, node.output))
             step = Step(
                 node.op_type, varying, outputs, "heavy" if is_heavy else "cheap" if node.op_type in _CHEAP else "float"
@@ -46,9 +48,11 @@ class OnnxModel(FloatModel):
         tools, calibrate = (import_extra(f"onnxruntime.quantization{part}", "onnx") for part in ("", ".calibrate"))
         nodes = [self._nodes[step] for step in steps if ranges.keys() >= set(step.outputs)]  # not those on integers
         extremes = {name: tuple(np.array(end, np.float32) for end in ends) for name, ends in ranges.items()}
+        model = onnx.ModelProto.FromString(self.content)
+        _declare_floats(model.graph, ranges)
         with _quiet():
             quantizer = tools.QDQQuantizer(
-                onnx.ModelProto.FromString(self.content),
+                model,
                 per_channel=True,
                 reduce_range=False,
                 weight_qType=tools.QuantType.QInt8,
@@ -97,6 +101,26 @@ def _prepared(path: Path) -> onnx.ModelProto:
     folded.ClearField("opset_import")
     folded.opset_import.extend(model.opset_import)
     return folded
+
+
+def _flatten_bias(gemm: onnx.NodeProto, constants: Mapping[str, onnx.TensorProto], graph: onnx.GraphProto) -> bool:
+    """The quantiser takes only a vector, with an element for each column. Says whether the bias now is one."""
+    bias, weights = numpy_helper.to_array(constants[gemm.input[2]]), constants.get(gemm.input[1])
+    if weights is None or bias.shape[:-1] not in ((), (1,)):
+        return False
+    columns = weights.dims[not any(each.name == "transB" and each.i for each in gemm.attribute)]
+    gemm.input[2] = f"{gemm.output[0]}_bias"
+    graph.initializer.append(numpy_helper.from_array(np.resize(bias, columns), gemm.input[2]))
+    return True
+
+
+def _declare_floats(graph: onnx.GraphProto, names: Collection[str]) -> None:
+    """The quantiser passes over a tensor of unknown type, and then waits for ever for its scale."""
+    known = {each.name for each in (*graph.input, *graph.output, *graph.value_info)}
+    graph.value_info.extend(onnx.ValueInfoProto(name=name) for name in names if name not in known)
+    for each in (*graph.output, *graph.value_info):
+        if each.name in names:
+            each.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
 
 
 def _drop_needless_rounding(graph: onnx.GraphProto, on_integers: Collection[str]) -> None:

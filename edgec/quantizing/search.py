@@ -46,9 +46,12 @@ class Outcome:
 class Search:
     def __init__(self, model: FloatModel, samples: Samples, cycles: Cycles, progress: Progress) -> None:
         self._model, self._samples, self._cycles, self._progress = model, samples, cycles, progress
-        self._layers = [step for step in model.steps if step.kind == "heavy"]
+        exposed = open_runtime(model.content, exposed=True)
+        exposed.run(samples[0])
+        floats = {name for name, array in exposed.tensors().items() if array.dtype == np.float32}
+        self._layers = [step for step in model.steps if step.kind == "heavy" and step.outputs[0] in floats]
         if not self._layers:
-            raise ModelError("it has no float convolution or matrix product, so there is nothing to gain.")
+            raise ModelError("it has no float32 convolution or matrix product, so there is nothing to gain.")
         # Every third sample is held out, so that a folder in order of class or time gives both sets some of each.
         self.held_out = spread(range(len(samples))[1::3] if len(samples) > 4 else [1, 3], _MOST_HELD_OUT)
         self.seen = sorted(set(range(len(samples))) - set(self.held_out))
@@ -90,7 +93,7 @@ class Search:
             runtime.run(inputs)
             named = {socket.name: array for socket, array in zip(runtime.inputs, inputs, strict=True)}
             for name, array in (named | runtime.tensors()).items():
-                if array.dtype.kind == "f":
+                if array.dtype == np.float32:
                     ends = np.nan_to_num([array.min(initial=0), array.max(initial=0)], posinf=1e30, neginf=-1e30)
                     extremes.setdefault(name, []).append((float(ends[0]), float(ends[1])))
         return [

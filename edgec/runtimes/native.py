@@ -71,6 +71,8 @@ class _OnnxRuntime(Runtime):
         options = runtime.SessionOptions()
         options.log_severity_level = 4
         options.add_session_config_entry("session.x64quantprecision", "1")  # no saturating 16-bit sums on x86
+        # QDQ groups run as they are written. With the setting above, fusing them fails where two share a constant.
+        options.add_session_config_entry("session.disable_quant_qdq", "1")
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         if exact or exposed:
             options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL

@@ -80,6 +80,14 @@ def test_old_opsets_and_batch_normalisation_just_work(opset, tmp_path):
     assert_compiles_to_integers(path)
 
 
+@pytest.mark.parametrize("bias", [(), (1, 24), (2, 24)])
+def test_a_gemm_may_have_any_bias(bias, tmp_path):
+    net = OnnxNet(tmp_path)
+    x = net("Reshape", conv(net, net.input(*SHAPE)), np.int64([2, 256]))
+    path, *_ = quantize(finish(net, net("Gemm", x, net.random(256, 24), net.random(*bias)), (2, 24)))
+    assert error(unseen(path), unseen(net.path)) < 0.05
+
+
 def test_attention_over_tokens_takes_an_array_for_each_input(tmp_path):
     net = OnnxNet(tmp_path)
     ids, mask = (net.fed(np.ones((1, 6), dtype), ["batch", "length"]) for dtype in ("int64", "float32"))
