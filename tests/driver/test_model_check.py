@@ -29,35 +29,34 @@ def chain(folder, depth=3):
     return net, names
 
 
-@pytest.mark.parametrize("layer", range(3))
-def test_a_fault_in_one_layer_is_named(layer, tmp_path, monkeypatch):
-    def faulty(*given, partition=pipeline.partition):
-        steps = list((part := partition(*given)).steps)
-        constants = {name: data * F(1.01) for name, data in steps[layer].constants.items()}
-        steps[layer] = replace(steps[layer], constants=constants)
-        return replace(part, steps=tuple(steps))
-
-    net, _ = chain(tmp_path)
-    name = edgec.compile(net.path, A76).binary.entries[0].layers[layer].name
-    monkeypatch.setattr(pipeline, "partition", faulty)
-    with pytest.raises(edgec.CompileError, match=rf"layer {layer}, '{name}' \(MatMul.*a bug in edgec"):
-        edgec.compile(net.path, A76).check()
-
-
 class Saboteur(Rewriter):
-    """Changes the weights of the second product."""
+    """Changes the weights of one product."""
+
+    def __init__(self, graph, layer=1):
+        super().__init__(graph)
+        self.victim = [node for node in graph.nodes if node.label == "MatMul"][layer]
 
     def visit(self, node):
         inputs = [self.current(value) for value in node.inputs]
-        if node is [each for each in self.graph.nodes if each.label == "MatMul"][1]:
+        if node is self.victim:
             inputs[1] = replace(inputs[1], data=inputs[1].data + 1)
         self.emit(node, node.operator, inputs)
+
+
+@pytest.mark.parametrize("layer", range(3))
+def test_a_fault_in_one_layer_is_named(layer, tmp_path, monkeypatch):
+    (net, _), plan = chain(tmp_path), pipeline.partition_entries
+    monkeypatch.setattr(pipeline, "partition_entries", lambda graph, *rest: plan(Saboteur(graph, layer).run(), *rest))
+    library = edgec.compile(net.path, A76)
+    name = library.binary.entries[0].layers[layer].name
+    with pytest.raises(edgec.CompileError, match=rf"layer {layer}, '{name}' \(MatMul.*a bug in edgec"):
+        library.check()
 
 
 def test_a_fault_in_a_pass_is_traced_to_its_layer(tmp_path, monkeypatch):
     net, names = chain(tmp_path)
     optimize = pipeline.optimize
-    monkeypatch.setattr(pipeline, "optimize", lambda graph, **how: optimize(Saboteur(graph).run(), **how))
+    monkeypatch.setattr(pipeline, "optimize", lambda graph, *how: optimize(Saboteur(graph).run(), *how))
     with pytest.raises(edgec.CompileError, match=f"first layer to drift is '{names[1]}'.*graph passes"):
         edgec.compile(net.path, A76).check()
 
@@ -80,6 +79,7 @@ def test_the_command_checks_given_inputs_against_litert_on_threads(tmp_path):
     assert re.search("on the given inputs.*and LiteRT are exactly equal", said)
 
 
+@pytest.mark.slow
 def test_dynamic_quantisation_that_magnifies_a_last_bit_is_no_fault(tmp_path):
     need_module("onnxruntime")
     net = OnnxNet(tmp_path)

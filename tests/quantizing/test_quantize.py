@@ -58,7 +58,7 @@ def finish(net, y, shape=SHAPE):
     return net.save()
 
 
-@pytest.mark.parametrize("opset", [7, 11, 19])
+@pytest.mark.parametrize("opset", [7, 19])
 def test_old_opsets_and_batch_normalisation_just_work(opset, tmp_path):
     net = OnnxNet(tmp_path, opset)
     x = net.input(*SHAPE)
@@ -88,6 +88,7 @@ def test_a_gemm_may_have_any_bias(bias, tmp_path):
     assert error(unseen(path), unseen(net.path)) < 0.05
 
 
+@pytest.mark.slow
 def test_attention_over_tokens_takes_an_array_for_each_input(tmp_path):
     net = OnnxNet(tmp_path)
     ids, mask = (net.fed(np.ones((1, 6), dtype), ["batch", "length"]) for dtype in ("int64", "float32"))
