@@ -65,7 +65,9 @@ def promote_scalars(body: Stmt) -> Stmt:
             for buffer in stmt.buffers:
                 shrunk = _as_temporary(inside, buffer) if buffer.scope != "register" else None
                 kept, inside = kept + [buffer] * (shrunk is None), shrunk or inside
-            stmt = Allocate(tuple(kept), inside)
+            stmt = allocate(kept, inside)
+            if not isinstance(stmt, Allocate):
+                return visit(stmt, context, threads, summing)
         for buffer in buffers_written(stmt) if isinstance(stmt, Loop) and stmt.kind != "parallel" else ():
             element = (
                 only_element(stmt, buffer)
@@ -96,6 +98,8 @@ def _as_temporary(stmt: Stmt, buffer: Buffer) -> Stmt | None:
         return None
     if len(users) == 1:
         inner = _as_temporary(users[0], buffer)
+        if inner and isinstance(stmt, Allocate):
+            return allocate(stmt.buffers, inner)
         return inner and map_children(stmt, lambda child: inner if child is users[0] else child)
     first = users[0] if users and isinstance(stmt, Seq) else None
     if not (isinstance(first, Store) and first.buffer is buffer and only_element(stmt, buffer)):
@@ -103,7 +107,7 @@ def _as_temporary(stmt: Stmt, buffer: Buffer) -> Stmt | None:
     is_shared = any(isinstance(each, Loop) and each.kind == "parallel" for each in statements(stmt))
     if is_shared or any(load.buffer is buffer for load, _ in guarded_loads([first.value])):
         return None
-    return Allocate((scalar := _scalar(buffer),), redirect(stmt, buffer, scalar, lambda _: ()))
+    return allocate((scalar := _scalar(buffer),), redirect(stmt, buffer, scalar, lambda _: ()))
 
 
 def _forwarded(steps: Seq) -> Stmt:

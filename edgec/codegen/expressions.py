@@ -20,7 +20,7 @@ from edgec.ir.expr import COMPARISONS, Buffer, Call, Const, Expr, Load, Var, as_
 from edgec.ir.linear import Linear, Ranges, bounds, is_index, linearize
 from edgec.ir.simplify import flat_index
 from edgec.ir.sizes import UNBOUNDED, Size, largest, least, reach
-from edgec.ir.visit import loads
+from edgec.ir.visit import loads, subexpressions
 from edgec.isa.base import Isa
 from edgec.vector_ir.function import Function
 from edgec.vector_ir.nodes import Value
@@ -311,7 +311,8 @@ class Evaluator:
     def _with_indices(self, gather: Load, frame: Frame) -> Frame:
         """A frame that knows the adjacent integers that a gather's places come from, by a load for several."""
         known = dict(frame.known)
-        for entry in loads(*gather.indices) if not frame.guard else ():
+        is_sure = not frame.guard and all(getattr(n, "op", "") != "select" for n in subexpressions(*gather.indices))
+        for entry in loads(*gather.indices) if is_sure else ():
             is_plain = entry.dtype.is_integer and entry.buffer.scope != "register" and not entry.buffer.bits
             if is_plain and not any(at.reads_memory for at in entry.indices) and entry not in known:
                 address = self.address(entry.buffer, entry.indices, frame)

@@ -12,7 +12,7 @@ from edgec.codegen.bounds import check_bounds_once
 from edgec.codegen.buffers import promote_scalars
 from edgec.codegen.masking import mask_branches
 from edgec.codegen.straight import join_steps
-from edgec.codegen.strips import MOST_LANES, cut_strips
+from edgec.codegen.strips import MOST_LANES, count_carried, cut_strips
 from edgec.codegen.tables import tabulate
 from edgec.intrinsics.registry import find_intrinsic
 from edgec.ir.expr import FALSE, ZERO, Buffer, Call, Const, Expr, Var, call, conjoin, conjuncts
@@ -42,7 +42,7 @@ def lower_blocks(body: Stmt, target: Target) -> tuple[Stmt, dict[Buffer, NDArray
             ranges[stmt.var] = loop_range(stmt, ranges)
         return map_children(stmt, visit)
 
-    body, tables = tabulate(flatten(body, keep=lambda block: "intrinsic" in block.annotations))
+    body, tables = tabulate(count_carried(flatten(body, keep=lambda block: "intrinsic" in block.annotations)))
     body = cut_strips(check_bounds_once(promote_scalars(with_hoisted_guards(body)), target), target)
     return with_hoisted_guards(join_steps(mask_branches(visit(body)))), tables
 

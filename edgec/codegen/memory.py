@@ -190,7 +190,7 @@ class Memory:
         if not 2 <= ways <= self.isa.most_interleaved:
             return found
         # Where whole groups tile the buffer, the loads of their members are one.
-        is_tiled = buffer.shape[-1] % ways == 0 and all(scale % ways == 0 for _, scale in terms)
+        is_tiled = not buffer.layout and buffer.shape[-1] % ways == 0 and all(scale % ways == 0 for _, scale in terms)
         while (width := full if len(wanted) - len(found) >= full else full // 2) > 1:
             part = wanted[len(found) : len(found) + width]
             if not part or list(part) != list(range(part[0], part[0] + width * ways, ways)):

@@ -30,6 +30,7 @@ from edgec.ir.visit import (
 )
 from edgec.target import Target
 
+_CARRIED = "scans and searches"
 _FEW_STRIPS = 4  # of a sum, which then need no loop
 _SCALAR_SUMS = 4  # enough to cover the latency of an addition
 MOST_LANES, _DEFAULT_LANES = 64, 16
@@ -59,13 +60,24 @@ def strip_width(loop: Loop, ranges: Ranges) -> int:
     longest = bounds(length, ranges)[1]
     if loop.kind == "vectorized" and width <= 0:
         is_whole = longest <= (MOST_LANES if isinstance(length, Const) else _DEFAULT_LANES)
-        width = (0 if is_whole else _DEFAULT_LANES) or _DEFAULT_LANES * bool(loop.annotations.get(REDUCES))
+        width = 0 if is_whole and not loop.annotations.get(REDUCES) else _DEFAULT_LANES
     return max(0, min(width, longest, 4 * MOST_LANES))
 
 
 def _strip_kind(loop: Loop) -> LoopKind:
     """A sum that has copies as well as lanes adds them up in scalars."""
     return "unrolled" if loop.kind == "serial" or COPIES in loop.annotations else "vectorized"
+
+
+def _carried(loop: Loop) -> int:
+    return len(scans(loop)) + len(searches(loop)) if loop.annotations.get(REDUCES) else 0
+
+
+def count_carried(stmt: Stmt) -> Stmt:
+    """Notes the scans and searches that made a loop legal. It stays scalar if a later pass hides one."""
+    if isinstance(stmt, Loop) and (count := _carried(stmt)):
+        stmt = replace(stmt, annotations={**stmt.annotations, _CARRIED: count})
+    return map_children(stmt, count_carried)
 
 
 def cut_strips(body: Stmt, target: Target) -> Stmt:
@@ -133,6 +145,8 @@ def _strips(loop: Loop, ranges: Ranges, partials: Sequence[_Partial], target: Ta
     if not (width := strip_width(loop, ranges)):
         return loop
     kind = _strip_kind(loop)
+    if kind == "vectorized" and _carried(loop) < int(loop.annotations.get(_CARRIED, 0)):
+        return replace(loop, kind="serial", annotations={})
     found = searches(loop) if loop.annotations.get(REDUCES) else []
     parts: list[Stmt] = []
     for start, count, lanes in _pieces(loop, width, ranges):

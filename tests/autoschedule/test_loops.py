@@ -14,7 +14,7 @@ from tests.support.command import edgec as command
 from tests.support.schedules import assert_compiles_to_same_results, assert_same_results
 
 TYPES = {"U": "uint8", "V": "uint8", "S": "int8", "W": "int32", "X": "int32", "F": "float32", "G": "float32"}
-EACH = "for i in range(100):\n "
+EACH, STAGE = "for i in range(100):\n ", 't = T.alloc_buffer(100, "int32")\n'
 
 # A body, and the instructions that it should come to on a Cortex-A76.
 LOOPS = {
@@ -31,6 +31,7 @@ LOOPS = {
     "an arg-max": ("m = F[0]\nat = 0\n" + EACH + "if F[i] > m:\n  m = F[i]\n  at = i\nX[0] = at", "fcmgt"),
     "a prefix sum": ("s = 0\n" + EACH + "s += W[i]\n X[i] = s", "dup"),
     "a prefix sum in memory": (EACH + "X[i + 1] = X[i] + W[i]", "dup"),
+    "a prefix sum of a stage": (STAGE + "s = 0\n" + EACH + "t[i] = W[i] * 3\n s += t[i]\n X[i] = s", "ext"),
     "channels taken apart": (EACH + "V[i] = U[3 * i] + U[3 * i + 2]", "ld3"),
     "channels put together": (EACH + "V[3 * i] = U[i]\n V[3 * i + 1] = U[i] >> 1\n V[3 * i + 2] = 9", "st3"),
     "a small table": (EACH + "G[i] = F[U[i] & 15]", "tbl"),
