@@ -122,6 +122,14 @@ def _around(stmt: Stmt, partial: _Partial, kind: LoopKind) -> Stmt:
     return Allocate((sums,), seq([start, stmt, finish]))
 
 
+def _joined_early(partial: _Partial) -> Iterator[Store]:
+    """Joins the scalars early, so that the last iterations hide the wait."""
+    sums, update = partial.sums, partial.update
+    nothing = Const(-0.0, sums.dtype) if update.combiner == "add" else update.identity
+    yield Store(sums, (ZERO,), _tree(update, [Load(sums, (Const(n),)) for n in range(sums.size)]))
+    yield from (Store(sums, (Const(n),), nothing) for n in range(1, sums.size))
+
+
 def _tree(update: Update, terms: Sequence[Expr]) -> Expr:
     half = len(terms) // 2
     return Call(update.combiner, (_tree(update, terms[:half]), _tree(update, terms[half:]))) if half else terms[0]
@@ -152,6 +160,8 @@ def _strips(loop: Loop, ranges: Ranges, partials: Sequence[_Partial], target: Ta
     for start, count, lanes in _pieces(loop, width, ranges):
         strip, lane = Var(f"{loop.var.name}_strip"), Var(loop.var.name)
         body = loop.body
+        if kind == "unrolled" and lanes == 1 < width:
+            parts += [store for partial in partials for store in _joined_early(partial)]
         for partial in partials if lanes > 1 or kind == "unrolled" else ():
             place = lane % partial.sums.size if kind == "unrolled" else lane // partial.group
             body = _in_partial_sums(body, partial, Load(partial.sums, (place,)))
