@@ -38,6 +38,10 @@ def open_device(
         return open_local(board, core)
     if core is None:
         raise UsageError("name a target, such as cortex-a76, or a board, such as rpi5.")
+    if board is None and core.is_gpu:
+        from edgec.devices.gpu.cuda import open_gpu
+
+        return open_gpu(core)
     if board is None:
         return Emulator(core)
     if board.emulator == "qemu-user":

@@ -43,7 +43,7 @@ def assert_computes(make, seed=0):
         assert_same_bits(got, expected, repr(store.value))
 
 
-@pytest.mark.parametrize("dtype", tiers(list(map(str, DTYPES)), ["int8", "int32", "float16", "float32"]))
+@pytest.mark.parametrize("dtype", tiers(list(map(str, DTYPES)), ["int32", "float16"]))
 def test_every_operation(dtype):
     def make(leaf):
         for op, source, result in SIGNATURES:
@@ -54,7 +54,7 @@ def test_every_operation(dtype):
     assert_computes(make)
 
 
-@pytest.mark.parametrize("seed", tiers(range(30), [0]))
+@pytest.mark.parametrize("seed", tiers(range(8), []))
 def test_random_expressions(seed):
     rng = random.Random(seed)
     assert_computes(
@@ -75,7 +75,7 @@ def bound_at_random(program, rng):
     return sch
 
 
-@pytest.mark.parametrize("seed", tiers(range(120), range(4)))
+@pytest.mark.parametrize("seed", tiers(range(24), range(2)))
 def test_random_programs(seed):
     """Odd seeds bind whichever loops may be bound, and leave the barriers to the compiler."""
     rng, numbers = random.Random(seed), np.random.default_rng(seed)

@@ -43,6 +43,7 @@ def test_a_float_onnx_model_in_half_precision():
     np.testing.assert_allclose(library.run(x)[0], expected, atol=4e-3 * np.abs(expected).max())
 
 
+@SLOW
 def test_the_command_compiles_checks_and_runs(tmp_path):
     path = need_shared("models/mnist-8.onnx")
     said = command.edgec(

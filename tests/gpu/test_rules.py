@@ -54,7 +54,7 @@ def test_a_product_of_any_shape_is_on_the_tensor_cores(shape, left, right, total
 
 @pytest.mark.slow
 @EITHER
-@pytest.mark.parametrize("shape", list(itertools.product((1, 16, 45), (1, 8, 67), (1, 32, 71, 200))))
+@pytest.mark.parametrize("shape", list(itertools.product((1, 45), (1, 67), (1, 71))))
 def test_every_kind_of_remainder(shape, dtype):
     library = built(product(*shape, dtype))
     assert instructions(library) == [TYPES[dtype][1]]

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import edgec
+from edgec.devices.emulator import Emulator
 from edgec.devices.gpu.machine import EmulatedGpu
 from tests.support.needs import need_tool
 
@@ -56,4 +57,4 @@ def counted(library, *inputs, monkeypatch):
     made, start = [], EmulatedGpu.__init__
     with monkeypatch.context() as patch:
         patch.setattr(EmulatedGpu, "__init__", lambda self, *rest: (start(self, *rest), made.append(self))[0])
-        return library.run(*inputs), made[0].counts
+        return Emulator(GPU).run(library.binary, inputs), made[0].counts
