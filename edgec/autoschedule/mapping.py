@@ -179,6 +179,7 @@ def tiles(target: Target, match: Match, rows: int, lanes: int, depth: int, repea
                         # Out of order, a small tile's epilogue overlaps the next tile's sums.
                         finish += 0 if target.in_order else max(0, size[0] * size[1] * per_vector - 16)
                         code = size[0] * size[1] * (len(intrinsic.issues) * step / shape.depth + 3 * per_vector)
+                        code *= 1 if rows > 1 or target.in_order else 0.1  # small beside weights that are used once
                         cycles += runs * down * across * (repeats * inner + finish) + CODE_CYCLES * code
                 found.append(Tile(height * shape.rows, vectors * shape.lanes, step, cycles))
     return sorted(found, key=lambda tile: tile.cycles)
@@ -211,7 +212,9 @@ def _cycles(target: Target, nest: Nest, match: Match, lane: LoopHandle) -> float
             shape.depth > 1
         )
         own = tile.cycles / nest.runs
-        return own + scatter + gathers + (0 if ready else packing * packed.dtype.nbytes() / 4)
+        # Overlapping windows whose lanes lie apart are copied an element at a time.
+        is_gathered = packing > loads(packed)[-1].buffer.size and stride(packed, lane) != 1
+        return own + scatter + gathers + (0 if ready else packing * (2 if is_gathered else packed.dtype.nbytes() / 4))
     first = nest.extents[match.groups[DEPTH][0]]
     padded = terms // first * -(-first // shape.depth) * shape.depth if shape.is_interleaved else terms
     calls = outputs / nest.extents[lane] * -(-nest.extents[lane] // shape.lanes) * padded / shape.depth

@@ -37,7 +37,7 @@ from edgec.target import Target
 _LEAST_GAIN = 1.1  # for which a larger rounding error is worth having
 _LEAST_CHANNELS = 8  # below these, the transforms outweigh the products
 _TILE_ROWS = 8
-_L1_SHARE = 0.85
+_L1_SHARE = 0.7
 _CLOSE = 1.2
 
 
@@ -87,7 +87,8 @@ def _faster_form(node: Node, target: Target) -> Operator:
     ):
         return operator
     # Floats take fewer multiplies and more loads, which only an out-of-order core makes beside its arithmetic.
-    if y.dtype in (INT8, UINT8) and math.prod(map(largest, y.shape[:-1])) > 1 and not target.in_order:
+    shares_constants = math.prod(map(largest, y.shape[:-1])) > 1 or not node.inputs[1].per_axis
+    if y.dtype in (INT8, UINT8) and shares_constants and not target.in_order:
         operator = replace(operator, in_floats=True)
     return (type(operator) is Convolution and bordered_form(operator, node.inputs[0], node.inputs[1], y)) or operator
 
@@ -172,11 +173,11 @@ def _correct(costs: Costs, graph: Graph, target: Target, threads: int, records: 
 
 
 def _unblocked_bytes(node: Node, target: Target) -> float:
-    """What a layer fetches into L1 if each tile of rows reads all the weights."""
+    """What a layer fetches into L1 if each tile of rows reads all the weights, conflicts included."""
     weights = sum(value.nbytes for value in node.inputs if value.data is not None)
     tiles = largest(math.prod(node.outputs[0].shape[:-1])) / _TILE_ROWS * (node.operator.pattern == "anchor")
     once = sum(largest(value.nbytes) for value in (*node.inputs, *node.outputs))
-    return once + weights * tiles * target.model.l1.missed(weights)
+    return (once + weights * tiles * target.model.l1.missed(weights)) * (1 + 1 / target.model.l1.ways)
 
 
 def _options(node: Node, target: Target) -> dict[Convolution, Cost]:

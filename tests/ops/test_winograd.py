@@ -50,7 +50,7 @@ def test_the_matrices_filter_exactly(tile, taps, stride, is_whole):
     assert list(result) == list(found.divisor * np.correlate(x, w)[::stride])
 
 
-@pytest.mark.parametrize("seed", [*range(9), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(9, 60))])
+@pytest.mark.parametrize("seed", [*range(5), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(5, 60))])
 def test_any_form_of_any_window_gives_the_direct_result(seed):
     net, dtype = Net(seed), ("float32", "int8", "uint8")[seed % 3]
     kernel = [(3, 3), (3,), (1, 3), (2, 3), (5, 5), (3, 1), (3, 3)][seed % 7]

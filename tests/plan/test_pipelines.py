@@ -21,7 +21,9 @@ def checked_workspace(graph, target="cortex-a76", threads=1):
     return session.entry.workspace_bytes
 
 
-@pytest.mark.parametrize(("dtype", "size", "threads"), [("int8", 62, 1), ("float32", 33, 3)])
+@pytest.mark.parametrize(
+    ("dtype", "size", "threads"), [("int8", 62, 1), pytest.param("float32", 33, 3, marks=pytest.mark.slow)]
+)
 def test_an_inverted_residual_is_one_kernel(dtype, size, threads):
     net = Net()
     x = net.input((1, size, size, 8), dtype, activations(net, dtype))
