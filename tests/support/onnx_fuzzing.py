@@ -15,6 +15,7 @@ from edgec.importers import load_model
 from edgec.importers.onnx.table import TRANSLATIONS
 from edgec.plan.partition import partition
 from edgec.target import load_target
+from tests.support import onnx_classical
 from tests.support.onnx_models import OnnxNet, microsoft_operators
 from tests.support.onnx_node_cases import node_cases
 
@@ -32,6 +33,11 @@ def seed_models(folder: Path) -> list[list[bytes]]:
     for output in microsoft_operators(net, "uint8"):
         del net.graph.output[:]
         groups.setdefault(f"microsoft {output}", []).append(net.save(output).read_bytes())
+    for maker in onnx_classical.MAKERS:
+        net = OnnxNet(folder)
+        for output in maker(net, lambda *choices: choices[-1]):
+            del net.graph.output[:]
+            groups[f"{maker.__name__} {output}"] = [net.save(output).read_bytes()]
     return list(groups.values())
 
 
@@ -44,7 +50,7 @@ def damaged(seeds: list[list[bytes]], rng: random.Random) -> bytes:
         return bytes(raw)
     model = onnx.ModelProto.FromString(data)
     for _ in range(rng.randint(1, 3)):
-        rng.choice([_wiring, _attribute, _attribute, _constant, _constant, _port, _port, _kind])(model, rng)
+        rng.choice([_wiring, _attribute, _attribute, _list, _constant, _constant, _port, _port, _kind])(model, rng)
     return model.SerializeToString()
 
 
@@ -83,6 +89,16 @@ def _attribute(model: onnx.ModelProto, rng: random.Random) -> None:
     kept = [each for each in node.attribute if each.name != name]
     del node.attribute[:]
     node.attribute.extend(kept + [helper.make_attribute(name, value)] * (rng.random() < 0.9))
+
+
+def _list(model: onnx.ModelProto, rng: random.Random) -> None:
+    """Changes or drops one element of an attribute."""
+    lists = [(each.ints, _INTEGERS) for each in _some_node(model, rng).attribute if each.ints]
+    lists += [(each.floats, _FLOATS) for each in _some_node(model, rng).attribute if each.floats]
+    if lists:
+        items, values = rng.choice(lists)
+        position = rng.randrange(len(items))
+        items[position : position + 1] = rng.sample(values, rng.choice([0, 1, 1]))
 
 
 def _constant(model: onnx.ModelProto, rng: random.Random) -> None:
