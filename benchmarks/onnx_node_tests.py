@@ -7,15 +7,16 @@ from collections import Counter
 from functools import partial
 from pathlib import Path
 
-from tests.support.onnx_node_cases import node_cases, refusal_of, run_compiled
+from tests.support.onnx_node_cases import node_cases, refusal_of, run_compiled, run_interpreted
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--target", default="cortex-a76")
     parser.add_argument("--operators", nargs="+", default=(), help="only the cases that have one of these")
+    parser.add_argument("--interpret", action="store_true", help="evaluate the imported graph, and compile nothing")
     options = parser.parse_args()
-    run = partial(run_compiled, target=options.target)
+    run = run_interpreted if options.interpret else partial(run_compiled, target=options.target)
     tally: Counter[str] = Counter()
     with tempfile.TemporaryDirectory() as folder:
         for case in node_cases(options.operators):

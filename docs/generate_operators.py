@@ -11,7 +11,7 @@ from edgec.importers.tflite import supported_operators as tflite_operators
 
 PAGE = Path(__file__).with_name("operators.md")
 MICRO_ONLY = (
-    "CIRCULAR_BUFFER IF TFLM_DECODE WHILE SignalDelay SignalEnergy SignalFftAutoScale SignalFilterBank "
+    "CIRCULAR_BUFFER TFLM_DECODE SignalDelay SignalEnergy SignalFftAutoScale SignalFilterBank "
     "SignalFilterBankLog SignalFilterBankSpectralSubtraction SignalFilterBankSquareRoot SignalFramer SignalIrfft "
     "SignalOverlapAdd SignalPCAN SignalRfft SignalStacker SignalWindow"
 )
@@ -20,7 +20,8 @@ REFUSED_NODE_TESTS = {
     "DequantizePacked": "edgec lacks it.",
     "ImageDecoder": "edgec lacks it.",
     "TfIdfVectorizer": "edgec lacks it.",
-    **dict.fromkeys(["If", "Loop", "Scan"], "Control flow."),
+    "Loop": "The data decides how many rows it gathers, or how large a value grows.",
+    "Scan": "The form of opset 8.",
 }
 
 
