@@ -49,6 +49,7 @@ def accumulate_in_registers(
     vector_loops: int,
     lane_loops: int,
     decider: Decider,
+    fuse: bool = True,
 ) -> None:
     """The block's nest must be: ..., `at`, the spatial loops of `tile`, then reducing loops.
 
@@ -58,7 +59,7 @@ def accumulate_in_registers(
         epilogue = sch.reindex(block, ("write", 0), at, "register")
         init = BlockHandle(f"{epilogue.name}_load")
     else:
-        epilogue = _fuse_epilogue(sch, block, at, decider) or _copy_out(sch, block, at)
+        epilogue = _fuse_epilogue(sch, block, at, decider, fuse) or _copy_out(sch, block, at)
         init = sch.decompose_reduction(block, tile[0])
     loops = _own_loops(sch, init, at)
     _spread(sch, loops[: len(loops) - vector_loops], loops[len(loops) - vector_loops :])
@@ -75,9 +76,9 @@ def accumulate_in_registers(
     _spread(sch, rows, lanes)
 
 
-def _fuse_epilogue(sch: Schedule, block: BlockHandle, at: LoopHandle, decider: Decider) -> BlockHandle | None:
+def _fuse_epilogue(sch: Schedule, block: BlockHandle, at: LoopHandle, decider: Decider, fuse: bool) -> BlockHandle | None:
     epilogue = epilogue_of(sch, block)
-    if epilogue is None or not decider.pick("fuse_epilogue", True, [False, True]):
+    if epilogue is None or not decider.pick("fuse_epilogue", fuse, [False, True]):
         return None
     try:
         sch.reverse_compute_at(epilogue, at)

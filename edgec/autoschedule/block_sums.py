@@ -17,7 +17,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from edgec.autoschedule.accumulation import accumulate_in_registers, spread_copy
+from edgec.autoschedule.accumulation import accumulate_in_registers, epilogue_of, spread_copy
 from edgec.autoschedule.decisions import Decider
 from edgec.autoschedule.mapping import COLUMNS, DEPTH, ROWS, Shape, is_constant
 from edgec.autoschedule.tile_sketch import MOST_UNROLLED
@@ -30,6 +30,7 @@ from edgec.schedule.schedule import Schedule
 from edgec.schedule.tensorize import current_inputs, intrinsic_loops, nest_of, stage
 from edgec.target import Target
 
+_MOST_FUSED = 8  # operations of an epilogue
 _SINGLE_ROWS = 4  # calls with one row for each with many, where the run chooses how many
 
 
@@ -176,7 +177,11 @@ def _build(sch: Schedule, block: BlockHandle, plan: Plan, cycles: float, decider
     )
     tile = [group, row, *columns]
     sch.reorder(*outer.units, *row_block, column_tile, *others, row_tile, *tile, *outer.reducing)
-    accumulate_in_registers(sch, total, row_tile, tile, 1, 1, decider)
+    # A long epilogue on the one vector of a lone row would be all latency, and every last tile would repeat its code.
+    epilogue = epilogue_of(sch, total)
+    last = epilogue and nest_of(sch, epilogue)
+    is_short = not last or _operations(last.store.value) <= _MOST_FUSED
+    accumulate_in_registers(sch, total, row_tile, tile, 1, 1, decider, fuse=is_short)
     sch.reorder(*outer.reducing, *tile)
     for load in factors:
         name = load.buffer.name if _is_tiled(load, lane) else sch.reindex(total, load.buffer.name).name
