@@ -76,7 +76,9 @@ def accumulate_in_registers(
     _spread(sch, rows, lanes)
 
 
-def _fuse_epilogue(sch: Schedule, block: BlockHandle, at: LoopHandle, decider: Decider, fuse: bool) -> BlockHandle | None:
+def _fuse_epilogue(
+    sch: Schedule, block: BlockHandle, at: LoopHandle, decider: Decider, fuse: bool
+) -> BlockHandle | None:
     epilogue = epilogue_of(sch, block)
     if epilogue is None or not decider.pick("fuse_epilogue", fuse, [False, True]):
         return None

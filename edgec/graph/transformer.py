@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from edgec.graph.builder import GraphBuilder
-from edgec.ops.attention import Attention
+from edgec.ops.attention import MaskedSoftmax
+from edgec.ops.matmul import MatMul
 from edgec.ops.operator import Value
 from edgec.ops.shapes import require
 
@@ -43,18 +44,34 @@ class Rotation(NamedTuple):
         return builder.concat([builder.reshape(result, turned.shape), rest], -1)
 
 
-def attend(
-    builder: GraphBuilder, operator: Attention, q: Value, k: Value, v: Value, bias: Value | None = None
-) -> Value:
-    """Takes q[batch, S, heads, D], and a bias that broadcasts to [batch, heads, S, T]. Gives [batch, S, heads * D]."""
-    (batch, queries, heads, depth), groups = q.shape, k.shape[1]
-    require(groups and heads % groups == 0, f"its {heads} heads do not divide into {groups} groups")
-    biases = []
-    if bias:
-        require(len(bias.shape) <= 4, "its mask has more than four axes")
-        outer, own, *last = (1,) * (4 - len(bias.shape)) + bias.shape
-        require(own in (1, heads), "its mask does not suit its heads")
-        split = builder.reshape(bias, (outer, *((groups, heads // groups) if own > 1 else (1, 1)), *last))
-        biases.append(builder.move_axis(split, 2, 3))
-    y = builder.emit(operator, builder.reshape(q, (batch, queries, groups, heads // groups, depth)), k, v, *biases)
-    return builder.reshape(y, (batch, queries, heads * v.shape[-1]))
+class Attention(NamedTuple):
+    scale: float
+    first: int | None = None  # see `MaskedSoftmax`
+    window: int = 0
+    softcap: float = 0
+
+    def of(self, builder: GraphBuilder, q: Value, k: Value, v: Value, bias: Value | None = None) -> Value:
+        """Gives [batch, S, heads * D] for q[batch, S, heads, D], and k and v as [batch, groups, T, D] of any floats.
+
+        The bias broadcasts to [batch, heads, S, T].
+        """
+        (batch, queries, heads, depth), groups = q.shape, k.shape[1]
+        require(groups and heads % groups == 0, f"its {heads} heads do not divide into {groups} groups")
+        require(k.shape[:3] == v.shape[:3] and k.shape[0] == batch, "its keys and values do not suit its queries")
+        each, biases = heads // groups, []
+        if bias:
+            require(len(bias.shape) <= 4, "its mask has more than four axes")
+            outer, own, *last = (1,) * (4 - len(bias.shape)) + bias.shape
+            require(own in (1, heads), "its mask does not suit its heads")
+            split = builder.reshape(bias, (outer, *((groups, each) if own > 1 else (1, 1)), *last))
+            biases.append(builder.move_axis(split, 2, 3))
+        # All the queries that meet one key are the rows of one product.
+        q = builder.apply(
+            "mul", builder.reshape(q, (batch, queries, groups, each * depth)), self.scale / (self.softcap or 1)
+        )
+        rows = builder.reshape(builder.move_axis(q, 1, 2), (batch, groups, queries * each, depth))
+        scores = builder.emit(MatMul(transpose_b=True), rows, k)
+        scores = builder.apply("mul", builder.apply("tanh", scores), self.softcap) if self.softcap else scores
+        shares = builder.emit(MaskedSoftmax(each, self.first, self.window), scores, *biases)
+        mixed = builder.reshape(builder.emit(MatMul(), shares, v), (batch, groups, queries, each * v.shape[3]))
+        return builder.reshape(builder.move_axis(mixed, 1, 2), (batch, queries, heads * v.shape[3]))

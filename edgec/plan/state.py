@@ -12,7 +12,6 @@ from edgec.graph.control import inner_graphs
 from edgec.graph.model import Graph, State
 from edgec.ir.calls import Address
 from edgec.ir.sizes import Size, SizeVariable, dense_strides, largest
-from edgec.ops.attention import Attention
 from edgec.ops.matmul import MatMul
 from edgec.ops.movement import Concat, Reshape, Transpose
 from edgec.ops.operator import Value
@@ -73,8 +72,6 @@ def _wanted_order(graph: Graph, value: Value, axes: list[int]) -> list[int] | No
             match node.operator:
                 case MatMul(transpose_b=swapped) if place == 1 and 1 not in value.shape[-2:]:
                     return [*axes[:-2], *axes[-2:][:: 1 - 2 * swapped]]
-                case Attention() if place == 1 and 1 not in value.shape[-2:]:
-                    return [*axes[:-2], *axes[:-3:-1]]
                 case Transpose(order):
                     found = _wanted_order(graph, y, [axes[_long(value).index(a)] for a in order if value.shape[a] != 1])
                 case Reshape() if long_axes(value.shape) == long_axes(y.shape):

@@ -11,18 +11,18 @@ from edgec.errors import ModelError, UsageError
 from edgec.graph.block_weights import gather, multiply
 from edgec.graph.builder import GraphBuilder
 from edgec.graph.model import Graph, State
-from edgec.graph.transformer import Rotation, attend
+from edgec.graph.transformer import Attention, Rotation
 from edgec.importers.gguf.architectures import ARCHITECTURES
 from edgec.importers.gguf.file import File, damaged
 from edgec.importers.settings import ModelSettings
 from edgec.ir.dtypes import FLOAT16, FLOAT32, INT32
 from edgec.ir.sizes import SizeVariable
-from edgec.ops.attention import Attention, Positions
+from edgec.ops.attention import Positions
 from edgec.ops.normalization import Normalize
 from edgec.ops.operator import Value
 from edgec.ops.shapes import Invalid, Span
 
-MOST_TOKENS = 64  # of one call. More would cost workspace and gain no speed.
+_MOST_SCORES = 1 << 23  # of attention, in the workspace. It limits the tokens of one call.
 DEFAULT_CONTEXT = 2048
 
 
@@ -34,8 +34,9 @@ def load_gguf(path: Path, settings: ModelSettings) -> Graph:
         raise ModelError(f"its architecture is {file.architecture[:40]!r}, and edgec reads {', '.join(ARCHITECTURES)}.")
     file.require_known_types()
     context = settings.context or min(DEFAULT_CONTEXT, file.setting("context_length", int, DEFAULT_CONTEXT))
+    most = 64 if 64 * context * file.setting("attention.head_count", int) <= _MOST_SCORES else 16
     try:
-        return Decoder(file, SizeVariable("n", 1, MOST_TOKENS), SizeVariable("past", 0, context)).graph()
+        return Decoder(file, SizeVariable("n", 1, most), SizeVariable("past", 0, context)).graph()
     except Invalid as problem:
         raise damaged(f"its settings contradict one another: {problem}") from None
 
@@ -115,8 +116,8 @@ class Decoder:
             for part, count in (("q", self.heads), ("k", self.groups))
         )
         k, v = self._remember(f"{name}_k", k), self._remember(f"{name}_v", heads("v", self.groups, self.value_depth))
-        operator = Attention((self.kind.query_depth or self.depth) ** -0.5, self.past, self.kind.window * is_local)
-        return out.reshape(attend(out, operator, q, k, v), (self.count, self.heads * self.value_depth))
+        attention = Attention((self.kind.query_depth or self.depth) ** -0.5, self.past, self.kind.window * is_local)
+        return out.reshape(attention.of(out, q, k, v), (self.count, self.heads * self.value_depth))
 
     def _remember(self, name: str, new: Value) -> Value:
         out, depth = self.builder.at("cache", name), new.shape[-1]

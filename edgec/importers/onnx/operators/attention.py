@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from edgec.graph.transformer import Rotation, attend
+from edgec.graph.transformer import Attention, Rotation
 from edgec.importers.onnx.call import Call
 from edgec.importers.onnx.table import MICROSOFT, translates
 from edgec.ir.dtypes import BOOL, FLOAT32, INT32
-from edgec.ops.attention import Attention, Positions
+from edgec.ops.attention import Positions
 from edgec.ops.matmul import MatMul
 from edgec.ops.movement import Gather
 from edgec.ops.operator import Value
@@ -67,7 +67,7 @@ def _within(
 
 def _attend(node: Call, q: Value, k: Value, v: Value, bias: Value | None, first: int | None, window: int = 0) -> Value:
     scale = node.real("scale", 0.0) or q.shape[3] ** -0.5
-    return attend(node, Attention(scale, first, window, max(node.real("softcap", 0.0), 0)), q, k, v, bias)
+    return Attention(scale, first, window, max(node.real("softcap", 0.0), 0)).of(node, q, k, v, bias)
 
 
 @translates("Attention", note="No `qk_matmul_output`.")
