@@ -15,7 +15,7 @@ from edgec.analysis.facts import constant_divisor, slack
 from edgec.analysis.sites import Context, walk
 from edgec.analysis.witness import counterexample
 from edgec.ir.dtypes import INDEX
-from edgec.ir.expr import FALSE, Call, Const, Expr, Load, Var, call, conjoin
+from edgec.ir.expr import FALSE, Call, Const, Expr, Load, Var, call, conjoin, conjuncts
 from edgec.ir.flatten import loop_ranges
 from edgec.ir.linear import Linear, Ranges, linearize
 from edgec.ir.simplify import simplify
@@ -63,7 +63,20 @@ def settle_tails(body: Stmt) -> Stmt:
     def revealed(node: Expr) -> Expr:
         return node.args[0] if _is_settled(node) else node
 
-    return map_expressions(visit(body, Context(), 1), lambda expr: rewrite(expr, revealed))
+    return map_expressions(
+        visit(_without_sure_guards(body, Context()), Context(), 1), lambda expr: rewrite(expr, revealed)
+    )
+
+
+def _without_sure_guards(stmt: Stmt, context: Context) -> Stmt:
+    """The emitter knows only ranges, so it cannot tell that each tile of a loop has a first element."""
+    if isinstance(stmt, Block | Store):
+        return stmt
+    if isinstance(stmt, If) and stmt.condition.has_sizes and not stmt.condition.reads_memory:
+        tests = [x for x in conjuncts(stmt.condition) if not x.has_sizes or counterexample(context, x) is not None]
+        stmt = replace(stmt, condition=conjoin(tests))
+    parent = stmt
+    return map_children(parent, lambda child: _without_sure_guards(child, context.enter(parent, child)))
 
 
 def _is_settled(atom: Expr) -> bool:

@@ -15,6 +15,7 @@ from edgec.graph.pads import FoldPads
 from edgec.graph.reshapes import SinkReshapes
 from edgec.graph.rewriting import Rewriter
 from edgec.graph.tables import ComposeTables
+from edgec.graph.tied import ShareFloatTables
 from edgec.graph.transposes import SinkTransposes
 
 
@@ -38,6 +39,7 @@ def _optimized(graph: Graph, fp16: bool, lanes: int, quantize_activations: bool)
             CheapenArithmetic,
             FoldPads,
             ShareTables,
+            ShareFloatTables,
         ):
             graph = rewriter(graph).run()
         graph = PruneChannels(graph, lanes).run()

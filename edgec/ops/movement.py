@@ -197,6 +197,24 @@ class Gather(Movement):
         return te.compute(y.shape, element, name="gather")
 
 
+class PanelGather(Movement):
+    """Rows of a table that is stored as [panel, column, row of the panel]. Inputs: that, and the indices."""
+
+    rows: int
+    wrap_negative: bool
+
+    def shape(self, x: Shape, indices: Shape) -> Shape:
+        return (*indices, x[1])
+
+    def define(self, y: Value, x: Operand, indices: Operand) -> te.Tensor:
+        def element(*at: te.Value) -> te.Value:
+            index = data_index(indices[at[:-1]], self.rows, self.wrap_negative)
+            row = te.if_then_else(index < self.rows, index, -1)  # those that pad the last panel are out of range too
+            return x[row // x.shape[2], at[-1], row % x.shape[2]]
+
+        return te.compute(y.shape, element, name="gather")
+
+
 class GatherElements(Movement):
     """Inputs: data, indices. Each index replaces its own position along `axis`; a negative one counts from the end."""
 

@@ -12,6 +12,7 @@ from edgec import te
 from edgec.ir.interpreter import interpret
 from edgec.ir.specializing import sizes_of, with_sizes
 from edgec.package.manifest import read_entry
+from tests.support.needs import CHECKOUT
 
 A76 = "cortex-a76"
 RNG = np.random.default_rng(0)
@@ -59,6 +60,8 @@ def test_a_scalar_is_passed_by_value_and_a_size_comes_from_the_arrays(tmp_path):
     library.export(tmp_path)
     manifest = json.loads((tmp_path / "saxpy.json").read_text())
     assert manifest["version"] == 2 and read_entry(manifest["entries"][0]) == library.binary.entries[0]
+    first = json.loads((CHECKOUT / "tests/package/manifest_v2.json").read_text())
+    assert read_entry(first["entries"][0]).ports == library.binary.entries[0].ports
 
 
 def test_an_int8_product_with_three_sizes_is_exact_and_runs_on_the_dot_product():

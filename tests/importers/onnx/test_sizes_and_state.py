@@ -136,6 +136,17 @@ def test_a_sequence_of_a_known_length_leaves_no_trace(tmp_path):
     assert_agree(net.interpreted(), net.expected())
 
 
+def test_an_embedding_that_is_also_the_output_layer_is_stored_once(tmp_path):
+    net = OnnxNet(tmp_path)
+    table = net.constant(net.random(4099, 64))
+    y = net("MatMul", net("Gather", table, net.fed(WHOLE([[4098, -2, 17]]), [1, "n"])), net("Transpose", table))
+    library = edgec.compile(net.save(y), A76, shapes={"x0": (1, (1, 4))})
+    assert library.constant_bytes < 1.05 * 4099 * 64 * 4
+    assert_agree(library.run(*net.feed.values()), net.expected())
+    with pytest.raises(edgec.EdgecError, match="index"):
+        library.run(WHOLE([[4099]]))
+
+
 @pytest.fixture(scope="module")
 def cached(tmp_path_factory):
     """Attends to all that it has been given, scaled by a gain."""
