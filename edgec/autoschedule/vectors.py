@@ -24,6 +24,7 @@ from edgec.ir.flatten import flatten, loop_ranges
 from edgec.ir.linear import bounds
 from edgec.ir.printer import to_script
 from edgec.ir.simplify import simplify
+from edgec.ir.specializing import sizes_of, with_sizes
 from edgec.ir.stmt import Allocate, Loop, Stmt
 from edgec.ir.visit import blocks, children, loops, map_children, statements
 from edgec.schedule.handles import LoopHandle, loop_path
@@ -33,6 +34,7 @@ from edgec.schedule.tree import loop_at, path_to_loop
 Widths: TypeAlias = dict[Var, int]  # so many lanes; or, if negative, so many unrolled copies
 _MOST_LANES = 256  # of all loops together
 _SHORT = 16  # a loop that may be taken whole
+_LONG = 960  # what an open size counts as, at most
 _GAIN = 0.97  # what another choice must bring the cost down to
 _MOST_PLANS = 1024
 _PLANS: dict[tuple[str, str], tuple[list[int], float]] = {}  # the tuner asks for the same nests again and again
@@ -67,6 +69,14 @@ class LanePlanner:
             self._costs[key] = math.inf
             if _size(loop, widths) <= _MOST_LANES:
                 program = isolated(self.plain, loop, self._marked(loop, widths), self.sch.program.params)
+                # Last tiles have code of their own, and hardly count. Lanes along an open stride do.
+                is_strided = any(
+                    width > 1 and not element.buffer.is_fixed and step(element, var) is None
+                    for var, width in widths.items()
+                    for element in self._elements(loop)
+                )
+                if not is_strided and (sizes := sizes_of(program)):
+                    program = with_sizes(program, {n: max(n.least, min(n.largest, _LONG)) for n in sizes})
                 target = self.decider.target
                 self._costs[key] = program_cycles(program, target) + column_cycles(program.body, target)
         return self._costs[key]
