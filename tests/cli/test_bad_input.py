@@ -132,7 +132,7 @@ def test_a_model_that_is_absent_or_a_folder_or_too_large():
         ("--board pi.toml", r"pi\.toml: unknown key 'traget'. Did you mean 'target'"),
         ("--board rpi5 --shape pixel=1x64", "Did you mean '?pixels"),
         ("--board rpi5 --shape 1x64", "Write input=1x3x8x8"),
-        ("--board rpi5 --shape pixels=1x-64", "positive sizes"),
+        ("--board rpi5 --shape pixels=1x-64", "and its sizes"),
         ("--board rpi5 --shape pixels=1x64 --shape pixels=2x64", "two shapes"),
         ("--board rpi5 --records digits.npy", r"digits\.npy is not a file of tuning records"),
         ("--board rpi5 --operators absent.py", r"absent\.py"),

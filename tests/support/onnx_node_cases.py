@@ -40,6 +40,7 @@ PARAMETERS = {
     **dict.fromkeys(["QLinearConv", "QLinearMatMul"], (1, 2, 4, 5, 6, 7)),
     **dict.fromkeys(["RNN", "GRU", "LSTM"], (4,)),
     "ConstantOfShape": (0,),
+    "Loop": (0, 1),
     "Range": (0, 1, 2),
     "Pad": (1, 3),
     "Resize": (1, 2, 3),
@@ -102,7 +103,7 @@ def _with_parameters_bound(case) -> NodeCase:
         "size",
         "count",
     }  # of functions that a case writes out, where they reach an operator by arithmetic
-    bound |= {info.name for info in graph.input if "window" in case.name}
+    bound |= {info.name for info in graph.input if "window" in case.name or "test_range" in case.name}
     arrays = {info.name: array for info, array in zip(graph.input, inputs, strict=True)}
     graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in arrays.items() if name in bound)
     fed = {name: array for name, array in arrays.items() if name not in bound}

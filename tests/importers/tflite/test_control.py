@@ -53,6 +53,17 @@ def test_ranges_give_what_each_size_does(label, options):
         assert_allclose(evaluate(ranged, [image])[0], evaluate(fixed, [image])[0], atol=1e-3)
 
 
+def test_a_range_follows_an_open_size():
+    net = TfliteNet()
+    x, shape, length = net.input((1,), F, name="x"), net.tensor("int32"), net.tensor("int32")
+    net.add("SHAPE", [x], [shape])
+    net.add("SQUEEZE", [shape], [length], "Squeeze")
+    net.add("RANGE", [net.constant(1), length, net.constant(2)], [net.output("int32")])
+    graph = load_tflite(net.content(), ModelSettings({"x": ((1, 9),)}))
+    for count in (1, 4, 9):
+        assert evaluate(graph, [np.zeros(count, F)])[0].tolist() == list(range(1, count, 2))
+
+
 def test_each_signature_is_an_entry():
     path = need_shared("cases/two_signatures.tflite")
     oracle = need_module("ai_edge_litert.interpreter").Interpreter(str(path))
