@@ -73,7 +73,12 @@ int main(int count, char **words) {
     for (int i = 0; i < 4; i++) at[i] = (void *)atol(words[2 + i]);
     memset(&context, 0xff, sizeof context);
     int status = net_load(&context, at[0], stream);
+#if NET_STATE_BYTES
+    if (!status) status = net_reset((void *)4096, stream);
+    if (!status) status = net_graph(at[1], at[2], at[3], (void *)4096, &context, stream, &graph);
+#else
     if (!status) status = net_graph(at[1], at[2], at[3], &context, stream, &graph);
+#endif
     int unloaded = net_unload(&context);
     printf("status %d %lu\n", status ? status : unloaded, AT(graph));
     return 0;

@@ -11,9 +11,25 @@ from edgec import te
 from edgec.devices.gpu.machine import EmulatedGpu
 from edgec.ir.gpu import Launch
 from tests.support.gpu import GPU, small
-from tests.support.needs import need_tool
+from tests.support.needs import need_shared, need_tool
 
 W, TABLE = small((9, 40), "int8"), small((4,), "int32")
+
+
+def linked(library, folder):
+    library.export(folder)
+    compiler, source = need_tool(f"{library.binary.gpu.host}-linux-gnu-gcc"), Path(__file__).with_name("mock_driver.c")
+    flags = ["-std=c99", "-Wall", "-Wextra", "-Werror", "-static", "-I."]
+    subprocess.run([compiler, *flags, source, "libnet.a", "-o", "main"], cwd=folder, check=True)
+    runner = [need_tool("qemu-aarch64")] if library.binary.gpu.host == "aarch64" else []
+
+    def run(failing, addresses=(0, 0, 0, 0)):
+        done = subprocess.run(
+            [*runner, folder / "main", *map(str, (failing, *addresses))], capture_output=True, check=True
+        )
+        return [line.split() for line in done.stdout.decode().splitlines()]
+
+    return run
 
 
 @pytest.fixture(scope="module", params=["aarch64", "x86_64"])
@@ -23,19 +39,7 @@ def program(request, tmp_path_factory):
     table = te.constant(TABLE, "table")
     Y = te.compute((5, 9), lambda i, j: sums[4 - i, j] + sums[i, j] + table[te.abs(X[i, j].astype("int32")) // 32])
     library = edgec.build(te.create_prim_func([X, Y]), GPU, name="net", host=request.param)
-    library.export(folder := tmp_path_factory.mktemp(request.param))
-    compiler, source = need_tool(f"{request.param}-linux-gnu-gcc"), Path(__file__).with_name("mock_driver.c")
-    flags = ["-std=c99", "-Wall", "-Wextra", "-Werror", "-static", "-I."]
-    subprocess.run([compiler, *flags, source, "libnet.a", "-o", "main"], cwd=folder, check=True)
-    runner = [need_tool("qemu-aarch64")] if request.param == "aarch64" else []
-
-    def run(failing, addresses=(0, 0, 0, 0)):
-        done = subprocess.run(
-            [*runner, folder / "main", *map(str, (failing, *addresses))], capture_output=True, check=True
-        )
-        return [line.split() for line in done.stdout.decode().splitlines()]
-
-    return library, run
+    return library, linked(library, tmp_path_factory.mktemp(request.param))
 
 
 def test_the_launcher_computes_the_result_as_one_graph(program):
@@ -72,3 +76,16 @@ def test_any_error_of_the_driver_is_the_status_and_leaks_nothing(program):
         assert set(names[failing:]) <= {"end", "destroy", "unload", "status"}
         assert names.count("unload") == (failing > 1)
         assert names.count("end") == names.count("destroy") == (failing > 5)
+
+
+@pytest.mark.slow
+def test_a_model_with_state(tmp_path):
+    library = edgec.compile(need_shared("models/trained_lstm_int8.tflite"), GPU, name="net", host="x86_64")
+    assert "exactly equal" in library.check()
+    calls, size = (
+        linked(library, tmp_path)(0, (1 << 30, 2 << 30, 3 << 30, 4 << 30)),
+        library.binary.entries[0].state_bytes,
+    )
+    (reset,) = (call for call in calls if call[:3] == ["copy", "77", "4096"])
+    assert bytes.fromhex(reset[3]) == library.binary.gpu.constants[library.binary.gpu.entries[0].initial_state :][:size]
+    assert any("4096" in call[9:] for call in calls if call[0] == "launch")
