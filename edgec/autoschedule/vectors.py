@@ -70,16 +70,15 @@ class LanePlanner:
             if _size(loop, widths) <= _MOST_LANES:
                 program = isolated(self.plain, loop, self._marked(loop, widths), self.sch.program.params)
                 # Last tiles have code of their own, and hardly count. Lanes along an open stride do.
-                is_strided = any(
-                    width > 1 and not element.buffer.is_fixed and step(element, var) is None
-                    for var, width in widths.items()
-                    for element in self._elements(loop)
-                )
+                is_strided = any(width > 1 and self._has_open_stride(loop, var) for var, width in widths.items())
                 if not is_strided and (sizes := sizes_of(program)):
                     program = with_sizes(program, {n: max(n.least, min(n.largest, _LONG)) for n in sizes})
                 target = self.decider.target
                 self._costs[key] = program_cycles(program, target) + column_cycles(program.body, target)
         return self._costs[key]
+
+    def _has_open_stride(self, loop: Loop, var: Var) -> bool:
+        return any(not element.buffer.is_fixed and step(element, var) is None for element in self._elements(loop))
 
     def _marked(self, stmt: Stmt, widths: Widths) -> Stmt:
         stmt = map_children(stmt, lambda child: self._marked(child, widths))
@@ -194,9 +193,11 @@ class LanePlanner:
                 yield found | dict.fromkeys(serial, -4)
         if (lanes := _lanes(loop, own)) == 1:
             return
-        yield self._climb(loop, lambda n: own | {var: n}, max(2, 2 * self._vector(loop) // lanes) if is_whole else 2)
         # Rows that are jammed need fewer lanes each.
         narrow = own | {e.var: v for e in inside if own.get(e.var, 0) > (v := self._vector(e)) and own[e.var] % v == 0}
+        # At an open stride, wide rows would have code for each tail of each, which takes a minute to price.
+        own = narrow if self._has_open_stride(loop, var) else own
+        yield self._climb(loop, lambda n: own | {var: n}, max(2, 2 * self._vector(loop) // lanes) if is_whole else 2)
         if narrow != own:
             yield self._climb(loop, lambda n: narrow | {var: n}, 4)
         if between := [each for each in inside if each.var not in own and self.length(each) > 1 and _inner_loops(each)]:
