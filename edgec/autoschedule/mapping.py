@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 
 from edgec.core_model import CODE_CYCLES
 from edgec.intrinsics.record import Intrinsic
@@ -154,9 +155,9 @@ def tiles(target: Target, match: Match, rows: int, lanes: int, depth: int, repea
     most_depth = target.isa.vector_bytes // max(element, 2 if intrinsic.widens else 1)
     depths = {min(most_depth, whole), min(max(most_depth // 2, shape.depth), whole)}
     per_vector = shape.rows * shape.lanes * intrinsic.pattern.output.dtype.nbytes() // target.isa.vector_bytes
-    for vectors in (1, 2, 3, 4, 6, 8, 16):
-        if (vectors - 1 if vectors % 3 == 0 else vectors // 2) * shape.lanes >= lanes:
-            continue
+    for fewer, vectors in pairwise((0, 1, 2, 3, 4, 6, 8, 12, 16)):
+        if fewer * shape.lanes >= lanes:  # a wider tile would only pad the weights
+            break
         for height in range(1, min(-(-rows // shape.rows), 12) + 1):
             # Without a by-lane form, a row's weights all stay in registers beside its copies and its products.
             temporaries = (
