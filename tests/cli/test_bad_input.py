@@ -103,7 +103,7 @@ BAD_MODELS = {
     "missing.onnx": (lambda: external("absent.bin"), r"absent\.bin"),
     "outside.onnx": (lambda: external("../outside.bin"), "outside the model's folder"),
     "huge.onnx": (lambda: onnx_model(("Relu", "x", "y"), shape=[1 << 20] * 2), "limit of 1 GiB"),
-    "unknown.onnx": (lambda: onnx_model(("Det", "x", "t"), ("NonZero", "t", "y")), "Det.*NonZero.*custom"),
+    "unknown.onnx": (lambda: onnx_model(("Bernoulli", "x", "t"), ("Multinomial", "t", "y")), "Bern.*Multi.*custom"),
 }
 
 

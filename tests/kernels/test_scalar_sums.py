@@ -9,6 +9,7 @@ import pytest
 import edgec
 from edgec import script as T
 from edgec import te
+from tests.support.decisions import without_plain_lanes
 
 SHAPES = {"A": (9, 19), "B": (19, 19), "C": (9, 19)}
 
@@ -130,13 +131,13 @@ KEPT_TOGETHER = {
 }
 
 
-def build_and_compare(body, dtype, threads=1):
+def build_and_compare(body, dtype, threads=1, schedule=lambda program: program):
     wide = "float32" if dtype == "float32" else "int32"
     types = {"A": dtype, "B": dtype, "C": wide}
     body = textwrap.dedent(body)
     header = ", ".join(f"{name}: T.Buffer({SHAPES[name]}, {types[name]!r})" for name in SHAPES)
     program = T.from_source(f"def f({header}):" + textwrap.indent(body.replace("wide", f"T.{wide}"), " "))
-    library = edgec.build(program, "cortex-a76", threads=threads)
+    library = edgec.build(schedule(program), "cortex-a76", threads=threads)
 
     rng, ports = np.random.default_rng(0), library.binary.entries[0].ports
     given = {p.name: rng.integers(-9, 9, p.shape).astype(p.dtype) for p in ports if p.access != "write"}
@@ -149,7 +150,10 @@ def build_and_compare(body, dtype, threads=1):
 @pytest.mark.parametrize(("dtype", "opcode"), [("int8", "sdot"), ("float32", "fmla")])
 @pytest.mark.parametrize("name", TENSORIZED)
 def test_it_is_tensorized(name, dtype, opcode):
-    assert re.search(f'"intrinsic": "{opcode}', build_and_compare(TENSORIZED[name], dtype).script)
+    library = build_and_compare(TENSORIZED[name], dtype)
+    if (name, dtype) == ("into the old result", "int8"):  # its columns are too short to pay for packing
+        library = build_and_compare(TENSORIZED[name], dtype, schedule=without_plain_lanes)
+    assert re.search(f'"intrinsic": "{opcode}', library.script)
 
 
 @pytest.mark.parametrize("name", KEPT_TOGETHER)

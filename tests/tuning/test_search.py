@@ -103,7 +103,7 @@ def test_the_rough_count_of_cycles_follows_the_generated_loops():
     space = Space(sch.original, A76, own=sch.trace)
     for lanes in (1, 16):
         candidate = space.sketch(Chooser(Proposal({"categorical_1": lanes})))
-        binary = build(space, candidate.kernel)
+        binary = build(space, sch.original, candidate.kernel)
         cycles = estimate(binary, A76, sample_inputs(binary.entries[0]), 60).value
         assert 0.4 < math.exp(candidate.features[0]) / cycles < 2.5
 
@@ -132,8 +132,8 @@ def test_the_live_view_shows_the_costliest_layers_as_text():
 def test_the_rough_count_of_cycles_is_near_the_estimate(core):
     x, w, k = te.placeholder((44, 96), "int8"), te.constant(np.ones((96, 48), "int8")), te.reduce_axis(96)
     y = te.compute((44, 48), lambda i, j: te.sum(x[i, k].astype("int32") * w[k, j], axis=k))
-    space = Space(te.create_prim_func([x, y]), load_target(core))
+    space = Space(program := te.create_prim_func([x, y]), load_target(core))
     candidate = space.default()
-    binary = build(space, candidate.kernel)
+    binary = build(space, program, candidate.kernel)
     cycles = estimate(binary, space.target, sample_inputs(binary.entries[0]), 60).value
     assert 0.6 < math.exp(candidate.features[0]) / cycles < 1.6
