@@ -8,7 +8,7 @@ from tests.support.gguf_models import WORDS, error, exact_logits, llama_cpp_logi
 
 K_SIZES = {"width": 256, "hidden": 256, "depth": 64, "layers": 1}
 GEMMA = {"attention.sliding_window": 4, "rope.scaling.type": "linear", "rope.scaling.factor": 8.0}
-FLOAT_ERROR, INTEGER_ERROR = 0.005, 0.05  # llama.cpp's own are up to 0.005 and 0.035
+FLOAT_ERROR, INTEGER_ERROR = 0.005, 0.035  # about llama.cpp's own
 
 
 def tokens_of(count):
