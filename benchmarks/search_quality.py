@@ -20,6 +20,7 @@ from scipy.stats import spearmanr
 from edgec import te
 from edgec.devices.device import sample_inputs
 from edgec.errors import EdgecError
+from edgec.ir.stmt import PrimFunc
 from edgec.target import load_target
 from edgec.tuning.cost_model import CostModel, Example
 from edgec.tuning.measuring import build, estimate
@@ -91,8 +92,8 @@ WORKLOADS = {
 class MemoisedSpace:
     """Knows, for each sequence of answers that it has seen, the next question or else the candidate."""
 
-    def __init__(self, space: Space, memo: Path | None) -> None:
-        self.space, self.memo = space, memo
+    def __init__(self, program: PrimFunc, core: str, memo: Path | None) -> None:
+        self.program, self.space, self.memo = program, Space(program, load_target(core)), memo
         self.steps, self.costs = pickle.loads(memo.read_bytes()) if memo and memo.exists() else ({}, {})
         self.random = random.Random()
 
@@ -121,7 +122,7 @@ class MemoisedSpace:
         try:
             candidate = self.space.sketch(Recorder(proposal))
             if candidate.digest not in self.costs:
-                binary = build(self.space, candidate.kernel)
+                binary = build(self.space, self.program, candidate.kernel)
                 inputs = sample_inputs(binary.entries[0])
                 self.costs[candidate.digest] = estimate(binary, self.space.target, inputs, 60).value
             candidate = replace(candidate, kernel=None, trace=None)
@@ -185,7 +186,7 @@ def main() -> int:
         define, core = WORKLOADS[name]
         if options.memo:
             options.memo.mkdir(parents=True, exist_ok=True)
-        space = MemoisedSpace(Space(define(), load_target(core)), options.memo and options.memo / f"{name}.pickle")
+        space = MemoisedSpace(define(), core, options.memo and options.memo / f"{name}.pickle")
         goal, best, needed, correlation = compare(space)
         space.save()
         print(f"| `{name}` | `{core}` | {goal:,.0f} | {best:,.0f} | {needed} | {correlation:.2f} |", flush=True)
