@@ -27,7 +27,16 @@ def test_every_supported_operator_has_a_case():
         "TransformLandmarks",
         "TransformTensorBilinear",
     }
-    assert set(supported_operators()) == {*LABELS, *elsewhere, "IF", "WHILE", "RANGE", "READ_VARIABLE", "ASSIGN_VARIABLE", "CALL_ONCE"}
+    assert set(supported_operators()) == {
+        *LABELS,
+        *elsewhere,
+        "IF",
+        "WHILE",
+        "RANGE",
+        "READ_VARIABLE",
+        "ASSIGN_VARIABLE",
+        "CALL_ONCE",
+    }
 
 
 @pytest.mark.parametrize("label", LABELS)
