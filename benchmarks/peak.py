@@ -1,6 +1,6 @@
-"""Prints the share of a core's peak that two int8 kernels reach, written as a user would and scheduled by default.
+"""Prints the share of a core's peak that int8 kernels reach, written as a user would and scheduled by default.
 
-They are the TensorIR paper's cases, with constant weights and a requantised result. Cycles are estimates.
+Two are the TensorIR paper's cases, with constant weights and a requantised result. Cycles are estimates.
 """
 
 import argparse
@@ -15,6 +15,7 @@ from edgec import te
 from edgec.target import load_target
 
 RNG = np.random.default_rng(0)
+CHOSEN_SIZE = 200
 
 
 def weights(*shape: int) -> te.Tensor:
@@ -57,15 +58,30 @@ def convolution(size: int = 56, channels: int = 64) -> tuple[list[te.Tensor], in
     return [image, requantized(image.shape, sums)], 9 * (size * channels) ** 2
 
 
+def open_matmul() -> tuple[list[te.Tensor], int]:
+    m, n, depth = (te.var(name, max=CHOSEN_SIZE) for name in ("m", "n", "depth"))
+    a, b = te.placeholder((m, depth), "int8", name="a"), te.placeholder((depth, n), "int8", name="b")
+    k = te.reduce_axis(depth)
+    c = te.compute((m, n), lambda i, j: te.sum(a[i, k].astype("int32") * b[k, j].astype("int32"), axis=k))
+    return [a, b, c], CHOSEN_SIZE**3
+
+
+CASES = {
+    "1024x1024x1024 matmul": matmul,
+    "3x3 convolution of 56x56x64 to 64": convolution,
+    f"matmul whose call gives both matrices and three sizes of {CHOSEN_SIZE}": open_matmul,
+}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--target", choices=CORES, default="cortex-a76")
     core = parser.parse_args().target
     peak = load_target(core).peak_macs["int8"]
     print(f"| Kernel on {core} | Estimated cycles | Share of peak | L1D misses |\n| --- | ---: | ---: | ---: |")
-    for name, define in [("1024x1024x1024 matmul", matmul), ("3x3 convolution of 56x56x64 to 64", convolution)]:
+    for name, define in CASES.items():
         tensors, macs = define()
-        cost = measure_library(edgec.build(te.create_prim_func(tensors), core, name="net"))
+        cost = measure_library(edgec.build(te.create_prim_func(tensors), core, name="net"), CHOSEN_SIZE)
         print(f"| {name} | {cost.cycles:,} | {macs / peak / cost.cycles:.1%} | {cost.l1d_misses:,} |", flush=True)
 
 

@@ -17,9 +17,10 @@ def main() -> None:
     parser.add_argument("model", type=Path)
     parser.add_argument("--target", choices=CORES, default="cortex-a76")
     parser.add_argument("--threads", type=int, choices=range(2, 9), default=4)
+    parser.add_argument("--size", type=int, default=16, help="for sizes that the call chooses, such as a prompt's")
     args = parser.parse_args()
-    serial = serial_instructions(edgec.compile(args.model, args.target, name="net"))
-    path = longest_path(edgec.compile(args.model, args.target, name="net", threads=args.threads))
+    serial = serial_instructions(edgec.compile(args.model, args.target, name="net"), args.size)
+    path = longest_path(edgec.compile(args.model, args.target, name="net", threads=args.threads), args.size)
     print(f"{args.model.stem} on {args.target}: {serial:,} instructions on one thread")
     print(f"longest path with {args.threads} threads: {path:,} ({path / serial:.1%})")
 

@@ -13,12 +13,13 @@ from .estimate import HERE, Estimate, measure, record
 
 
 @contextmanager
-def linked(library: Library, *flags: str) -> Iterator[Path]:
+def linked(library: Library, *flags: str, size: int = 0) -> Iterator[Path]:
+    """Every size that the call chooses is `size`. Wide integers are 0, since they may be indices."""
     ports = library.binary.entries[0].ports
     macros = {
         "PORT_BYTES": [port.nbytes for port in ports],
-        "PORT_IS_FLOAT": [int(port.dtype == "float32") for port in ports],
-        "PORT_ARGUMENTS": [f"port[{index}]" for index in range(len(ports))],
+        "PORT_FILLS": [{"float32": "FLOATS", "int32": "ZEROS", "int64": "ZEROS"}.get(p.dtype, "BYTES") for p in ports],
+        "PORT_ARGUMENTS": [size if port.size else f"port[{index}]" for index, port in enumerate(ports)],
     }
     defines = [f"-D{name}={','.join(map(str, items))}" for name, items in macros.items()]
     with tempfile.TemporaryDirectory() as folder:
@@ -30,19 +31,19 @@ def linked(library: Library, *flags: str) -> Iterator[Path]:
         yield program
 
 
-def measure_library(library: Library) -> Estimate:
-    with linked(library) as program:
+def measure_library(library: Library, size: int = 0) -> Estimate:
+    with linked(library, size=size) as program:
         return measure(library.target, [program])
 
 
-def serial_instructions(library: Library) -> int:
-    with linked(library) as program:
+def serial_instructions(library: Library, size: int = 0) -> int:
+    with linked(library, size=size) as program:
         return sum(record(library.target, [program]).instructions_by_region())
 
 
-def longest_path(library: Library) -> int:
+def longest_path(library: Library, size: int = 0) -> int:
     """Instructions of `net_run_parallel`: the code outside parallel loops, and the largest task of each loop."""
-    with linked(library, "-DPARALLEL") as program:
+    with linked(library, "-DPARALLEL", size=size) as program:
         run = record(library.target, [program])
     regions = iter(run.instructions_by_region())
     total = next(regions)

@@ -1,5 +1,5 @@
 /* Calls a library named "net" twice on fixed pseudo-random data, and marks the second call.
- * PORT_BYTES, PORT_IS_FLOAT and PORT_ARGUMENTS come from the command line. With PARALLEL defined, each task is a region
+ * PORT_BYTES, PORT_FILLS and PORT_ARGUMENTS come from the command line. With PARALLEL defined, each task is a region
  * of its own, so is the code between two loops, and the number of tasks in each loop is printed. */
 #include <stdint.h>
 #include <stdio.h>
@@ -10,18 +10,18 @@
 #include "ruler.h"
 
 static const size_t port_bytes[] = {PORT_BYTES};
-static const int port_is_float[] = {PORT_IS_FLOAT};
+static const enum fill { ZEROS, BYTES, FLOATS } port_fills[] = {PORT_FILLS};
 enum { PORTS = sizeof port_bytes / sizeof *port_bytes, PAGE = 4096 };
 
 static void *pages(size_t bytes) { return aligned_alloc(PAGE, (bytes / PAGE + 1) * PAGE); }
 
-static void *filled(size_t bytes, int is_float) {
+static void *filled(size_t bytes, enum fill fill) {
   static uint32_t seed = 1;
   void *data = pages(bytes);
-  for (size_t i = 0; i < (is_float ? bytes / sizeof(float) : bytes); i++) {
+  for (size_t i = 0; i < (fill == FLOATS ? bytes / sizeof(float) : bytes); i++) {
     int8_t value = (int8_t)((seed = seed * 1664525 + 1013904223) >> 24);
-    if (is_float) ((float *)data)[i] = value / 128.0f;
-    else ((int8_t *)data)[i] = value;
+    if (fill == FLOATS) ((float *)data)[i] = value / 128.0f;
+    else ((int8_t *)data)[i] = fill == BYTES ? value : 0;
   }
   return data;
 }
@@ -53,7 +53,7 @@ static void in_turn(void *pool, void (*task)(void *, int), void *arg, int count)
 
 int main(void) {
   void *port[PORTS], *workspace = pages(WORKSPACE_BYTES);
-  for (int index = 0; index < PORTS; index++) port[index] = filled(port_bytes[index], port_is_float[index]);
+  for (int index = 0; index < PORTS; index++) port[index] = filled(port_bytes[index], port_fills[index]);
 #if NET_STATE_BYTES > 0
   void *state = pages(NET_STATE_BYTES);
   net_reset(state);
