@@ -155,7 +155,8 @@ def tiles(target: Target, match: Match, rows: int, lanes: int, depth: int, repea
     most_depth = target.isa.vector_bytes // max(element, 2 if intrinsic.widens else 1)
     depths = {min(most_depth, whole), min(max(most_depth // 2, shape.depth), whole)}
     per_vector = shape.rows * shape.lanes * intrinsic.pattern.output.dtype.nbytes() // target.isa.vector_bytes
-    for fewer, vectors in pairwise((0, 1, 2, 3, 4, 6, 8, 12, 16)):
+    widest = 12 if lanes <= 12 * shape.lanes else 16  # several tiles of twelve would pad the weights more
+    for fewer, vectors in pairwise((0, 1, 2, 3, 4, 6, 8, widest)):
         if fewer * shape.lanes >= lanes:  # a wider tile would only pad the weights
             break
         for height in range(1, min(-(-rows // shape.rows), 12) + 1):
