@@ -32,7 +32,7 @@ def slow(*case):
         slow("llama", "F16", "cortex-a76", {"tensors": {"rope_freqs.weight": np.linspace(1, 8, 8, dtype="float32")}}),
         slow("qwen3", "BF16", "cortex-a72", {"depth": 32, "tied": False}),
         slow("gemma3", "F32", "cortex-a76", {"layers": 7, "settings": GEMMA}),
-        slow("gemma3", "Q8_0", "cortex-a53", {"settings": GEMMA}),
+        slow("gemma3", "Q8_0", "cortex-a53", {"layers": 6, "settings": GEMMA}),  # llama.cpp needs a global layer
         slow("llama", "Q5_0", "cortex-a72", {}),
         slow("qwen3", "Q4_K", "cortex-a76", K_SIZES),
         slow("llama", "Q5_K", "cortex-a510", K_SIZES),

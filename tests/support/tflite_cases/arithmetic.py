@@ -107,7 +107,8 @@ def select(net, label, dtype):
     shape, test = operand_shapes(net) if label == "SELECT_V2" else (shape := shape_of(net), net.pick(shape, shape[:1]))
     encoding = net.encoding(dtype)
     sides = net.input(shape, dtype, encoding), net.constant(net.random(shape, dtype), encoding)
-    net.add(label, [net.input(test, "bool"), *sides], [net.output(dtype, encoding)])
+    declared = np.broadcast_shapes(shape, test) if label == "SELECT_V2" else shape  # LiteRT keeps it for one element
+    net.add(label, [net.input(test, "bool"), *sides], [net.output(dtype, encoding, declared)])
 
 
 @makes("RELU RELU6 LEAKY_RELU GELU TANH LOGISTIC")

@@ -112,7 +112,8 @@ def batch_matmul(net, label, dtype):
     a_shape = [*(net.pick(n, n, 1) for n in batch), *[rows, depth][:: 1 - 2 * adjoint_a]]
     b_shape = [*(net.pick(n, n, 1) for n in batch[net.integer(0, 2) :]), *[depth, columns][:: 1 - 2 * adjoint_b]]
     if dtype == "hybrid":
-        b_shape = b_shape[-2:]  # LiteRT takes another row's scale when a hybrid product broadcasts its input
+        # LiteRT takes another row's scale when a hybrid product broadcasts its input, or has two axes of batch.
+        a_shape, b_shape = a_shape[-3:], b_shape[-2:]
     if dtype == "hybrid" or (dtype != "int16" and net.pick(True, False)):
         a, b, _, y, _ = weighted(net, dtype, a_shape, b_shape, 0, depth, per_channel=False, bias=False)
     else:
