@@ -92,6 +92,8 @@ class LaneWiseSketch(TileSketch):
         place = self.around([*sweep, *body][0])
         self.stage_inputs([None if is_constant(operand) else place for operand in self.match.inputs])
         fit = self._weight_registers(self.size(row), self.size([channel]) * shape.lanes) <= _WEIGHT_REGISTERS
+        # Half registers pair up as they are loaded, and split loads that are under way need the room.
+        fit &= not self.target.model.splits_loads or self.match.intrinsic.load_bytes > 8
         if sweep and is_constant(self.match.inputs[1]) and pick("keep_weights", fit, [False, True]):
             copy = stage(sch, self.block, current_inputs(sch, self.block, self.match)[1], place, "register")
             spread_copy(sch, copy, place, self.match.intrinsic.load_bytes)
@@ -123,7 +125,7 @@ class LaneWiseSketch(TileSketch):
 
     def _abreast(self, accumulators: int, width: int) -> int:
         """Enough independent sums to cover the latency of one; an in-order core needs them side by side."""
-        most = max(1, min(4, width, (16 if self.target.in_order else 4) // accumulators))
+        most = max(1, min(width, min(5, 16 // accumulators) if self.target.in_order else 4 // accumulators))
         return -(-width // -(-width // most))
 
 

@@ -152,7 +152,8 @@ def tiles(target: Target, match: Match, rows: int, lanes: int, depth: int, repea
     """The register tiles that fit, best first, for `runs` products that each sum `repeats` times `depth` terms."""
     shape, intrinsic, found = Shape.of(match), match.intrinsic, []
     element, whole = match.inputs[0].dtype.nbytes(), -(-depth // shape.depth) * shape.depth
-    most_depth = target.isa.vector_bytes // max(element, 2 if intrinsic.widens else 1)
+    takes_halves = intrinsic.widens or (target.model.splits_loads and not shape.is_by_lane)
+    most_depth = target.isa.vector_bytes // max(element, 2 if takes_halves else 1)
     depths = {min(most_depth, whole), min(max(most_depth // 2, shape.depth), whole)}
     per_vector = shape.rows * shape.lanes * intrinsic.pattern.output.dtype.nbytes() // target.isa.vector_bytes
     widest = 12 if lanes <= 12 * shape.lanes else 16  # several tiles of twelve would pad the weights more
@@ -161,10 +162,11 @@ def tiles(target: Target, match: Match, rows: int, lanes: int, depth: int, repea
             break
         for height in range(1, min(-(-rows // shape.rows), 12) + 1):
             # Without a by-lane form, a row's weights all stay in registers beside its copies and its products.
+            # One row uses each weight once, so split loads need registers for several products to be under way.
             temporaries = (
                 2 + target.in_order + intrinsic.widens + 2 * target.model.splits_loads
                 if shape.is_by_lane
-                else 5 + 2 * vectors * (height > 1)
+                else 5 + (2 * vectors if height > 1 else 12 * target.model.splits_loads)
             )
             if height * (vectors * per_vector + shape.rows) + temporaries > target.isa.registers:
                 continue

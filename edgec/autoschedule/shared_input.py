@@ -133,7 +133,8 @@ class SharedInputSketch(TileSketch):
         """Enough that the loop's own instructions hardly count; all, if they are few and run often."""
         tiles = self.mapping.cycles * self.nest.runs / (steps * per_step)
         few = steps * per_step <= min(MOST_UNROLLED, max(64, 4 * tiles / CODE_CYCLES))
-        default = steps if few else 2 if per_step < 48 and steps % 2 == 0 else 1
+        is_short = per_step < (64 if self.target.in_order else 48)  # in order, each step waits for its first loads
+        default = steps if few else 2 if is_short and steps % 2 == 0 else 1
         others = {n for n in (1, 2, 4, steps) if n <= steps and (n < 4 or n * per_step <= 2 * MOST_UNROLLED)}
         return self.decider.pick("unroll_depth", default, sorted(others))
 
