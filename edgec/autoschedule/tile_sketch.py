@@ -71,8 +71,11 @@ class TileSketch:
         return outer, {DEPTH: inner}
 
     def pad(self, inner: Sequence[LoopHandle]) -> None:
-        """Only within the intrinsic's own loops, so that an instruction with nothing to add is left out."""
-        if self.shape.depth > 1 and self.nest.store.buffer.dtype.is_integer:
+        """Only within the intrinsic's own loops, so that an instruction with nothing to add is left out.
+
+        Where each term has a register of its own, the guard stays, and leaves out that term's multiply.
+        """
+        if self.shape.depth > 1 and self.shape.is_interleaved and self.nest.store.buffer.dtype.is_integer:
             pattern = self.match.intrinsic.pattern
             summed = [
                 loop for loop, var in zip(inner, pattern.variables, strict=True) if var not in pattern.output.variables
