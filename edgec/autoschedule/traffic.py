@@ -9,6 +9,7 @@ from edgec.autoschedule.accumulation import epilogue_of
 from edgec.autoschedule.decisions import Decider
 from edgec.autoschedule.inlining import constant_blocks, inline_stages, is_reduction
 from edgec.autoschedule.placing import bytes_read, tile_pipelines
+from edgec.ir.sizes import largest
 from edgec.ir.stmt import PrimFunc
 from edgec.ir.visit import blocks, buffers_read, buffers_written
 from edgec.schedule.handles import BlockHandle
@@ -38,7 +39,7 @@ def placed_traffic(program: PrimFunc, target: Target) -> float:
         # A tile is an iteration of the innermost loop that the last two stages share.
         levels = zip(*map(sch.get_loops, stages[-2:]), strict=False)
         tiles = [loop for loop, _ in takewhile(lambda pair: pair[0] == pair[1], levels)]
-        trips = math.prod(sch.get(loop).extent or 1 for loop in tiles)
+        trips = math.prod(largest(sch.get(loop).length or 1) for loop in tiles)
         parts = {buffer: bytes_read(sch, buffer, tiles[-1]) for buffer in buffers}
         again = sum(max(trips * part - b.nbytes, 0) if b in lasting else 2 * trips * part for b, part in parts.items())
         total += traffic(again, sum(parts.values()))

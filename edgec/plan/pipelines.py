@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import lru_cache
 
 from edgec.autoschedule.traffic import placed_traffic
@@ -9,6 +10,9 @@ from edgec.graph.custom import Custom
 from edgec.graph.model import Graph, Node
 from edgec.graph.program import define_program
 from edgec.ir.dtypes import INT8
+from edgec.ir.sizes import largest
+from edgec.ops.convolution import Convolution
+from edgec.ops.pooling import AveragePool, MaxPool
 from edgec.ops.winograd import WinogradConvolution
 from edgec.plan.fusion import Group, fuse
 from edgec.plan.storage import needs_no_kernel
@@ -47,6 +51,8 @@ def kernel_groups(graph: Graph, target: Target) -> list[Group]:
         if others or not reader or not _can_join(reader) or len(group.anchors + reader.anchors) > _MOST_ANCHORS:
             continue
         nodes = sorted([*group.nodes, *views, *reader.nodes], key=place.__getitem__)
+        if not _has_rows(nodes):
+            continue
         if cycles(*nodes) + _short_rows_cycles(group, target) < cycles(*group.nodes) + cycles(*reader.nodes):
             reader.nodes = nodes
             group_of.update(dict.fromkeys(nodes, reader))
@@ -58,14 +64,24 @@ def _can_join(group: Group) -> bool:
     return not needs_no_kernel(group.nodes[-1]) and all(
         not isinstance(node.operator, Custom | WinogradConvolution)
         and node.operator.pattern != "opaque"
-        and all(isinstance(size, int) and size for value in (*node.inputs, *node.outputs) for size in value.shape)
+        and all(largest(size) for value in (*node.inputs, *node.outputs) for size in value.shape)
         for node in group.nodes
     )
 
 
+def _has_rows(nodes: Sequence[Node]) -> bool:
+    """Open sizes are costed at their largest. That suits an image, but a sequence is often one token long."""
+    anchors = [node.operator for node in nodes if node.operator.pattern == "anchor"]
+    is_image = bool(anchors) and all(isinstance(each, Convolution | MaxPool | AveragePool) for each in anchors)
+    shapes = [value.shape for node in nodes for value in (*node.inputs, *node.outputs)]
+    return is_image or all(isinstance(size, int) for shape in shapes for size in shape)
+
+
 def _short_rows_cycles(group: Group, target: Target) -> float:
     return _SHORT_ROWS_SHARE * sum(
-        target.model.peak_cycles(node.operator.macs(node.inputs, node.outputs), dtype if dtype.is_float else INT8)
+        target.model.peak_cycles(
+            largest(node.operator.macs(node.inputs, node.outputs)), dtype if dtype.is_float else INT8
+        )
         for node in group.anchors
         for dtype in [node.inputs[0].dtype]
     )

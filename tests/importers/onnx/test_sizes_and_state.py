@@ -110,6 +110,27 @@ def test_a_library_for_a_range_equals_one_for_each_size(tmp_path, build):
         assert_agree(library.run(x), edgec.compile(net.path, A76, shapes={"x0": shape}).run(x), 1e-4)
 
 
+@pytest.mark.parametrize(
+    ("ranges", "core", "threads"),
+    [
+        ((1, 4, (2, 200), (2, 90)), A76, 1),
+        pytest.param((1, 4, (2, 200), 90), "cortex-a53", 3, marks=pytest.mark.slow),
+        pytest.param(((1, 3), 4, 60, (2, 200)), "cortex-a72", 1, marks=pytest.mark.slow),
+    ],
+)
+def test_an_image_of_open_size_passes_through_its_layers_by_rows(tmp_path, ranges, core, threads):
+    net = OnnxNet(tmp_path)
+    x = net.fed(net.random(1, 4, 8, 8), ["batch", 4, "height", "width"])
+    wide = net("Conv", net("Conv", x, net.random(32, 4, 1, 1)), net.random(32, 1, 3, 3), group=32, pads=[1] * 4)
+    y = net("Conv", net("MaxPool", wide, kernel_shape=[2, 2], strides=[2, 2]), net.random(4, 32, 1, 1))
+    library = edgec.compile(net.save(y), core, shapes={"x0": ranges}, threads=threads)
+    least, _, *others = random_shapes(net, ranges, 3)
+    assert library.workspace_bytes < 32 * 4 * np.prod(random_shapes(net, ranges, 0)[1]) / 4
+    for shape in (least, *others):
+        x = net.random(*shape)
+        assert_agree(library.run(x), onnx_runtime(net.path, {"x0": x}), 1e-4)
+
+
 def test_a_branch_and_a_loop_follow_the_data(tmp_path):
     net = OnnxNet(tmp_path)
     x, limit = net.input(4), net.fed(WHOLE(0))
