@@ -133,7 +133,9 @@ def _first_margin(loop: Loop, context: Context, ranges: Ranges) -> _Margin | Non
         margin = found.setdefault(frozenset(form.terms.items()), _Margin(form))
         grain = math.gcd(*rest.terms.values())
         margin.steps.update(range(-high, -low + 1, grain))
-        margin.in_registers |= any(buffer.scope == "register" and buffer.shape for buffer in buffers_written(stmt))
+        # A select can choose each lane as it runs. Code for each count of them would multiply that of the other tails.
+        written = buffers_written(stmt) if isinstance(stmt, If) else ()
+        margin.in_registers |= any(buffer.scope == "register" and buffer.shape for buffer in written)
         margin.is_cheap &= isinstance(stmt, If) and not margin.in_registers
     holds_work = any(
         each.kind == "serial" and each.extent != 1 for each in loops(loop.body) if each not in _tensorized(loop)

@@ -79,6 +79,13 @@ def test_an_int8_product_with_three_sizes_is_exact_and_runs_on_the_dot_product()
         assert_array_equal(library.run(a, b)[0], a.astype("int32") @ b)
 
 
+@pytest.mark.parametrize("most", [200, None])
+def test_the_tails_of_three_sizes_do_not_multiply_a_float_products_code(most):
+    library, a, b = built(matmul("float32", most)), ints(13, 7, dtype="float32"), ints(7, 21, dtype="float32")
+    assert library.code_bytes < 64 * 1024
+    assert_array_equal(library.run(a, b)[0], a @ b)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("target", [A76, "cortex-a72", "cortex-a53"])
 @pytest.mark.parametrize(("dtype", "most"), [("int8", 200), ("float32", 200), ("float32", None)])
