@@ -17,6 +17,8 @@ from edgec.schedule.handles import BlockHandle, find_block
 from edgec.schedule.schedule import Schedule
 from edgec.schedule.tree import is_scheduled
 
+_MOST_INLINED_LOADS = 64  # for each element. Along a chain of stages, inlining multiplies them.
+
 
 def is_reduction(block: Block) -> bool:
     return any(it.kind == "reduce" for it in block.iterators)
@@ -110,7 +112,8 @@ def inline_stages(sch: Schedule, decider: Decider) -> None:
             is_wanted = len(consumers) == 1 and reads_elementwise(sch, consumers[0], handle) and not feeds_sum
         else:
             is_wanted = is_wanted or reuse <= 1
-            if reuse > 1 and handle.name not in constants:
+            is_small = reuse * len(loads(store.value)) <= _MOST_INLINED_LOADS
+            if reuse > 1 and handle.name not in constants and (is_wanted or is_small):
                 is_wanted = decider.pick(f"inline{number}", is_wanted, [False, True])
         if is_wanted:
             with suppress(ScheduleError):

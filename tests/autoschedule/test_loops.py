@@ -6,8 +6,12 @@ import pytest
 import edgec
 from edgec import script as T
 from edgec import te
+from edgec.autoschedule.decisions import Decider
+from edgec.autoschedule.inlining import inline_stages
 from edgec.autoschedule.sketch import auto_schedule
 from edgec.codegen.kernel import lower
+from edgec.ir.visit import loads
+from edgec.schedule.schedule import Schedule
 from edgec.target import load_target
 from tests.support import random_loops
 from tests.support.command import edgec as command
@@ -110,6 +114,19 @@ def test_stages_of_a_pipeline_never_exist_whole(pipeline, threads):
     library = edgec.build(pipeline, "cortex-a53", threads=threads)
     library.check()
     assert library.workspace_bytes < 61 * 203 * 4 and ("T.parallel" in library.script) == (threads > 1)
+
+
+def test_a_search_cannot_inline_a_chain_of_stages_without_end():
+    def mixed(x, n):
+        return lambda i: x[i] * x[(i + n) % 64] + x[i // 2] - x[63 - i]
+
+    stages = [te.placeholder(64, name="x")]
+    for bit in range(6):
+        stages.append(te.compute(64, mixed(stages[-1], 1 << bit)))
+    sch = Schedule(te.create_prim_func([stages[0], stages[-1]]))
+    inline_stages(sch, Decider(load_target("cortex-a76"), 1, lambda name, candidates, default: candidates.index(True)))
+    assert 1 < len(sch.get_blocks()) < 6
+    assert max(len(loads(sch.get(block).body.value)) for block in sch.get_blocks()) <= 64
 
 
 def test_attention_at_full_size_needs_a_tile_of_scores():
