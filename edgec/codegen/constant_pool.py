@@ -24,7 +24,7 @@ class ConstantPool:
     def __bool__(self) -> bool:
         return bool(self._offsets)
 
-    def add(self, content: bytes) -> int:
+    def add(self, content: bytes | memoryview) -> int:
         """The offset at which the content lies."""
         key = hashlib.sha256(content).digest()
         if key not in self._offsets:

@@ -86,8 +86,9 @@ def pack_constants(
     return places
 
 
-def _stored(array: NDArray[Any], bits: int) -> bytes:
-    return (pack(array, bits) if bits else array).tobytes()
+def _stored(array: NDArray[Any], bits: int) -> memoryview:
+    """A view: one layer's weights may be most of the compiler's memory."""
+    return np.ravel(pack(array, bits) if bits else array).view(np.uint8).data
 
 
 def plan_program(program: PrimFunc, kernel: Kernel, name: str, threads: int = 1, index: int = 0) -> EntryPlan:
