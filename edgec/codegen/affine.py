@@ -19,6 +19,10 @@ from edgec.vector_ir.nodes import Value
 
 Mask: TypeAlias = NDArray[np.bool_]
 
+# The most that is added to make a dividend positive. LLVM moves such a bias into pointers, and where it folds a step
+# into a vector load it keeps only the step's low 32 bits.
+_LARGEST_BIAS = 1 << 12
+
 
 class Symbol(NamedTuple):
     """An int64 that is known only at run time."""
@@ -202,11 +206,20 @@ class IndexArithmetic:
             if offset.min() // grain != offset.max() // grain:
                 return None
             offset = int(offset.min())
-        carry = (offset + low) // divisor
-        positive = Affine(rest, offset - carry * divisor)
-        unsigned = self.function.scalar("quotient", self.function.bitcast(self.scalar(positive), UINT64, True), divisor)
-        part = self._derive(self.function.bitcast(unsigned, INT64, True), 0, positive.bounds()[1] // divisor, positive)
-        return combine([(Affine(whole, carry), 1), (part, 1)])
+        carry = (offset + (low if low >= -_LARGEST_BIAS else 0)) // divisor
+        left = Affine(rest, offset - carry * divisor)
+        low, high = left.bounds()
+        divided = self._floor_divide(self.scalar(left), divisor, is_signed=low < 0)
+        return combine([(Affine(whole, carry), 1), (self._derive(divided, low // divisor, high // divisor, left), 1)])
+
+    def _floor_divide(self, value: Value, divisor: int, is_signed: bool) -> Value:
+        scalar, bitcast = self.function.scalar, self.function.bitcast
+        if not is_signed:
+            return bitcast(scalar("quotient", bitcast(value, UINT64, True), divisor), INT64, True)
+        if divisor.bit_count() == 1:
+            return scalar("shr", value, divisor.bit_length() - 1)
+        sign = scalar("shr", value, 63)  # the quotient of a complement is the complement of the quotient
+        return scalar("xor", self._floor_divide(scalar("xor", value, sign), divisor, is_signed=False), sign)
 
     def remainder(self, dividend: Affine, quotient: Affine, divisor: int) -> Affine:
         rest = combine([(dividend, 1), (quotient, -divisor)])

@@ -163,3 +163,29 @@ def test_loops_that_are_fused_and_split_again_still_move_whole_vectors(shape):
     values = np.random.default_rng(0).integers(-128, 128, shape, "int8")
     np.testing.assert_array_equal(library.run(values)[0], values ^ 1)
     assert library.assembly.count("ldrb") <= 1
+
+
+@pytest.mark.parametrize("dtype", ["int16", "int32", "int64"])
+@pytest.mark.parametrize("divisor", [2, 3, 7, 8])
+def test_indices_of_either_sign_from_data_are_divided(dtype, divisor):
+    """The load that fills a vector shares its address with the loop, so LLVM may step one pointer for both."""
+    program = T.from_source(f"""
+def kernel(A: T.Buffer((3, 8), "{dtype}"), n: T.Buffer(4, "int32"), B: T.Buffer(8, "{dtype}"), R: T.Buffer(2, "int64")):
+    for i in T.vectorized(8):
+        B[i] = A[0, 0] + A[1, i]
+    R[0] = 0
+    R[1] = 0
+    for i in range(3):
+        for j in range(n[i], n[3]):
+            R[0] += T.int64(A[i, j % {divisor}])
+            R[1] += T.int64(j // {divisor}) + T.int64(A[i, j // 2] if n[0] > n[3] else 0)
+""")
+    library = edgec.build(edgec.Schedule(program), "cortex-a76")
+    values = np.arange(24, dtype=dtype).reshape(3, 8) ** 2
+    for stop in (10, 20 - 2**31, 2**31 - 1):
+        starts = [stop - 20, stop - 11, stop - 3]
+        filled, totals = library.run(values, np.array([*starts, stop], "int32"))
+        steps = [(i, j) for i, start in enumerate(starts) for j in range(start, stop)]
+        np.testing.assert_array_equal(filled, values[0, 0] + values[1])
+        assert totals[0] == sum(int(values[i, j % divisor]) for i, j in steps)
+        assert totals[1] == sum(j // divisor for _, j in steps)
