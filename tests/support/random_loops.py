@@ -79,6 +79,7 @@ class Writer:
             ways = self.pick([2, 3, 4])
             return [], [f"C[i, {ways} * j + {way}] = T.uint8({self.value(1)})" for way in range(ways)], []
         if kind in ("sum", "float"):
+            name += "_float" * (kind == "float")  # names may recur, but a local has one type
             join = self.pick([f"{name} + {value}", f"{name} - {value}", f"max({name}, {value})"])
             join = f"{name} + T.float32({value} & 7) * T.float32(S[i, j])" if kind == "float" else join
             lines = self.pick([[f"{name} = {join}"], [f"if {self.test()}:", f" {name} = {join}"]])
