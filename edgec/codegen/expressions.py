@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,8 @@ from edgec.codegen.lanes import Lane, Vector
 from edgec.codegen.memory import Memory
 from edgec.codegen.narrowing import narrow_factors, narrowed, unwidened
 from edgec.codegen.registers import NeedsAddress, RegisterFile
+from edgec.codegen.stamps import Operation, stamped
+from edgec.codegen.tiles import Copy
 from edgec.codegen.unpacking import load_fields
 from edgec.ir.dtypes import BOOL, INDEX, INT32, INT64, UINT8, UINT64, DType
 from edgec.ir.expr import COMPARISONS, Buffer, Call, Const, Expr, Load, Var, as_expr, cast, size_of
@@ -31,6 +34,15 @@ class Test(NamedTuple):
 
     mask: Any
     flag: Value | None = None
+
+    def sides(self, frame: Frame) -> tuple[Frame | None, Frame | None]:
+        """The frame's lanes inside the mask, and those outside it; None where there are none."""
+        if not isinstance(self.mask, np.ndarray):
+            return (frame, None) if self.mask else (None, frame)
+        live = (self.mask if frame.active is None else self.mask[frame.active]).tolist()
+        if all(live) or not any(live):
+            return (frame, None) if any(live) else (None, frame)
+        return frame.only(self.mask), frame.only(~self.mask)
 
 
 class Evaluator:
@@ -66,6 +78,8 @@ class Evaluator:
         return value
 
     def _sum(self, form: Linear, frame: Frame) -> Affine | None:
+        if isinstance(copy := frame.values, Copy) and (sums := copy.tile.sums(form)):
+            return sums[copy.number]
         parts = []
         for atom, scale in form.terms.items():
             part = frame.values[atom] if isinstance(atom, Var) else self._atom(atom, frame)
@@ -176,6 +190,8 @@ class Evaluator:
             if left.flag or right.flag:
                 return None
             return Test(left.mask | right.mask if condition.op == "or" else left.mask ^ True)
+        if isinstance(copy := frame.values, Copy) and (known := copy.tile.outcomes(condition)[copy.number]) is not None:
+            return Test(known)
         gap = self.margin(condition, frame)
         if gap is None:
             return None
@@ -238,32 +254,14 @@ class Evaluator:
         if isinstance(expr, Load):
             return self._load(expr, frame)
         assert isinstance(expr, Call)
-        first = expr.args[0]
-        match expr.op:
-            case "select":
-                return self._select(expr, frame)
-            case "cast":
-                is_shifted = isinstance(first, Call) and first.op == "shr" and isinstance(first.args[1], Const)
-                return self.arithmetic.cast(self.value(first, frame), expr.dtype, is_shifted)
-            case "bitcast":
-                return self.arithmetic.reinterpret(self.value(first, frame), expr.dtype)
-            case "sat_cast":
-                if (
-                    isinstance(first, Call)
-                    and first.op in ("shr", "rounding_shr")
-                    and isinstance(shift := first.args[1], Const)
-                    and 0 < shift.value < first.dtype.bits
-                ):
-                    shifted = self.value(first.args[0], frame)
-                    return self.arithmetic.saturating_cast(shifted, expr.dtype, shift.value, first.op != "shr")
-                return self.arithmetic.saturating_cast(self.value(first, frame), expr.dtype)
-            case "mul" if frame.count > 1 and (halves := narrow_factors(expr)):
-                product = self.arithmetic.long_multiply(*(self.value(half, frame) for half in halves))
-                return self.arithmetic.cast(product, expr.dtype)
-            case "fma" if self.reloads_addends and frame.count > 1:
-                factors = (self.value(arg, frame) for arg in expr.args[:2])
-                return self.arithmetic.apply("fma", *factors, self._addend(expr.args[2], frame))
-        return self.arithmetic.apply(expr.op, *(self.value(arg, frame) for arg in expr.args))
+        if expr.op == "select":
+            return self._select(expr, frame)
+        operation, operands = _operation(expr, frame.count > 1)
+        if expr.op == "fma" and self.reloads_addends and frame.count > 1:
+            values = [*(self.value(arg, frame) for arg in operands[:2]), self._addend(operands[2], frame)]
+        else:
+            values = [self.value(arg, frame) for arg in operands]
+        return stamped(self.arithmetic, operation, *values)
 
     def _addend(self, addend: Expr, frame: Frame) -> Vector:
         """The instruction overwrites it. Where loads have their own pipes, loading a constant beats copying it."""
@@ -379,16 +377,10 @@ class Evaluator:
             if not all(self._is_safe(load, frame) for load in risky):
                 return self._lane_by_lane(expr, frame)
             return self.arithmetic.apply("select", *(self.value(arg, frame) for arg in expr.args))
-        if isinstance(test.mask, bool):
-            return self._choose(test.flag, then, otherwise, frame) if test.mask else self.value(otherwise, frame)
-        mask = np.broadcast_to(test.mask, frame.count)
-        live = mask if frame.active is None else mask[frame.active]
-        if not live.any():
-            return self.value(otherwise, frame)
-        if live.all():
-            return self._choose(test.flag, then, otherwise, frame)
-        chosen = self._choose(test.flag, then, otherwise, frame.only(mask)).lanes
-        rest = self.value(otherwise, frame.only(~mask)).lanes
+        inside, outside = test.sides(frame)
+        if not (inside and outside):
+            return self._choose(test.flag, then, otherwise, frame) if inside else self.value(otherwise, frame)
+        chosen, rest = self._choose(test.flag, then, otherwise, inside).lanes, self.value(otherwise, outside).lanes
         return Vector(expr.dtype, [a if b is None else b for a, b in zip(chosen, rest, strict=True)])
 
     def _is_safe(self, load: Load, frame: Frame) -> bool:
@@ -417,3 +409,28 @@ class Evaluator:
             otherwise, frame.but(guard=self.indices.both(frame.guard, self.function.scalar("xor", flag, True)))
         )
         return self.arithmetic.each_register("select", then.dtype, self.value(then, guarded), rest, whole=[flag])
+
+
+@lru_cache(maxsize=4096)
+def _operation(expr: Call, is_vector: bool) -> tuple[Operation, Sequence[Expr]]:
+    """What computes a call, and from which operands. One instruction may cover a call inside it too."""
+    first = expr.args[0]
+    inner = first.op if isinstance(first, Call) and isinstance(first.args[-1], Const) else None
+    match expr.op:
+        case "cast":
+            return Operation(Arithmetic.cast, after=(expr.dtype, inner == "shr")), expr.args
+        case "bitcast":
+            return Operation(Arithmetic.reinterpret, after=(expr.dtype,)), expr.args
+        case "sat_cast":
+            shift = first.args[1] if inner in ("shr", "rounding_shr") else None
+            if isinstance(shift, Const) and 0 < shift.value < first.dtype.bits:
+                narrowing = expr.dtype, shift.value, inner != "shr"
+                return Operation(Arithmetic.saturating_cast, after=narrowing), first.args[:1]
+            return Operation(Arithmetic.saturating_cast, after=(expr.dtype,)), expr.args
+        case "mul" if is_vector and (halves := narrow_factors(expr)):
+            return Operation(_long_product, after=(expr.dtype,)), halves
+    return Operation(Arithmetic.apply, (expr.op,)), expr.args
+
+
+def _long_product(arithmetic: Arithmetic, left: Vector, right: Vector, dtype: DType) -> Vector:
+    return arithmetic.cast(arithmetic.long_multiply(left, right), dtype)

@@ -23,18 +23,21 @@ from edgec.codegen.registers import NeedsAddress
 from edgec.codegen.scratch import Scratch
 from edgec.codegen.straight import interleaved_stores
 from edgec.codegen.sums import fold_lanes
-from edgec.codegen.tensorized import call_routine, run_instruction
+from edgec.codegen.tensorized import Calls, call_routine
+from edgec.codegen.tiles import Tile
 from edgec.intrinsics.fitting import Fit, fit, routine_tiles
 from edgec.intrinsics.record import Intrinsic
 from edgec.intrinsics.registry import find_intrinsic
 from edgec.ir.dtypes import INT32
-from edgec.ir.expr import Buffer, Call, Expr, Load, conjuncts
+from edgec.ir.expr import Buffer, Call, Const, Expr, Load, conjuncts
 from edgec.ir.linear import Ranges
 from edgec.ir.stmt import Allocate, Block, If, Loop, Seq, Stmt, Store
 from edgec.ir.visit import buffers_written, loads, statements
 from edgec.target import Target
 from edgec.vector_ir.function import Function
 from edgec.vector_ir.nodes import Value
+
+_EXPANDED = ("unrolled", "vectorized")
 
 
 @dataclass
@@ -101,7 +104,7 @@ class Emitter:
             case _ if frame.count > 1:
                 self._lane_by_lane(stmt, frame, "an intrinsic is called for each lane")
             case Block():
-                self._tensorized(stmt, frame)
+                self._tensorized(stmt, Tile(frame))
 
     def _lane_by_lane(self, stmt: Stmt, frame: Frame, reason: str) -> None:
         names = ", ".join(dict.fromkeys(buffer.name.partition(".")[0] for buffer in buffers_written(stmt)))
@@ -198,16 +201,13 @@ class Emitter:
         then: Callable[[Frame], None],
         otherwise: Callable[[Frame], None] | None,
     ) -> None:
-        mask = np.broadcast_to(test.mask, frame.count)
-        inside, outside = (
-            (frame, None) if mask.all() else (None, frame) if not mask.any() else (frame.only(mask), frame.only(~mask))
-        )
-        if inside and inside.active_lanes():
+        inside, outside = test.sides(frame)
+        if inside:
             if test.flag:
                 self.branch(test.flag, stmt, partial(then, inside), otherwise and partial(otherwise, inside))
             else:
                 then(inside)
-        if otherwise and outside and outside.active_lanes():
+        if otherwise and outside:
             otherwise(outside)
 
     def _in_every_lane(self, condition: Expr, frame: Frame) -> Value | None:
@@ -260,15 +260,25 @@ class Emitter:
             start = Affine(tuple((symbol._replace(from_data=False), n) for symbol, n in start.terms), start.offset)
         if length.is_constant and length.offset <= 0:
             return
-        if length.is_constant and loop.kind == "vectorized":
-            self.emit(loop.body, frame.spread(loop.var, start, length.offset))
-        elif length.is_constant and (loop.kind == "unrolled" or length.offset == 1):
-            for step in range(length.offset):
-                self.emit(loop.body, frame.bind(loop.var, Affine(start.terms, start.offset + step)))
+        if length.is_constant and (loop.kind in _EXPANDED or length.offset == 1):
+            self._tile(loop.body, _expanded(Tile(frame), loop, start, length.offset))
         elif loop.kind == "parallel" and self.fork and frame.count == 1:
             self.fork(self, loop, frame)
         else:
             self.run(loop, start, stop, frame)
+
+    def _tile(self, stmt: Stmt, tile: Tile) -> None:
+        """Takes the loops and guards that come next into the tile, and emits each copy of what they hold."""
+        if isinstance(stmt, Loop) and _is_fixed(stmt) and not (tile.first.count > 1 and self.unit.interleaved(stmt)):
+            assert isinstance(stmt.start, Const) and stmt.extent
+            self._tile(stmt.body, _expanded(tile, stmt, Affine((), stmt.start.value), stmt.extent))
+        elif isinstance(stmt, If) and not stmt.otherwise and tile.steps and (inside := tile.only(stmt.condition)):
+            self._tile(stmt.then, inside)
+        elif isinstance(stmt, Block) and tile.first.count == 1:
+            self._tensorized(stmt, tile)
+        else:
+            for _, frame in tile.frames():
+                self.emit(stmt, frame)
 
     def run(self, loop: Loop, start: Affine, stop: Affine, frame: Frame) -> None:
         """Runs the loop's body from `start` to `stop`, in pieces on which its guards are settled."""
@@ -337,47 +347,63 @@ class Emitter:
 
     # Intrinsics
 
-    def _tensorized(self, block: Block, frame: Frame) -> None:
+    def _tensorized(self, block: Block, tile: Tile) -> None:
+        if not (copies := list(tile.frames())):
+            return
         intrinsic = find_intrinsic(str(block.annotations["intrinsic"]))
         self.unit.intrinsics[intrinsic.name] = intrinsic
         if intrinsic.routine:
-            tiles = routine_tiles(intrinsic, block.body)
-            origins = [self.evaluator.affine(tile.origin, frame.but()) for tile in tiles]
-            if any(origin is None or origin.from_data for origin in origins):
-                return self.emit(block.body, frame)  # each access then has its index checked
-            return call_routine(self.evaluator, intrinsic.routine, tiles, frame.but())
+            operands = routine_tiles(intrinsic, block.body)
+            for _, frame in copies:
+                origins = [self.evaluator.affine(operand.origin, frame.but()) for operand in operands]
+                if any(origin is None or origin.from_data for origin in origins):
+                    self.emit(block.body, frame)  # each access then has its index checked
+                else:
+                    call_routine(self.evaluator, intrinsic.routine, operands, frame.but())
+            return
         if block not in self.unit.fits and not buffers_written(block):
             return
         if block not in self.unit.fits:
             self.unit.fits[block] = fit(intrinsic, block.body)
-        found, tile = self.unit.fits[block], frame
-        for loop in found.loops:
-            start = self.evaluator.affine(loop.start, frame)
-            assert start is not None and loop.extent
-            tile = tile.spread(loop.var, start, loop.extent)
+        calls = Calls(self.evaluator, intrinsic, self.unit.fits[block], tile)
+        for number, frame in copies:
+            self._call(block, calls, number, frame)
 
-        def scalar() -> None:
-            self.emit(block.body, frame)
+    def _call(self, block: Block, calls: Calls, number: int, frame: Frame) -> None:
+        """One copy of a block. Where the instruction cannot serve, its scalar body does."""
+        store, guard, every = calls.fit.store, calls.fit.guard, calls.points.frame(number)
+        scalar = partial(self.emit, block.body, frame)
 
         def instruction(points: Frame) -> None:
-            result = run_instruction(self.evaluator, intrinsic, found, points)
-            address = result and self.evaluator.address(found.store.buffer, found.store.indices, result[0])
+            result = calls.run(number, points.active)
+            address = result and self.evaluator.address(store.buffer, store.indices, result[0])
             if result and address is not None and _is_apart(address, result[0]):
-                self._write(found.store.buffer, address, *result)
-            elif found.store.buffer.scope == "register" and result and address is None:
-                raise NeedsAddress(found.store.buffer)
+                self._write(store.buffer, address, *result)
+            elif store.buffer.scope == "register" and result and address is None:
+                raise NeedsAddress(store.buffer)
             else:
                 scalar()
 
-        if (test := self.evaluator.test(found.guard, tile)) is not None:
-            self._where(test, tile, block, instruction, None)
-        elif flag := self._in_every_lane(found.guard, tile):
-            self.branch(flag, block, partial(instruction, tile), scalar)
+        if (test := self.evaluator.test(guard, every)) is not None:
+            self._where(test, every, block, instruction, None)
+        elif flag := self._in_every_lane(guard, every):
+            self.branch(flag, block, partial(instruction, every), scalar)
         else:
             scalar()
 
 
+def _is_fixed(loop: Loop) -> bool:
+    """Whether it runs in the compiler, with nothing more to be done on the way in."""
+    if loop.kind in _EXPANDED:
+        return bool(loop.extent) and {IN_RANGE, TRUSTED, UNCHECKED}.isdisjoint(loop.annotations)
+    return loop.extent == 1 and not loop.annotations
+
+
+def _expanded(tile: Tile, loop: Loop, start: Affine, extent: int) -> Tile:
+    return (tile.spread if loop.kind == "vectorized" else tile.unrolled)(loop.var, start, extent)
+
+
 def _is_apart(address: Affine, frame: Frame) -> bool:
     """Whether each active lane has an element of its own."""
-    offsets = np.broadcast_to(address.offset, frame.count)[frame.active_lanes()]
-    return len(np.unique(offsets)) == len(offsets)
+    offsets = [offset for offset in lane_offsets(address, frame) if offset is not None]
+    return len(set(offsets)) == len(offsets)

@@ -2,29 +2,38 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
+from typing import cast
 
 from edgec.ir.expr import Buffer, Const, Load
 from edgec.ir.simplify import flat_index
 from edgec.ir.stmt import Allocate, Block, Loop, Seq, Stmt, Store
-from edgec.ir.visit import buffers_read, loads, map_children, rewrite, substitute_in
+from edgec.ir.visit import buffers_read, buffers_written, children, loads, map_children, rewrite, substitute_in
 
 _MOST_STORES = 32
 
 
-def _stores(stmt: Stmt) -> list[Stmt]:
+def _count(stmt: Stmt) -> float:
+    """Of the stores that it makes; infinite unless it is only stores, in short unrolled loops."""
     if isinstance(stmt, Seq):
-        return [store for inner in stmt.stmts for store in _stores(inner)]
+        return sum(map(_count, stmt.stmts))
     if (
         isinstance(stmt, Loop)
+        and stmt.extent
         and (stmt.kind == "unrolled" or (stmt.extent == 1 and not stmt.annotations))
-        and (stmt.extent or 0) in range(1, _MOST_STORES + 1)
     ):
-        if len(inner := _stores(stmt.body)) * (stmt.extent or 0) > _MOST_STORES:
-            return [stmt]
-        steps = (stmt.start + Const(step) for step in range(stmt.extent or 0))
-        return [substitute_in(store, {stmt.var: step}) for step in steps for store in inner]
-    return [stmt]
+        count = stmt.extent * _count(stmt.body)
+        return count if max(count, stmt.extent) <= _MOST_STORES else math.inf
+    return 1 if isinstance(stmt, Store) else math.inf
+
+
+def _stores(stmt: Stmt) -> list[Store]:
+    """Of a statement whose count is finite."""
+    if isinstance(stmt, Loop):
+        inner, steps = _stores(stmt.body), (stmt.start + Const(step) for step in range(stmt.extent or 0))
+        return [cast(Store, substitute_in(store, {stmt.var: step})) for step in steps for store in inner]
+    return [stmt] if isinstance(stmt, Store) else [store for inner in children(stmt) for store in _stores(inner)]
 
 
 def join_steps(stmt: Stmt) -> Stmt:
@@ -33,25 +42,25 @@ def join_steps(stmt: Stmt) -> Stmt:
     if not (isinstance(stmt, Allocate) and len(stmt.buffers) == 1 and isinstance(stmt.body, Seq)):
         return stmt
     (buffer,), value = stmt.buffers, None
-    if buffer.shape or not buffer.dtype.is_integer or not (found := _stores(stmt.body)):
+    if buffer.shape or not buffer.dtype.is_integer or not 1 < _count(stmt.body) < math.inf:
         return stmt
-    variable = Load(buffer, ())
+    variable, found = Load(buffer, ()), _stores(stmt.body)
     for store in found:
-        if not isinstance(store, Store) or (store.buffer is buffer) == (store is found[-1]):
+        if (store.buffer is buffer) == (store is found[-1]):
             return stmt
         if variable in loads(*store.indices) or (value is None and variable in loads(store.value)):
             return stmt
         value = rewrite(store.value, lambda node: value if value and node is variable else node)  # noqa: B023
-    return replace(store, value=value) if isinstance(store, Store) and value and len(found) > 1 else stmt
+    return replace(store, value=value) if value else stmt
 
 
 def interleaved_stores(stmt: Stmt) -> list[list[Store]]:
     """Its stores, with neighbours in one list; or nothing, if it holds more than stores or no neighbours."""
+    if not 1 < _count(stmt) <= _MOST_STORES or all(buffer.scope == "register" for buffer in buffers_written(stmt)):
+        return []
     found, groups = _stores(stmt), list[list[Store]]()
     open_groups: dict[Buffer, list[Store]] = {}
     for store in found:
-        if not isinstance(store, Store) or len(found) > _MOST_STORES:
-            return []
         read = buffers_read(store)
         # A store joins an earlier one only if nothing between them writes what it reads, or reads what it writes.
         group = open_groups.get(store.buffer)

@@ -8,14 +8,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from edgec.codegen.affine import Frame, Mask
+from edgec.codegen.affine import Affine, Frame, Mask
 from edgec.codegen.expressions import Evaluator
 from edgec.codegen.lanes import Vector
 from edgec.codegen.registers import NeedsAddress
-from edgec.intrinsics.fitting import Fit, Tile
+from edgec.codegen.stamps import Operation, stamped
+from edgec.codegen.tiles import Tile
+from edgec.intrinsics import fitting
 from edgec.intrinsics.record import Intrinsic, Routine
 from edgec.ir.dtypes import INT64
-from edgec.ir.expr import Const, Expr, Load
+from edgec.ir.expr import Const, Load
 from edgec.ir.interpreter import evaluate
 from edgec.ir.simplify import flat_index
 
@@ -26,8 +28,12 @@ class _Layout(NamedTuple):
     element_of: NDArray[np.int64]
     point_of: NDArray[np.int64]  # the first that touches each element
 
-    def touched(self, points: Mask | None) -> Mask | None:
-        return None if points is None else np.isin(np.arange(len(self.point_of)), self.element_of[points])
+    def touched(self, points: Mask) -> Mask:
+        return np.bincount(self.element_of, points) > 0
+
+    def reached(self, points: Mask) -> Mask:
+        """The points that share an element with one of these."""
+        return self.touched(points)[self.element_of]
 
 
 @cache
@@ -42,37 +48,45 @@ def _layouts(intrinsic: Intrinsic) -> list[_Layout]:
     return layouts
 
 
-def run_instruction(evaluator: Evaluator, intrinsic: Intrinsic, found: Fit, tile: Frame) -> tuple[Frame, Vector] | None:
-    """The output's lanes and their new values. `tile` has a lane for each point. None if its mask cannot be met."""
-    assert intrinsic.emit is not None
-    output, *inputs = _layouts(intrinsic)
+class Calls:
+    """An instruction in each copy of a tile. `points` has a lane for each point of the instruction's own loops."""
 
-    def operand(expr: Expr, layout: _Layout) -> tuple[Frame, Vector]:
-        frame = tile.pick(layout.point_of, layout.touched(tile.active))
-        frame.pinned = True
-        frame.load_bytes = frame.load_bytes if layout is output else intrinsic.load_bytes
-        return frame, evaluator.value(expr, frame)
+    def __init__(self, evaluator: Evaluator, intrinsic: Intrinsic, fit: fitting.Fit, tile: Tile) -> None:
+        assert intrinsic.emit is not None
+        self.fit, self._evaluator, self._operation = fit, evaluator, Operation(intrinsic.emit)
+        for loop in fit.loops:
+            assert isinstance(loop.start, Const) and loop.extent
+            tile = tile.spread(loop.var, Affine((), loop.start.value), loop.extent)
+        self.points, self._layouts = tile, _layouts(intrinsic)
+        self._operands = Load(fit.store.buffer, fit.store.indices), *fit.inputs
+        self._tiles = [tile.pick(layout.point_of) for layout in self._layouts]
+        self._load_bytes = intrinsic.load_bytes
 
-    written = output.touched(tile.active)
-    if tile.active is not None and written is not None and (skipped := written[output.element_of] & ~tile.active).any():
-        # Terms that a guard leaves out are multiplied by 0, which needs an element that no other term uses.
-        spared = [layout.touched(tile.active) for layout in inputs]
-        dropped = [~used[layout.element_of] for used, layout in zip(spared, inputs, strict=True) if used is not None]
-        if not (found.store.buffer.dtype.is_integer and np.any(dropped, axis=0)[skipped].all()):
-            return None
-        values = [operand(*pair)[1] for pair in zip(found.inputs, inputs, strict=True)]
-        values = [Vector(v.dtype, [lane or Const(0, v.dtype) for lane in v.lanes]) for v in values]
-    else:
-        values = [operand(*pair)[1] for pair in zip(found.inputs, inputs, strict=True)]
-    frame, before = operand(Load(found.store.buffer, found.store.indices), output)
-    if before.dtype.is_integer and any(value.is_zero() for value in values):
-        return frame, before
-    after = intrinsic.emit(evaluator.arithmetic, before, *values)
-    assert isinstance(after, Vector)
-    return frame, after
+    def _operand(self, position: int, number: int, points: Mask | None) -> tuple[Frame, Vector]:
+        frame = self._tiles[position].frame(number)
+        frame = frame if points is None else frame.only(self._layouts[position].touched(points))
+        frame.pinned, frame.load_bytes = True, self._load_bytes if position else 0
+        return frame, self._evaluator.value(self._operands[position], frame)
+
+    def run(self, number: int, points: Mask | None) -> tuple[Frame, Vector] | None:
+        """The output's lanes in one copy, and their new values. None if it cannot be kept to these points."""
+        output, *inputs = self._layouts
+        if has_gaps := points is not None and (skipped := output.reached(points) & ~points).any():
+            # Terms that a guard leaves out are multiplied by 0, which needs an element that no other term uses.
+            assert points is not None
+            dropped = np.any([~layout.reached(points) for layout in inputs], axis=0)
+            if not (self.fit.store.buffer.dtype.is_integer and dropped[skipped].all()):
+                return None
+        values = [self._operand(position, number, points)[1] for position in range(1, len(self._operands))]
+        if has_gaps:
+            values = [Vector(v.dtype, [lane or Const(0, v.dtype) for lane in v.lanes]) for v in values]
+        frame, before = self._operand(0, number, points)
+        if before.dtype.is_integer and any(value.is_zero() for value in values):
+            return frame, before
+        return frame, stamped(self._evaluator.arithmetic, self._operation, before, *values)
 
 
-def call_routine(evaluator: Evaluator, routine: Routine, tiles: list[Tile], frame: Frame) -> None:
+def call_routine(evaluator: Evaluator, routine: Routine, tiles: list[fitting.Tile], frame: Frame) -> None:
     evaluator.registers.settle()
     evaluator.memory.forget_loads()
     arguments = []

@@ -80,6 +80,16 @@ class Function:
     def undefined(self, dtype: DType, width: int) -> Value:
         return self.pure("constant", dtype, width, detail=(), hoist=True)
 
+    def like(self, model: Value, *args: Value) -> Value:
+        """A constant or a pure instruction of another function, made here from these arguments."""
+        if model.op == "constant":
+            return (
+                self.constant(model.dtype, *model.detail) if model.detail else self.undefined(model.dtype, model.width)
+            )
+        if model.op == "bitcast":
+            return self.bitcast(args[0], model.dtype)
+        return self.pure(model.op, model.dtype, model.width, *args, detail=model.detail)
+
     def address_of(self, symbol: str) -> Value:
         return self.pure("global", INT64, 1, detail=symbol, hoist=True)
 
