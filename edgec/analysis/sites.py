@@ -5,12 +5,12 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TypeAlias
 
 from edgec.analysis.updates import as_update
 from edgec.ir.expr import Buffer, Call, Expr, Load, Var, as_expr, call, conjuncts
-from edgec.ir.linear import Interval, Ranges, bounds
+from edgec.ir.linear import Ranges, span
 from edgec.ir.stmt import Allocate, Block, If, Loop, Stmt, Store
 from edgec.ir.visit import children, own_expressions, substitute
 
@@ -52,12 +52,6 @@ class Access:
     combiner: str | None = None  # set on both halves of an update that may be reassociated
 
 
-def span(start: Expr, stop: Expr, ranges: Ranges) -> Interval:
-    """A range that holds every value of a loop's variable."""
-    low = bounds(start, ranges)[0]
-    return low, max(low, bounds(stop, ranges)[1] - 1)
-
-
 def from_data(levels: Iterable[Level]) -> set[Var]:
     """The loop variables whose values depend on data."""
     found: set[Var] = set()
@@ -79,6 +73,11 @@ def negate(condition: Expr) -> Expr:
 
 def guarded_loads(roots: Iterable[Expr]) -> list[tuple[Load, tuple[Expr, ...]]]:
     """Each load with the conditions on indices under which a select evaluates it."""
+    return list({found: None for root in roots if root.reads_memory for found in _guarded_loads(root)})
+
+
+@lru_cache(maxsize=1 << 12)
+def _guarded_loads(root: Expr) -> list[tuple[Load, tuple[Expr, ...]]]:
     seen: dict[tuple[Expr, tuple[Expr, ...]], None] = {}
 
     def visit(node: Expr, conditions: tuple[Expr, ...]) -> None:
@@ -95,12 +94,11 @@ def guarded_loads(roots: Iterable[Expr]) -> list[tuple[Load, tuple[Expr, ...]]]:
                 visit(arg, conditions)
         seen[node, conditions] = None
 
-    for root in roots:
-        visit(root, ())
+    visit(root, ())
     return [(node, conditions) for node, conditions in seen if isinstance(node, Load)]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Context:
     """All that surrounds a statement, in terms of loop variables: iterators are replaced by their bindings."""
 
@@ -116,7 +114,7 @@ class Context:
     @staticmethod
     def around(path: Path) -> Context:
         """The context of the last statement, back to the block that holds it, whose iterators count as loops."""
-        context = Context()
+        context = _OUTSIDE
         for parent, child in itertools.pairwise(path):
             if isinstance(parent, Block):
                 levels = tuple(Level(it.var, as_expr(it.start), as_expr(it.stop)) for it in parent.iterators)
@@ -148,13 +146,11 @@ class Context:
     def enter(self, parent: Stmt, child: Stmt, serial: int = 0) -> Context:
         if isinstance(parent, Allocate):
             return replace(self, allocations={**self.allocations, **dict.fromkeys(parent.buffers, len(self.levels))})
-        if not isinstance(parent, Loop | If | Block):
+        if isinstance(parent, Loop):
+            return _inside_loop(self, parent.var, parent.start, parent.stop, serial)
+        if not isinstance(parent, If | Block):
             return self
         control = (*self.control, *self.reads(own_expressions(parent)))
-        if isinstance(parent, Loop):
-            level = Level(parent.var, self.flatten(parent.start), self.flatten(parent.stop), serial)
-            ranges = {**self.ranges, parent.var: span(level.start, level.stop, self.ranges)}
-            return replace(self, levels=(*self.levels, level), ranges=ranges, control=control)
         if isinstance(parent, If):
             test = self.flatten(parent.condition if child is parent.then else negate(parent.condition))
             return replace(self, conditions=(*self.conditions, *conjuncts(test)), control=control)
@@ -166,6 +162,18 @@ class Context:
             conditions += starts
         blocks = (*self.blocks, parent)
         return replace(self, conditions=conditions, values=values, control=control, blocks=blocks, starts=starts)
+
+
+_OUTSIDE = Context()
+
+
+@lru_cache(maxsize=1 << 10)
+def _inside_loop(context: Context, var: Var, start: Expr, stop: Expr, serial: int) -> Context:
+    """A primitive rebuilds the loops around what it changes, and their contexts stay as they were."""
+    level = Level(var, context.flatten(start), context.flatten(stop), serial)
+    ranges = {**context.ranges, var: span(level.start, level.stop, context.ranges)}
+    control = (*context.control, *context.reads((start, stop)))
+    return replace(context, levels=(*context.levels, level), ranges=ranges, control=control)
 
 
 @dataclass(frozen=True, eq=False)
@@ -221,7 +229,7 @@ def walk(root: Stmt, context: Context) -> Iterator[tuple[Stmt, Context, int]]:
 
 def sites(root: Stmt, context: Context) -> list[Site]:
     """The stores of one execution of `root`."""
-    found = walk(root, replace(context, control=()))
+    found = walk(root, replace(context, control=()) if context.control else context)
     return [Site(stmt, around, serial) for stmt, around, serial in found if isinstance(stmt, Store)]
 
 

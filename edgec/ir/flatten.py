@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 
 from edgec.ir.expr import FALSE, TRUE, Expr, Var, call, conjoin
-from edgec.ir.linear import Interval, bounds
+from edgec.ir.linear import Interval, span
 from edgec.ir.simplify import simplify
 from edgec.ir.stmt import Block, If, Loop, Seq, Stmt, Store, seq
 from edgec.ir.visit import map_children, statements, substitute
 
 
 def loop_range(loop: Loop, ranges: Mapping[Var, Interval]) -> Interval:
-    low = bounds(loop.start, ranges)[0]
-    return low, max(low, bounds(loop.stop, ranges)[1] - 1)
+    return span(loop.start, loop.stop, ranges)
 
 
 def loop_ranges(root: Stmt) -> dict[Var, Interval]:
@@ -48,9 +46,9 @@ def flatten(
             case Store():
                 return Store(stmt.buffer, tuple(map(bound, stmt.indices)), bound(stmt.value))
             case Loop():
-                loop = replace(stmt, start=bound(stmt.start), stop=bound(stmt.stop))
-                known[loop.var] = loop_range(loop, known)
-                return replace(loop, body=visit(loop.body, values))
+                start, stop = bound(stmt.start), bound(stmt.stop)
+                known[stmt.var] = span(start, stop, known)
+                return Loop(stmt.var, start, stop, visit(stmt.body, values), stmt.kind, stmt.annotations)
             case If():
                 otherwise = stmt.otherwise and visit(stmt.otherwise, values)
                 return guarded(bound(stmt.condition), visit(stmt.then, values), otherwise)

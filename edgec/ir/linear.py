@@ -91,29 +91,32 @@ def _range(var: Var, ranges: Ranges) -> Interval:
 
 def bounds(expr: Expr, ranges: Ranges) -> Interval:
     """A range that holds every value of an integer or bool expression."""
-    if isinstance(expr, Var):
-        return _range(expr, ranges)
-    known: dict[Expr, Interval] = {}
+    return _bounds(expr, ranges, {})
 
-    def visit(node: Expr) -> Interval:
-        if isinstance(node, Var):
-            return _range(node, ranges)
-        if isinstance(node, Const):
-            return int(node.value), int(node.value)
-        if isinstance(node, Load):
-            return node.buffer.bounds or node.dtype.limits
-        assert isinstance(node, Call)
-        if node not in known:
-            least, most = node.dtype.limits
-            found = None
-            if not node.args[-1].dtype.is_float:
-                found = _operation_bounds(node, [visit(arg) for arg in node.args])
-            if found and node.op == "sat_cast":
-                found = min(max(found[0], least), most), min(max(found[1], least), most)
-            known[node] = found if found and least <= found[0] and found[1] <= most else (least, most)
-        return known[node]
 
-    return visit(expr)
+def span(start: Expr, stop: Expr, ranges: Ranges) -> Interval:
+    """A range that holds every value of a loop's variable."""
+    low = bounds(start, ranges)[0]
+    return low, max(low, bounds(stop, ranges)[1] - 1)
+
+
+def _bounds(node: Expr, ranges: Ranges, known: dict[Expr, Interval]) -> Interval:
+    if isinstance(node, Var):
+        return _range(node, ranges)
+    if isinstance(node, Const):
+        return int(node.value), int(node.value)
+    if isinstance(node, Load):
+        return node.buffer.bounds or node.dtype.limits
+    assert isinstance(node, Call)
+    if node not in known:
+        least, most = node.dtype.limits
+        found = None
+        if not node.args[-1].dtype.is_float:
+            found = _operation_bounds(node, [_bounds(arg, ranges, known) for arg in node.args])
+        if found and node.op == "sat_cast":
+            found = min(max(found[0], least), most), min(max(found[1], least), most)
+        known[node] = found if found and least <= found[0] and found[1] <= most else (least, most)
+    return known[node]
 
 
 def _operation_bounds(node: Call, operands: list[Interval]) -> Interval | None:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 
 from edgec.ir.dtypes import INDEX
 from edgec.ir.expr import FALSE, TRUE, Call, Const, Expr, Load, Var, as_expr
-from edgec.ir.linear import Linear, Ranges, bounds, is_index, linearize
+from edgec.ir.linear import Interval, Linear, Ranges, bounds, is_index, linearize
 from edgec.ir.sizes import Symbolic
 from edgec.ir.visit import with_args
 
@@ -17,32 +18,43 @@ _LINEAR = ("add", "sub", "mul", "neg")
 def simplify(root: Expr, ranges: Ranges | None = None) -> Expr:
     """An expression with the same value wherever each variable is in its range. Float arithmetic is left alone."""
     known = ranges or {}
-    done: dict[Expr, Expr] = {}
+    if not root.args or root.has_sizes:
+        return _simplified(root, known, {})
+    return _remembered(root, *map(known.get, root.variables))
 
-    def visit(node: Expr) -> Expr:
-        if isinstance(node, Var):
-            span = known.get(node)
-            return Const(span[0]) if span and span[0] == span[1] else node
-        if not node.args:
-            return node
-        if node not in done:
-            if isinstance(node, Call) and node.op in _LINEAR and is_index(node):
-                done[node] = visit_sum(node)
-            else:
-                new = with_args(node, tuple([visit(arg) for arg in node.args]))
-                done[node] = _RULES[new.op](new, known) if isinstance(new, Call) and new.op in _RULES else new
-        return done[node]
 
-    def visit_sum(node: Expr) -> Expr:
-        form = linearize(node)
-        total = Linear({}, form.constant)
-        for atom, coefficient in form.terms.items():
-            is_product = isinstance(atom, Call) and atom.op == "mul"
-            new = with_args(atom, tuple(map(visit, atom.args))) if is_product else visit(atom)
-            total = total.plus(linearize(new), coefficient)
-        return rejoin(total).expr()
+@lru_cache(maxsize=1 << 12)
+def _remembered(root: Expr, *spans: Interval | None) -> Expr:
+    """Each primitive and each pass asks again for most of what the last one did."""
+    return _simplified(root, {var: span for var, span in zip(root.variables, spans, strict=True) if span}, {})
 
-    return visit(root)
+
+def _simplified(node: Expr, ranges: Ranges, done: dict[Expr, Expr]) -> Expr:
+    if isinstance(node, Var):
+        span = ranges.get(node)
+        return Const(span[0]) if span and span[0] == span[1] else node
+    if not node.args:
+        return node
+    if node not in done:
+        if isinstance(node, Call) and node.op in _LINEAR and is_index(node):
+            done[node] = _simplified_sum(linearize(node), ranges, done)
+        else:
+            new = _with_simple_args(node, ranges, done)
+            done[node] = _RULES[new.op](new, ranges) if isinstance(new, Call) and new.op in _RULES else new
+    return done[node]
+
+
+def _with_simple_args(node: Expr, ranges: Ranges, done: dict[Expr, Expr]) -> Expr:
+    return with_args(node, tuple([_simplified(arg, ranges, done) for arg in node.args]))
+
+
+def _simplified_sum(form: Linear, ranges: Ranges, done: dict[Expr, Expr]) -> Expr:
+    total = Linear({}, form.constant)
+    for atom, coefficient in form.terms.items():
+        is_product = isinstance(atom, Call) and atom.op == "mul"
+        new = (_with_simple_args if is_product else _simplified)(atom, ranges, done)
+        total = total.plus(linearize(new), coefficient)
+    return rejoin(total).expr()
 
 
 def _by_constant(atom: Expr, op: str) -> tuple[Expr, int] | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import lru_cache
 
 from edgec.ir.expr import Buffer, Call, Expr, Load, Var
 from edgec.ir.stmt import Allocate, Block, If, Loop, Region, Seq, Stmt, Store, seq
@@ -12,20 +13,25 @@ from edgec.ir.stmt import Allocate, Block, If, Loop, Region, Seq, Stmt, Store, s
 def subexpressions(*roots: Expr) -> list[Expr]:
     """Each distinct node once, operands before their users."""
     seen: dict[Expr, None] = {}
-
-    def visit(node: Expr) -> None:
-        if node not in seen:
-            for arg in node.args:
-                visit(arg)
-            seen[node] = None
-
     for root in roots:
-        visit(root)
+        _collect(root, seen)
     return list(seen)
 
 
+def _collect(node: Expr, seen: dict[Expr, None]) -> None:
+    for arg in node.args:
+        if arg not in seen:
+            _collect(arg, seen)
+    seen[node] = None
+
+
 def loads(*roots: Expr) -> list[Load]:
-    return [node for node in subexpressions(*(r for r in roots if r.reads_memory)) if isinstance(node, Load)]
+    return list({load: None for root in roots if root.reads_memory for load in _loads(root)})
+
+
+@lru_cache(maxsize=1 << 12)
+def _loads(root: Expr) -> tuple[Load, ...]:
+    return tuple([node for node in subexpressions(root) if isinstance(node, Load)])
 
 
 def with_args(node: Expr, args: tuple[Expr, ...]) -> Expr:
@@ -47,18 +53,17 @@ def rewrite(root: Expr, rule: Callable[[Expr], Expr]) -> Expr:
 
 def substitute(root: Expr, values: Mapping[Var, Expr]) -> Expr:
     """Replaces variables, all at once."""
-    done: dict[Expr, Expr] = {}
+    return _substituted(root, values, {})
 
-    def visit(node: Expr) -> Expr:
-        if isinstance(node, Var):
-            return values.get(node, node)
-        if node.variables.isdisjoint(values) and not node.has_sizes:
-            return node
-        if node not in done:
-            done[node] = with_args(node, tuple([visit(arg) for arg in node.args]))
-        return done[node]
 
-    return visit(root)
+def _substituted(node: Expr, values: Mapping[Var, Expr], done: dict[Expr, Expr]) -> Expr:
+    if isinstance(node, Var):
+        return values.get(node, node)
+    if node.variables.isdisjoint(values) and not node.has_sizes:
+        return node
+    if node not in done:
+        done[node] = with_args(node, tuple([_substituted(arg, values, done) for arg in node.args]))
+    return done[node]
 
 
 def children(stmt: Stmt) -> tuple[Stmt, ...]:
@@ -81,8 +86,10 @@ def map_children(stmt: Stmt, change: Callable[[Stmt], Stmt]) -> Stmt:
     if new == old:
         return stmt
     match stmt:
-        case Loop() | Allocate():
-            return replace(stmt, body=new[0])
+        case Loop():
+            return Loop(stmt.var, stmt.start, stmt.stop, new[0], stmt.kind, stmt.annotations)
+        case Allocate():
+            return Allocate(stmt.buffers, new[0])
         case Block():
             return replace(stmt, init=new[0] if len(new) == 2 else None, body=new[-1])
         case If():

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
-from edgec.analysis.sites import Context, Path, sites, span
+from edgec.analysis.sites import Context, Path, sites
 from edgec.errors import ScheduleError
 from edgec.ir.expr import FALSE, ZERO, Const, Expr, Var, call, conjoin
-from edgec.ir.linear import Linear
+from edgec.ir.linear import Linear, span
 from edgec.ir.simplify import simplify
 from edgec.ir.stmt import Block, Loop, PrimFunc, Stmt, seq
 from edgec.ir.visit import buffers_written, loads, map_children, substitute
