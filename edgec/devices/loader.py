@@ -6,7 +6,6 @@ IMAGE_BASE: | code | read-only data, address slots | writable data |      each a
 from __future__ import annotations
 
 import hashlib
-import io
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,12 +13,10 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
-from elftools.common.exceptions import ELFError
-from elftools.elf.constants import SH_FLAGS
-from elftools.elf.elffile import ELFFile
 
 from edgec.devices.relocations import THROUGH_GOT, relocate
 from edgec.errors import DeviceError
+from edgec.ir import elf
 from edgec.ir.binary import ObjectFile
 
 IMAGE_BASE = 0x5000_0000  # free in a static Linux process, and inside the RAM of QEMU's virt machine
@@ -93,42 +90,37 @@ class _Object:
         self.name = file.name
         self.placed: dict[int, tuple[Access, int]] = {}
         self.symbols: list[_Symbol] = []
-        self.relocations: list[tuple[int, int, int, int, int]] = []  # section, offset, kind, symbol, addend
+        self.relocations: list[tuple[int, ...]] = []  # section, offset, kind, symbol, addend
         try:
             self._read(file.content, memory, unwinds)
-        except (ELFError, struct.error, ValueError, IndexError) as error:
+        except (struct.error, ValueError, IndexError) as error:
             raise DeviceError(f"{file.name} is not a sound ELF object: {error}") from None
 
     def _read(self, content: bytes, memory: dict[Access, bytearray], unwinds: bool) -> None:
-        elf = ELFFile(io.BytesIO(content))
-        if (elf["e_machine"], elf["e_type"], elf.elfclass, elf.little_endian) != ("EM_AARCH64", "ET_REL", 64, True):
+        if not elf.is_aarch64_object(content):
             raise DeviceError(f"{self.name} is not a relocatable AArch64 object. Build it for aarch64 with -c.")
-        sections = list(elf.iter_sections())
-        data = [memoryview(content)[section["sh_offset"] :][: section["sh_size"]] for section in sections]
+        sections = elf.sections(content)
         for index, section in enumerate(sections):
-            flags = section["sh_flags"]
-            if flags & SH_FLAGS.SHF_ALLOC and section.name not in _FOR_TOOLS:
-                writable: Access = "write" if flags & SH_FLAGS.SHF_WRITE else "read"
-                access: Access = "execute" if flags & SH_FLAGS.SHF_EXECINSTR else writable
+            if section.flags & elf.LOADED and section.name not in _FOR_TOOLS:
+                writable: Access = "write" if section.flags & elf.WRITABLE else "read"
+                access: Access = "execute" if section.flags & elf.EXECUTABLE else writable
                 segment = memory[access]
-                segment += bytes(-len(segment) % max(1, section["sh_addralign"]))
+                segment += bytes(-len(segment) % max(1, section.alignment))
                 if access == "execute":
-                    segment += bytes(_erratum_padding(data[index], len(segment), max(4, section["sh_addralign"])))
+                    segment += bytes(_erratum_padding(section.data, len(segment), max(4, section.alignment)))
                 self.placed[index] = access, len(segment)
-                segment += bytes(section["sh_size"]) if section["sh_type"] == "SHT_NOBITS" else data[index]
+                segment += bytes(section.size) if section.kind == elf.ZEROS else section.data
             elif unwinds and section.name == ".eh_frame":
                 self.placed[index] = "unwind", len(memory["unwind"])
-                memory["unwind"] += data[index]
-        # pyelftools takes longer over these tables than a trial takes on the board.
-        for index, section in enumerate(sections):
-            if section["sh_type"] == "SHT_SYMTAB":
-                names = bytes(data[section["sh_link"]])
-                for start, info, _, home, value, size in struct.iter_unpack("<IBBHQQ", data[index]):
-                    name = names[start : names.index(0, start)].decode(errors="replace")
-                    self.symbols.append(_Symbol(name, info >> 4, info & 15, home, value, size))
-            elif section["sh_type"] == "SHT_RELA" and section["sh_info"] in self.placed:
-                rows = struct.iter_unpack("<QIIq", data[index])
-                self.relocations += [(section["sh_info"], *row) for row in rows if row[1]]
+                memory["unwind"] += section.data
+        for section in sections:
+            if section.kind == elf.SYMBOLS:
+                names = bytes(sections[section.link].data)
+                for start, info, _, home, value, size in struct.iter_unpack("<IBBHQQ", section.data):
+                    self.symbols.append(_Symbol(elf.text_at(names, start), info >> 4, info & 15, home, value, size))
+            elif section.kind == elf.RELOCATIONS and section.info in self.placed:
+                rows = struct.iter_unpack("<QIIq", section.data)
+                self.relocations += [(section.info, *row) for row in rows if row[1]]
 
     def address(self, symbol: _Symbol, bases: dict[Access, int]) -> int | None:
         if symbol.section in self.placed:

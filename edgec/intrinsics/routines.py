@@ -11,6 +11,7 @@ from pathlib import Path
 from edgec.errors import ProgramError, UsageError
 from edgec.intrinsics.record import Effect, Intrinsic, Parameter
 from edgec.ir.dtypes import DTYPES
+from edgec.ir.elf import is_aarch64_object
 from edgec.ir.sizes import shape_at
 from edgec.ir.stmt import PrimFunc
 from edgec.ir.visit import loads
@@ -83,7 +84,7 @@ def read_object(name: str, path: str | os.PathLike[str], symbol: str) -> bytes:
         content = Path(path).read_bytes()
     except OSError as error:
         raise UsageError(f"cannot read {path}, the object file of intrinsic {name}: {error.strerror}") from None
-    if (content[:4], content[16:20]) != (b"\x7fELF", b"\x01\x00\xb7\x00"):
+    if not is_aarch64_object(content):
         raise UsageError(f"{path} is not an AArch64 object file; build it with aarch64-linux-gnu-gcc -c")
     try:
         defined = sorted(

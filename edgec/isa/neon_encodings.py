@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import io
 from collections.abc import Iterable
 
 import numpy as np
-from elftools.elf.constants import SH_FLAGS
-from elftools.elf.elffile import ELFFile
 from numpy.typing import NDArray
+
+from edgec.ir import elf
 
 # A mask and a value for each class of encodings that needs the feature.
 _ENCODINGS = {
@@ -40,9 +39,9 @@ _WIDEN_HALF = 0xFFFF7C00, 0x1EE24000  # the one scalar instruction on halves tha
 
 def _words(content: bytes, section: str | None = None) -> NDArray[np.uint32]:
     parts = [
-        np.frombuffer(part.data(), "<u4", part["sh_size"] // 4)
-        for part in ELFFile(io.BytesIO(content)).iter_sections()
-        if part["sh_flags"] & SH_FLAGS.SHF_EXECINSTR and section in (None, part.name)
+        np.frombuffer(part.data, "<u4", len(part.data) // 4)
+        for part in elf.sections(content)
+        if part.flags & elf.EXECUTABLE and section in (None, part.name)
     ]
     return np.concatenate([np.zeros(0, np.uint32), *parts])
 
