@@ -9,7 +9,6 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -92,6 +91,8 @@ def trimmed_outputs(entry: Entry, outputs: Arrays) -> list[tuple[Port, NDArray[A
 def in_held_type(port: Port, array: NDArray[Any]) -> NDArray[Any]:
     if not port.holds:
         return array
+    import ml_dtypes  # takes most of a second
+
     dtype = getattr(ml_dtypes, port.holds)
     return array.view(dtype) if "float" in port.holds else array.astype(dtype)
 
