@@ -17,14 +17,14 @@ import sys
 import tempfile
 import threading
 import traceback
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import IO, TypeVar, cast
 
 from edgec.errors import CompileError, EdgecError
 
 Result = TypeVar("Result")
-_JOBS_PER_WORKER = 500  # each compile leaks about 90 KB
+_JOBS_PER_WORKER = 1000  # each compile leaks about 90 KB, and a new worker has empty caches
 # Neither isl nor the table of expressions may be used by two threads at once.
 _ONE_JOB, _PICKLING = threading.Lock(), threading.Lock()
 _is_worker = False
@@ -67,30 +67,54 @@ class _Worker:
             self.process.kill()
 
 
+class _Slots:
+    """A semaphore at which urgent callers go first."""
+
+    def __init__(self, count: int) -> None:
+        self._free, self._urgent, self._changed = count, 0, threading.Condition()
+
+    @contextmanager
+    def taken(self, is_urgent: bool) -> Iterator[None]:
+        with self._changed:
+            self._urgent += is_urgent
+            try:
+                self._changed.wait_for(lambda: self._free and (is_urgent or not self._urgent))
+            finally:
+                self._urgent -= is_urgent
+                self._changed.notify_all()
+            self._free -= 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._free += 1
+                self._changed.notify_all()
+
+
 class Pool:
     """Any number of threads may call `run`; `width` of them are served at once. Workers start when they are needed."""
 
     def __init__(self, width: int | None = None) -> None:
         usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         self.width = width or min(usable or 1, 8)
-        self._slots = threading.Semaphore(self.width)
+        self._slots = _Slots(self.width)
         self._idle: list[_Worker] = []
         self._busy: set[_Worker] = set()
         self._is_closed = False
 
-    def run(self, function: Callable[..., Result], *arguments: object) -> Result:
+    def run(self, function: Callable[..., Result], *arguments: object, is_urgent: bool = False) -> Result:
         """Raises what the function raised, or a `CompileError` if its process died. A worker does its own jobs."""
         if _is_worker:
             return function(*arguments)
-        reply = self._exchange(_pickled((function, arguments)))
+        reply = self._exchange(_pickled((function, arguments)), is_urgent)
         with _PICKLING:
             succeeded, value = pickle.loads(reply)
         if not succeeded:
             raise value
         return cast(Result, value)
 
-    def _exchange(self, request: bytes) -> bytes:
-        with self._slots:
+    def _exchange(self, request: bytes, is_urgent: bool) -> bytes:
+        with self._slots.taken(is_urgent):
             self._busy.add(worker := self._take())
             try:
                 reply = worker.exchange(request)
@@ -156,7 +180,7 @@ def serve() -> None:
     """A worker's main program."""
     global _is_worker
     _is_worker = True
-    gc.set_threshold(100_000)  # a build makes millions of small objects and few cycles
+    gc.set_threshold(500_000)  # a build makes millions of small objects and few cycles
     replies, requests = os.fdopen(os.dup(1), "wb"), queue.SimpleQueue[bytes]()
     os.dup2(2, 1)
 
@@ -172,3 +196,4 @@ def serve() -> None:
         reply = answer(requests.get())
         sys.stdout.flush()
         _send(reply, replies)
+        gc.collect(0)  # cheapest now, when little of the job is still alive

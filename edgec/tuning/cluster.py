@@ -50,9 +50,9 @@ class DaskPool(Pool):
                 raise UsageError(f"the Dask worker {worker} {found}. Install edgec {VERSION} there.")
         return len(self._client.nthreads())
 
-    def _exchange(self, request: bytes) -> bytes:
+    def _exchange(self, request: bytes, is_urgent: bool) -> bytes:
         try:
-            return cast(bytes, self._client.submit(answer, request, pure=False).result())
+            return cast(bytes, self._client.submit(answer, request, pure=False, priority=int(is_urgent)).result())
         except self._dask.KilledWorker:
             raise CompileError("the build ended each Dask worker that tried it.") from None
         except Exception as error:  # `answer` raises nothing, so this is the cluster's own failure

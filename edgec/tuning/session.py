@@ -74,7 +74,7 @@ class Session:
         self._batch = max(_BATCH, builder.width, 2 * len(pool.devices))
         self._jobs: deque[_Job] = deque()
         self._running = ThreadPoolExecutor(builder.width + 2 * len(pool.devices))
-        self._sketching = ThreadPoolExecutor(builder.width)
+        self._sketching = ThreadPoolExecutor(2 * builder.width)
         self._writing = ThreadPoolExecutor(1)
         self._stopped = False
         self._warned: set[str] = set()
@@ -160,7 +160,10 @@ class Session:
         most_lines = max(_SMALL_CODE_LINES, _CODE_GROWTH * task.judge.default.kernel.llvm_ir.count("\n"))
 
         def sketch(proposal: Proposal) -> Candidate | None:
-            return None if self._is_out_of_time() else self._builder.run(subject.space.sketch, Chooser(proposal))
+            if self._is_out_of_time():
+                return None
+            # The search waits for these, and the last round's trials then fill the gaps between its waves.
+            return self._builder.run(subject.space.sketch, Chooser(proposal), is_urgent=True)
 
         found: list[Candidate | None] = []
         for proposal, future in [(each, self._sketching.submit(sketch, each)) for each in proposals]:
