@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from itertools import pairwise
 
 from edgec.core_model import CODE_CYCLES
@@ -148,10 +148,13 @@ def _step_cycles(target: Target, intrinsic: Intrinsic, shape: Shape, rows: int, 
     return max(target.model.issue_cycles(counts), steps * target.model.chain_cycles(intrinsic.issues[-1])) + spare
 
 
-def tiles(target: Target, match: Match, rows: int, lanes: int, depth: int, repeats: int, runs: int) -> list[Tile]:
+@lru_cache(maxsize=256)
+def _tiles(
+    target: Target, intrinsic: Intrinsic, shape: Shape, rows: int, lanes: int, depth: int, repeats: int, runs: int
+) -> Sequence[Tile]:
     """The register tiles that fit, best first, for `runs` products that each sum `repeats` times `depth` terms."""
-    shape, intrinsic, found = Shape.of(match), match.intrinsic, []
-    element, whole = match.inputs[0].dtype.nbytes(), -(-depth // shape.depth) * shape.depth
+    found = []
+    element, whole = intrinsic.pattern.inputs[0].dtype.nbytes(), -(-depth // shape.depth) * shape.depth
     takes_halves = intrinsic.widens or (target.model.splits_loads and not shape.is_by_lane)
     most_depth = target.isa.vector_bytes // max(element, 2 if takes_halves else 1)
     depths = {min(most_depth, whole), min(max(most_depth // 2, shape.depth), whole)}
@@ -195,7 +198,7 @@ def tiles_for(target: Target, nest: Nest, match: Match, lane: LoopHandle, parts:
     depth = math.prod(nest.extents[loop] for loop in depth_loops(target, nest, match))
     terms = math.prod(nest.extents[loop] for loop in nest.reducing)
     runs = math.prod(nest.extents[loop] for loop in nest.spatial) // (rows * nest.extents[lane]) * nest.runs
-    return tiles(target, match, rows, nest.extents[lane], depth, terms // depth, runs)
+    return [*_tiles(target, match.intrinsic, Shape.of(match), rows, nest.extents[lane], depth, terms // depth, runs)]
 
 
 def _gather_cycles(operand: Expr, along: LoopHandle, elements: float) -> float:

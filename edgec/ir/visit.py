@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
@@ -97,13 +97,14 @@ def map_children(stmt: Stmt, change: Callable[[Stmt], Stmt]) -> Stmt:
     return seq(new)
 
 
-def statements(root: Stmt) -> Iterator[Stmt]:
+@lru_cache(maxsize=256)
+def statements(root: Stmt) -> Sequence[Stmt]:
     """Every statement, in program order, each before those inside it."""
-    pending = [root]
+    pending, found = [root], []
     while pending:
-        stmt = pending.pop()
-        yield stmt
-        pending.extend(reversed(children(stmt)))
+        found.append(stmt := pending.pop())
+        pending += children(stmt)[::-1]
+    return tuple(found)
 
 
 def blocks(root: Stmt) -> list[Block]:

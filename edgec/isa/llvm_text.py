@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Sequence
+from functools import cache
 from itertools import count
 from typing import TypeAlias
 
@@ -53,10 +54,13 @@ def column(dtype: DType) -> int:
 
 
 def type_of(value: Value) -> str:
-    if isinstance(value, Pointer):
-        return "ptr"
-    element = "i1" if value.dtype == BOOL else _FLOAT_TYPES.get(value.dtype) or f"i{value.dtype.bits}"
-    return "void" if not value.width else element if value.width == 1 else f"<{value.width} x {element}>"
+    return "ptr" if isinstance(value, Pointer) else _type(value.dtype, value.width)
+
+
+@cache
+def _type(dtype: DType, width: int) -> str:
+    element = "i1" if dtype == BOOL else _FLOAT_TYPES.get(dtype) or f"i{dtype.bits}"
+    return "void" if not width else element if width == 1 else f"<{width} x {element}>"
 
 
 def suffix(value: Value) -> str:
@@ -69,7 +73,7 @@ def _literal(value: Value) -> str:
     numbers = [f"0x{struct.pack('>d', n).hex()}" if value.dtype.is_float else str(int(n)) for n in value.detail]
     if len(numbers) < 2:
         return numbers[0] if numbers else "undef"
-    element = type_of(Value("constant", value.dtype))
+    element = _type(value.dtype, 1)
     return f"<{', '.join(f'{element} {number}' for number in numbers)}>"
 
 

@@ -65,7 +65,7 @@ class Function:
         """An instruction with no effect. `hoist` puts it at the outermost level that knows its operands."""
         key = (op, dtype, width, args, detail)
         self.settle(*args)
-        depth = max((arg.depth for arg in args), default=0) if hoist else self.depth
+        depth = max([arg.depth for arg in args], default=0) if hoist else self.depth
         for level in self._levels[: depth + 1]:
             if found := level.shared.get(key):
                 return found
@@ -75,7 +75,8 @@ class Function:
 
     def constant(self, dtype: DType, *numbers: float) -> Value:
         key = ("constant", dtype, repr(numbers))  # 0.0 equals -0.0
-        return self._levels[0].shared.setdefault(key, Value("constant", dtype, len(numbers), (), numbers))
+        shared = self._levels[0].shared
+        return shared.get(key) or shared.setdefault(key, Value("constant", dtype, len(numbers), (), numbers))
 
     def undefined(self, dtype: DType, width: int) -> Value:
         return self.pure("constant", dtype, width, detail=(), hoist=True)

@@ -91,14 +91,19 @@ class OutOfOrder:
         began = retired = retire[-1]
         for reads, accumulator, late, writes, latency, uses, hold, writeback in block:
             size = len(uses) or 1
-            decoded = max(decoded + decode, front - _DECODE_LEAD)
-            front = max(front + size * dispatch, decoded, retire[size - 1 - window])
+            # A call of `max` costs as much as five comparisons, and this loop is most of an estimate.
+            if (decoded := decoded + decode) < front - _DECODE_LEAD:
+                decoded = front - _DECODE_LEAD
+            if (front := front + size * dispatch) < decoded:
+                front = decoded
+            if front < retire[size - 1 - window]:
+                front = retire[size - 1 - window]
             start = dispatched = int(front) + 1
             for register in reads:
                 if ready[register] > start:
                     start = ready[register]
-            if accumulator is not None:
-                start = max(start, ready[accumulator] - late)
+            if accumulator is not None and ready[accumulator] - late > start:
+                start = ready[accumulator] - late
             first = start
             earliest = start - origin
             for index, pipes in enumerate(uses):
@@ -117,7 +122,8 @@ class OutOfOrder:
                 ready[register] = first + latency
             if writeback is not None:
                 ready[writeback] = max(ready[writeback], dispatched) + 1
-            retired = max(retired, first + latency + 1)
+            if first + latency >= retired:
+                retired = first + latency + 1
             retire += [retired] * size
         del retire[:-window]
         self._decoded, self._front, self._origin, self._busy = decoded, front, origin, busy
