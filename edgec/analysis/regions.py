@@ -11,7 +11,7 @@ from edgec.analysis.witness import counterexample
 from edgec.ir.expr import Buffer, Call, Const, Expr, Var, as_expr, call
 from edgec.ir.linear import Linear, Ranges, bounds, linearize
 from edgec.ir.simplify import simplify
-from edgec.ir.stmt import Block, Iterator, Region
+from edgec.ir.stmt import Block, Iterator
 from edgec.ir.visit import children
 
 Extremes = tuple[Expr, Expr]  # the least and the greatest value
@@ -81,17 +81,6 @@ def instance_uses(block: Block) -> tuple[dict[Buffer, list[Use]], Context]:
     """What one instance of a block touches, in terms of its iterators."""
     context = Context.around((block, block.body))
     return uses_by_buffer(site for part in children(block) for site in sites(part, context)), context
-
-
-def block_regions(block: Block, writes: bool) -> list[Region]:
-    """The regions that a block reads or writes, whatever it declares."""
-    uses, context = instance_uses(block)
-    regions = []
-    for buffer, found in uses.items():
-        chosen = [use for use in found if use[1].writes == writes and buffer not in use[0].context.allocations]
-        if chosen:
-            regions.append(Region(buffer, tuple((low, simplify(high + 1)) for low, high in box(chosen, context))))
-    return regions
 
 
 @dataclass(frozen=True, slots=True)

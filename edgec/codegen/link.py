@@ -15,7 +15,7 @@ from edgec.analysis.dependences import is_self_contained
 from edgec.analysis.sites import Context
 from edgec.codegen.constant_pool import ConstantPool
 from edgec.codegen.entries import EntryWriter
-from edgec.codegen.kernel import Kernel, lower
+from edgec.codegen.kernel import Kernel
 from edgec.codegen.workers import compile_object
 from edgec.ir.binary import Binary, Entry, Layer, ObjectFile, Port, size_port
 from edgec.ir.calls import Address, EntryPlan, KernelCall
@@ -145,8 +145,3 @@ def _multiplies(program: PrimFunc) -> tuple[Size, DType]:
                 dtype = store.buffer.dtype if store.buffer.dtype.is_float else INT8
                 counts[dtype] = counts.get(dtype, 0) + product(it.stop - it.start for it in block.iterators)
     return sum(counts.values()), max(counts, key=lambda dtype: largest(counts[dtype]), default=INT8)
-
-
-def link_program(program: PrimFunc, target: Target, name: str, threads: int = 1) -> Binary:
-    kernel = lower(program, target, f"{name}_kernel", threads)
-    return link(name, target, [kernel], [plan_program(program, kernel, name, threads)])

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from edgec.analysis.regions import block_regions
+from edgec.analysis.regions import box, instance_uses
 from edgec.analysis.validate import validate
 from edgec.errors import ProgramError
 from edgec.ir.expr import Buffer, Const, Var
@@ -116,9 +116,6 @@ def test_tensor_expressions_need_no_isl(monkeypatch):
 
 def test_regions_are_worked_out_from_the_body():
     (block,) = blocks(kernel_program(declaring()).body)
-    (read,), (written,), v = (
-        block_regions(block, writes=False),
-        block_regions(block, writes=True),
-        block.iterators[0].var,
-    )
-    assert (read.buffer.name, read.ranges, written.ranges) == ("A", ((v, v + 2),), ((v, v + 1),))
+    (uses, context), v = instance_uses(block), block.iterators[0].var
+    boxes = {(buffer.name, own[0][1].writes): box(own, context) for buffer, own in uses.items()}
+    assert boxes == {("A", False): [(v, v + 1)], ("B", True): [(v, v)]}

@@ -10,9 +10,9 @@ import pytest
 import edgec
 from edgec import te
 from edgec.autoschedule.sketch import auto_schedule
-from edgec.codegen.link import link_program
 from edgec.devices.emulator import Emulator
 from edgec.target import load_target
+from tests.support.schedules import link_program
 
 CORES = ["cortex-a53", "cortex-a55", "cortex-a72", "cortex-a76", "cortex-a510"]
 TYPES = (

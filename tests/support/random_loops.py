@@ -11,10 +11,10 @@ import numpy as np
 from edgec import script as T
 from edgec.analysis.validate import validate
 from edgec.autoschedule.sketch import auto_schedule
-from edgec.codegen.link import link_program
 from edgec.devices.emulator import Emulator
 from edgec.ir.interpreter import interpret
 from edgec.target import load_target
+from tests.support.schedules import link_program
 
 CORES = ("cortex-a76", "cortex-a72", "cortex-a53")
 INPUTS = {"U": "uint8", "S": "int8", "H": "int16", "W": "int32"}

@@ -8,7 +8,8 @@ import numpy as np
 from edgec import script as T
 from edgec import te
 from edgec.analysis.validate import validate
-from edgec.codegen.link import link_program
+from edgec.codegen.kernel import lower
+from edgec.codegen.link import link, plan_program
 from edgec.devices.emulator import Emulator
 from edgec.ir.interpreter import interpret
 from edgec.ir.structure import structurally_equal
@@ -39,6 +40,11 @@ def assert_same_results(schedule, check_form=True):
         assert structurally_equal(Schedule.replay(schedule.original, stored).program, schedule.program)
     if check_form:
         validate(schedule.program)
+
+
+def link_program(program, target, name, threads=1):
+    lowered = lower(program, target, f"{name}_kernel", threads)
+    return link(name, target, [lowered], [plan_program(program, lowered, name, threads)])
 
 
 def assert_compiles_to_same_results(schedule, core="cortex-a76"):

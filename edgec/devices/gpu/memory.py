@@ -29,7 +29,7 @@ class Space:
     def __init__(self, copies: int = 1, watched_bytes: int = 0) -> None:
         """Races are looked for in the first `watched_bytes` of each access."""
         self.allocations: list[Allocation] = []
-        self._copies, self._watched, self._gap = copies, watched_bytes, _GAP if copies == 1 else 16
+        self._watched, self._gap = watched_bytes, _GAP if copies == 1 else 16
         self._bytes = np.empty((copies, 0), np.uint8)
         self._starts = self._ends = self._writable = self._writers = self._readers = np.zeros(0, np.int64)
 
