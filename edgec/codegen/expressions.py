@@ -15,7 +15,7 @@ from edgec.codegen.lanes import Lane, Vector
 from edgec.codegen.memory import Memory
 from edgec.codegen.narrowing import narrow_factors, narrowed, unwidened
 from edgec.codegen.registers import NeedsAddress, RegisterFile
-from edgec.codegen.stamps import Operation, stamped
+from edgec.codegen.stamps import Recipe, stamped
 from edgec.codegen.tiles import Copy
 from edgec.codegen.unpacking import load_fields
 from edgec.ir.dtypes import BOOL, INDEX, INT32, INT64, UINT8, UINT64, DType
@@ -256,12 +256,12 @@ class Evaluator:
         assert isinstance(expr, Call)
         if expr.op == "select":
             return self._select(expr, frame)
-        operation, operands = _operation(expr, frame.count > 1)
+        recipe, operands = _recipe(expr, frame.count > 1)
         if expr.op == "fma" and self.reloads_addends and frame.count > 1:
             values = [*(self.value(arg, frame) for arg in operands[:2]), self._addend(operands[2], frame)]
         else:
             values = [self.value(arg, frame) for arg in operands]
-        return stamped(self.arithmetic, operation, *values)
+        return stamped(self.arithmetic, recipe, *values)
 
     def _addend(self, addend: Expr, frame: Frame) -> Vector:
         """The instruction overwrites it. Where loads have their own pipes, loading a constant beats copying it."""
@@ -412,24 +412,24 @@ class Evaluator:
 
 
 @lru_cache(maxsize=4096)
-def _operation(expr: Call, is_vector: bool) -> tuple[Operation, Sequence[Expr]]:
+def _recipe(expr: Call, is_vector: bool) -> tuple[Recipe, Sequence[Expr]]:
     """What computes a call, and from which operands. One instruction may cover a call inside it too."""
     first = expr.args[0]
     inner = first.op if isinstance(first, Call) and isinstance(first.args[-1], Const) else None
     match expr.op:
         case "cast":
-            return Operation(Arithmetic.cast, after=(expr.dtype, inner == "shr")), expr.args
+            return Recipe(Arithmetic.cast, after=(expr.dtype, inner == "shr")), expr.args
         case "bitcast":
-            return Operation(Arithmetic.reinterpret, after=(expr.dtype,)), expr.args
+            return Recipe(Arithmetic.reinterpret, after=(expr.dtype,)), expr.args
         case "sat_cast":
             shift = first.args[1] if inner in ("shr", "rounding_shr") else None
             if isinstance(shift, Const) and 0 < shift.value < first.dtype.bits:
                 narrowing = expr.dtype, shift.value, inner != "shr"
-                return Operation(Arithmetic.saturating_cast, after=narrowing), first.args[:1]
-            return Operation(Arithmetic.saturating_cast, after=(expr.dtype,)), expr.args
+                return Recipe(Arithmetic.saturating_cast, after=narrowing), first.args[:1]
+            return Recipe(Arithmetic.saturating_cast, after=(expr.dtype,)), expr.args
         case "mul" if is_vector and (halves := narrow_factors(expr)):
-            return Operation(_long_product, after=(expr.dtype,)), halves
-    return Operation(Arithmetic.apply, (expr.op,)), expr.args
+            return Recipe(_long_product, after=(expr.dtype,)), halves
+    return Recipe(Arithmetic.apply, (expr.op,)), expr.args
 
 
 def _long_product(arithmetic: Arithmetic, left: Vector, right: Vector, dtype: DType) -> Vector:

@@ -18,7 +18,7 @@ _Place: TypeAlias = tuple[int, int] | Const | None  # a lane, with its register 
 _Arrangement: TypeAlias = tuple[DType, tuple[_Place, ...]]
 
 
-class Operation(NamedTuple):
+class Recipe(NamedTuple):
     """`lower(arithmetic, *before, *operands, *after)`, which may depend on nothing else and make only pure values."""
 
     lower: Callable[..., Any]
@@ -33,21 +33,19 @@ class _Stamp(NamedTuple):
     result: _Arrangement
 
 
-def stamped(arithmetic: Arithmetic, operation: Operation, *operands: Vector) -> Vector:
+def stamped(arithmetic: Arithmetic, recipe: Recipe, *operands: Vector) -> Vector:
     numbers: dict[Value, int] = {}
     arrangements = tuple([_arrangement(operand, numbers) for operand in operands])
     registers = list(numbers)
-    stamp = _stamp(arithmetic.isa, operation, arrangements, tuple([(each.dtype, each.width) for each in registers]))
+    stamp = _stamp(arithmetic.isa, recipe, arrangements, tuple([(each.dtype, each.width) for each in registers]))
     for like, args in stamp.steps:
         registers.append(arithmetic.function.like(like, *[registers[number] for number in args]))
     return _vector(stamp.result, registers)
 
 
 def _arrangement(vector: Vector, numbers: dict[Value, int]) -> _Arrangement:
-    number = numbers.setdefault
-    return vector.dtype, tuple(
-        [(number(x[0], len(numbers)), x[1]) if isinstance(x, tuple) else x for x in vector.lanes]
-    )
+    places = [(numbers.setdefault(x[0], len(numbers)), x[1]) if isinstance(x, tuple) else x for x in vector.lanes]
+    return vector.dtype, tuple(places)
 
 
 def _vector(arrangement: _Arrangement, registers: Sequence[Value]) -> Vector:
@@ -57,12 +55,12 @@ def _vector(arrangement: _Arrangement, registers: Sequence[Value]) -> Vector:
 
 @lru_cache(maxsize=4096)
 def _stamp(
-    isa: Isa, operation: Operation, arrangements: Sequence[_Arrangement], shapes: Sequence[tuple[DType, int]]
+    isa: Isa, recipe: Recipe, arrangements: Sequence[_Arrangement], shapes: Sequence[tuple[DType, int]]
 ) -> _Stamp:
     registers = [Value("argument", dtype, width) for dtype, width in shapes]
     function = Function(Module(), "stamp", registers, "internal")
     operands = (_vector(arrangement, registers) for arrangement in arrangements)
-    result = operation.lower(Arithmetic(function, isa), *operation.before, *operands, *operation.after)
+    result = recipe.lower(Arithmetic(function, isa), *recipe.before, *operands, *recipe.after)
     made = [node for node in function.body if isinstance(node, Value)]
     used = [*(arg for value in made for arg in value.args), *(x[0] for x in result.lanes if isinstance(x, tuple))]
     made[:0] = dict.fromkeys(value for value in used if value.op == "constant")

@@ -23,8 +23,8 @@ from edgec.codegen.registers import NeedsAddress
 from edgec.codegen.scratch import Scratch
 from edgec.codegen.straight import interleaved_stores
 from edgec.codegen.sums import fold_lanes
-from edgec.codegen.tensorized import Calls, call_routine
-from edgec.codegen.tiles import Tile
+from edgec.codegen.tensorized import InstructionCalls, call_routine
+from edgec.codegen.tiles import UnrolledTile
 from edgec.intrinsics.fitting import Fit, fit, routine_tiles
 from edgec.intrinsics.record import Intrinsic
 from edgec.intrinsics.registry import find_intrinsic
@@ -104,7 +104,7 @@ class Emitter:
             case _ if frame.count > 1:
                 self._lane_by_lane(stmt, frame, "an intrinsic is called for each lane")
             case Block():
-                self._tensorized(stmt, Tile(frame))
+                self._tensorized(stmt, UnrolledTile(frame))
 
     def _lane_by_lane(self, stmt: Stmt, frame: Frame, reason: str) -> None:
         names = ", ".join(dict.fromkeys(buffer.name.partition(".")[0] for buffer in buffers_written(stmt)))
@@ -261,13 +261,13 @@ class Emitter:
         if length.is_constant and length.offset <= 0:
             return
         if length.is_constant and (loop.kind in _EXPANDED or length.offset == 1):
-            self._tile(loop.body, _expanded(Tile(frame), loop, start, length.offset))
+            self._tile(loop.body, _expanded(UnrolledTile(frame), loop, start, length.offset))
         elif loop.kind == "parallel" and self.fork and frame.count == 1:
             self.fork(self, loop, frame)
         else:
             self.run(loop, start, stop, frame)
 
-    def _tile(self, stmt: Stmt, tile: Tile) -> None:
+    def _tile(self, stmt: Stmt, tile: UnrolledTile) -> None:
         """Takes the loops and guards that come next into the tile, and emits each copy of what they hold."""
         if isinstance(stmt, Loop) and _is_fixed(stmt) and not (tile.first.count > 1 and self.unit.interleaved(stmt)):
             assert isinstance(stmt.start, Const) and stmt.extent
@@ -347,7 +347,7 @@ class Emitter:
 
     # Intrinsics
 
-    def _tensorized(self, block: Block, tile: Tile) -> None:
+    def _tensorized(self, block: Block, tile: UnrolledTile) -> None:
         if not (copies := list(tile.frames())):
             return
         intrinsic = find_intrinsic(str(block.annotations["intrinsic"]))
@@ -365,11 +365,11 @@ class Emitter:
             return
         if block not in self.unit.fits:
             self.unit.fits[block] = fit(intrinsic, block.body)
-        calls = Calls(self.evaluator, intrinsic, self.unit.fits[block], tile)
+        calls = InstructionCalls(self.evaluator, intrinsic, self.unit.fits[block], tile)
         for number, frame in copies:
             self._call(block, calls, number, frame)
 
-    def _call(self, block: Block, calls: Calls, number: int, frame: Frame) -> None:
+    def _call(self, block: Block, calls: InstructionCalls, number: int, frame: Frame) -> None:
         """One copy of a block. Where the instruction cannot serve, its scalar body does."""
         store, guard, every = calls.fit.store, calls.fit.guard, calls.points.frame(number)
         scalar = partial(self.emit, block.body, frame)
@@ -399,7 +399,7 @@ def _is_fixed(loop: Loop) -> bool:
     return loop.extent == 1 and not loop.annotations
 
 
-def _expanded(tile: Tile, loop: Loop, start: Affine, extent: int) -> Tile:
+def _expanded(tile: UnrolledTile, loop: Loop, start: Affine, extent: int) -> UnrolledTile:
     return (tile.spread if loop.kind == "vectorized" else tile.unrolled)(loop.var, start, extent)
 
 

@@ -12,9 +12,9 @@ from edgec.codegen.affine import Affine, Frame, Mask
 from edgec.codegen.expressions import Evaluator
 from edgec.codegen.lanes import Vector
 from edgec.codegen.registers import NeedsAddress
-from edgec.codegen.stamps import Operation, stamped
-from edgec.codegen.tiles import Tile
-from edgec.intrinsics import fitting
+from edgec.codegen.stamps import Recipe, stamped
+from edgec.codegen.tiles import UnrolledTile
+from edgec.intrinsics.fitting import Fit, Tile
 from edgec.intrinsics.record import Intrinsic, Routine
 from edgec.ir.dtypes import INT64
 from edgec.ir.expr import Const, Load
@@ -48,12 +48,12 @@ def _layouts(intrinsic: Intrinsic) -> list[_Layout]:
     return layouts
 
 
-class Calls:
+class InstructionCalls:
     """An instruction in each copy of a tile. `points` has a lane for each point of the instruction's own loops."""
 
-    def __init__(self, evaluator: Evaluator, intrinsic: Intrinsic, fit: fitting.Fit, tile: Tile) -> None:
+    def __init__(self, evaluator: Evaluator, intrinsic: Intrinsic, fit: Fit, tile: UnrolledTile) -> None:
         assert intrinsic.emit is not None
-        self.fit, self._evaluator, self._operation = fit, evaluator, Operation(intrinsic.emit)
+        self.fit, self._evaluator, self._recipe = fit, evaluator, Recipe(intrinsic.emit)
         for loop in fit.loops:
             assert isinstance(loop.start, Const) and loop.extent
             tile = tile.spread(loop.var, Affine((), loop.start.value), loop.extent)
@@ -71,22 +71,23 @@ class Calls:
     def run(self, number: int, points: Mask | None) -> tuple[Frame, Vector] | None:
         """The output's lanes in one copy, and their new values. None if it cannot be kept to these points."""
         output, *inputs = self._layouts
-        if has_gaps := points is not None and (skipped := output.reached(points) & ~points).any():
+        has_gaps = False
+        if points is not None and (skipped := output.reached(points) & ~points).any():
             # Terms that a guard leaves out are multiplied by 0, which needs an element that no other term uses.
-            assert points is not None
             dropped = np.any([~layout.reached(points) for layout in inputs], axis=0)
             if not (self.fit.store.buffer.dtype.is_integer and dropped[skipped].all()):
                 return None
+            has_gaps = True
         values = [self._operand(position, number, points)[1] for position in range(1, len(self._operands))]
         if has_gaps:
             values = [Vector(v.dtype, [lane or Const(0, v.dtype) for lane in v.lanes]) for v in values]
         frame, before = self._operand(0, number, points)
         if before.dtype.is_integer and any(value.is_zero() for value in values):
             return frame, before
-        return frame, stamped(self._evaluator.arithmetic, self._operation, before, *values)
+        return frame, stamped(self._evaluator.arithmetic, self._recipe, before, *values)
 
 
-def call_routine(evaluator: Evaluator, routine: Routine, tiles: list[fitting.Tile], frame: Frame) -> None:
+def call_routine(evaluator: Evaluator, routine: Routine, tiles: list[Tile], frame: Frame) -> None:
     evaluator.registers.settle()
     evaluator.memory.forget_loads()
     arguments = []

@@ -15,7 +15,7 @@ from edgec.ir.linear import Linear, is_index, linearize
 
 
 @dataclass(eq=False)
-class Tile:
+class UnrolledTile:
     """Its arrays have a row for each copy, in the order in which they run, and a column for each lane."""
 
     first: Frame  # with every unrolled loop at its start
@@ -25,24 +25,25 @@ class Tile:
     _sums: dict[int, tuple[Linear, list[Affine] | None]] = field(default_factory=dict, init=False)
     _outcomes: dict[Expr, list[Any]] = field(default_factory=dict, init=False)
 
-    def unrolled(self, var: Var, start: Affine, extent: int) -> Tile:
+    def unrolled(self, var: Var, start: Affine, extent: int) -> UnrolledTile:
         """Each copy becomes `extent` copies, over which `var` counts up from `start`."""
         first = self.first.bind(var, start)
         if extent == 1:
-            return Tile(first, self.copies, self.steps, self.active)
+            return UnrolledTile(first, self.copies, self.steps, self.active)
         steps = {outer: own.repeat(extent, 0) for outer, own in self.steps.items()}
         steps[var] = np.arange(self.copies * extent)[:, None] % extent
-        return Tile(first, self.copies * extent, steps, None if self.active is None else self.active.repeat(extent, 0))
+        active = None if self.active is None else self.active.repeat(extent, 0)
+        return UnrolledTile(first, self.copies * extent, steps, active)
 
-    def spread(self, var: Var, start: Affine, extent: int) -> Tile:
+    def spread(self, var: Var, start: Affine, extent: int) -> UnrolledTile:
         active = None if self.active is None else self.active.repeat(extent, 1)
-        return Tile(self.first.spread(var, start, extent), self.copies, self.steps, active)
+        return UnrolledTile(self.first.spread(var, start, extent), self.copies, self.steps, active)
 
-    def pick(self, lanes: NDArray[np.int64]) -> Tile:
+    def pick(self, lanes: NDArray[np.int64]) -> UnrolledTile:
         """A tile whose lanes are these of this one's, and all count."""
-        return Tile(self.first.pick(lanes), self.copies, self.steps)
+        return UnrolledTile(self.first.pick(lanes), self.copies, self.steps)
 
-    def only(self, condition: Expr) -> Tile | None:
+    def only(self, condition: Expr) -> UnrolledTile | None:
         """The lanes in which a condition holds. None unless the ranges decide it in every one."""
         active = np.ones((self.copies, self.first.count), bool) if self.active is None else self.active
         for part in conjuncts(condition):
@@ -114,7 +115,7 @@ class Tile:
 class Copy(Mapping[Var, Affine]):
     """The loop variables' values in one copy of a tile."""
 
-    tile: Tile
+    tile: UnrolledTile
     number: int
 
     def __getitem__(self, var: Var) -> Affine:

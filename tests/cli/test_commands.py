@@ -41,6 +41,13 @@ assert not (heavy := {{"numpy", "rich", "islpy", "llvmlite", "onnx", "paramiko"}
     subprocess.run([sys.executable, "-c", script], check=True, stdout=subprocess.DEVNULL)
 
 
+def test_a_worker_imports_no_model_format():
+    script = """
+import sys, edgec.tuning.measuring
+assert not (heavy := {"ml_dtypes", "onnx", "sklearn", "paramiko"} & set(sys.modules)), heavy"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def test_version_and_a_misspelt_command():
     assert edgec("--version").stdout == f"edgec {__version__}\n"
     assert "Did you mean compile?" in edgec("complie", status=2).stderr

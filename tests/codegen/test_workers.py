@@ -3,7 +3,8 @@
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 
 import psutil
 import pytest
@@ -11,7 +12,7 @@ import pytest
 from edgec.codegen.workers import compile_assembly, compile_object
 from edgec.errors import CompileError
 from edgec.target import load_target
-from edgec.workers import SHARED
+from edgec.workers import SHARED, Pool
 
 DOT = """
 declare <4 x i32> @llvm.aarch64.neon.sdot.v4i32.v16i8(<4 x i32>, <16 x i8>, <16 x i8>)
@@ -52,3 +53,13 @@ def test_a_busy_worker_ends_with_its_killed_parent():
         while worker.status() != psutil.STATUS_ZOMBIE:
             assert time.time() < worker.create_time() + 120
             time.sleep(0.02)
+
+
+def test_an_urgent_job_goes_ahead_of_those_that_waited_longer():
+    with closing(Pool(1)) as pool, ThreadPoolExecutor(4) as threads:
+        with pool._slots.taken(is_urgent=False):
+            jobs = [threads.submit(pool.run, time.monotonic_ns, is_urgent=bool(place % 2)) for place in range(4)]
+            while pool._slots._urgent < 2:
+                time.sleep(0.01)
+        began = [job.result() for job in jobs]
+    assert max(began[1::2]) < min(began[::2])

@@ -10,7 +10,7 @@ from edgec.codegen.gpu.chunks import COPY
 from edgec.codegen.gpu.fragments import MMA, SLOTS
 from edgec.codegen.lanes import Vector
 from edgec.codegen.statements import Emitter
-from edgec.codegen.tiles import Tile
+from edgec.codegen.tiles import UnrolledTile
 from edgec.intrinsics.registry import find_intrinsic
 from edgec.ir.dtypes import INT32, INT64, UINT32, DType
 from edgec.ir.expr import Expr, Load, Var
@@ -37,7 +37,7 @@ class ThreadEmitter(Emitter):
     def _load_invariants(self, loop: Loop, frame: Frame) -> None:
         """A load that is made ahead of its guard could race."""
 
-    def _tensorized(self, block: Block, tile: Tile) -> None:
+    def _tensorized(self, block: Block, tile: UnrolledTile) -> None:
         for _, frame in tile.frames():
             self._marker(block, frame)
 
