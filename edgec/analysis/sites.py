@@ -112,6 +112,7 @@ class Context:
     starts: tuple[Expr, ...] | None = None  # inside an init: those of the conditions that pick the first step
 
     @staticmethod
+    @lru_cache(maxsize=64)
     def around(path: Path) -> Context:
         """The context of the last statement, back to the block that holds it, whose iterators count as loops."""
         context = _OUTSIDE
@@ -144,10 +145,10 @@ class Context:
         ]
 
     def enter(self, parent: Stmt, child: Stmt, serial: int = 0) -> Context:
-        if isinstance(parent, Allocate):
-            return replace(self, allocations={**self.allocations, **dict.fromkeys(parent.buffers, len(self.levels))})
         if isinstance(parent, Loop):
             return _inside_loop(self, parent.var, parent.start, parent.stop, serial)
+        if isinstance(parent, Allocate):
+            return _inside_allocation(self, parent.buffers)
         if not isinstance(parent, If | Block):
             return self
         control = (*self.control, *self.reads(own_expressions(parent)))
@@ -172,8 +173,14 @@ def _inside_loop(context: Context, var: Var, start: Expr, stop: Expr, serial: in
     """A primitive rebuilds the loops around what it changes, and their contexts stay as they were."""
     level = Level(var, context.flatten(start), context.flatten(stop), serial)
     ranges = {**context.ranges, var: span(level.start, level.stop, context.ranges)}
-    control = (*context.control, *context.reads((start, stop)))
-    return replace(context, levels=(*context.levels, level), ranges=ranges, control=control)
+    control = (*context.control, *context.reads((start, stop))) if level.reads_memory else context.control
+    levels, conditions, values = (*context.levels, level), context.conditions, context.values
+    return Context(levels, conditions, values, ranges, context.allocations, control, context.blocks, context.starts)
+
+
+@lru_cache(maxsize=1 << 8)
+def _inside_allocation(context: Context, buffers: tuple[Buffer, ...]) -> Context:
+    return replace(context, allocations={**context.allocations, **dict.fromkeys(buffers, len(context.levels))})
 
 
 @dataclass(frozen=True, eq=False)

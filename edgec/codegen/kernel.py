@@ -153,9 +153,9 @@ def _emit(
     given = [Value("argument", INT64) for _ in sizes]
     module = Module(tables={table.name: values.tobytes() for table, values in tables.items()})
     function = Function(module, symbol, [*pointers.values(), scratch, *given, *pool], "hidden")
-    emitter = Emitter(function, unit, scratch, Forker(threads, pool[0], pool[1]) if pool else None)
+    emitter = Emitter(function, unit, scratch, Forker(module, threads, pool[0], pool[1]) if pool else None)
     emitter.memory.pointers.update(pointers | {table: function.address_of(table.name) for table in tables})
     emitter.emit(body, sized_frame(dict(zip(sizes, given, strict=True))))
     status = emitter.status()
     function.finish(status or function.constant(INT32, 0))
-    return VectorCode(function.module, unit, packer, threads if is_parallel else 1, bool(status), sizes)
+    return VectorCode(module, unit, packer, threads if is_parallel else 1, bool(status), sizes)

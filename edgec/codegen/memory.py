@@ -50,8 +50,9 @@ class Memory:
         return bool(buffer.bits) and buffer in self.parameters
 
     def pointer(self, buffer: Buffer, terms: Terms, offset: int) -> Value:
-        size = buffer.dtype.nbytes()
-        return self.function.advance(self.indices.advance(self.pointers[buffer], terms, size), offset * size, False)
+        start, size = self.pointers[buffer], buffer.dtype.nbytes()
+        moving = self.once((start, terms, size), lambda: self.indices.advance(start, terms, size))
+        return self.function.advance(moving, offset * size, False)
 
     def _guarded_pointer(
         self, buffer: Buffer, terms: Terms, offset: int, count: int, guard: Value, fill: Const
@@ -78,13 +79,13 @@ class Memory:
 
     def _fill(self, value: Const, count: int) -> Value:
         element = np.array(value.value, value.dtype).tobytes()
-        symbol, tables = f"fill.{element.hex()}", self.function.module.tables
+        symbol, tables = f"fill.{element.hex()}", self.function.tables
         tables[symbol] = max(tables.get(symbol, b""), element * (-(-count // 64) * 64), key=len)
         return self.function.address_of(symbol)
 
     def load_constant(self, value: Const, count: int) -> Vector:
         """In registers that nothing else reads."""
-        width, size, tables = self.isa.lanes(value.dtype), self.isa.vector_bytes, self.function.module.tables
+        width, size, tables = self.isa.lanes(value.dtype), self.isa.vector_bytes, self.function.tables
         entry, table = np.full(width, value.value, value.dtype).tobytes(), tables.get("constants", b"")
         start = next((at for at in range(0, len(table), size) if table.startswith(entry, at)), len(table))
         tables["constants"] = table if start < len(table) else table + entry
@@ -288,7 +289,7 @@ class Memory:
         self._held, self._loaded = before, {}
 
     def once(self, key: tuple[Any, ...], load: Callable[[], Value]) -> Value:
-        """A load of another kind, which is shared until the buffer that starts `key` may change."""
+        """Shares a value in straight-line code, until any buffer that starts `key` may change."""
         if key not in self._loaded:
             self._loaded[key] = load()
         return self._loaded[key]

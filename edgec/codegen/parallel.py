@@ -10,7 +10,7 @@ from edgec.codegen.affine import Affine, Frame, Symbol, of_symbol
 from edgec.codegen.statements import Emitter
 from edgec.ir.dtypes import INT32, INT64
 from edgec.ir.stmt import Loop, Seq
-from edgec.vector_ir.function import Function
+from edgec.vector_ir.function import Function, Module
 from edgec.vector_ir.nodes import Access, Pointer, Value
 
 _SLOT = 8
@@ -20,6 +20,7 @@ _SLOT = 8
 class Forker:
     """A task's argument is an array of slots: the status, the task count, then the bounds and all that it reads."""
 
+    module: Module
     threads: int
     parallel_for: Value
     pool: Value
@@ -51,7 +52,7 @@ class Forker:
 
     def _task(self, parent: Emitter, symbol: str, loop: Loop, frame: Frame, values: list[Affine], most: int) -> bool:
         closure, number = Pointer("argument"), Value("argument", INT32)
-        function = Function(parent.function.module, symbol, [closure, number], "internal")
+        function = Function(self.module, symbol, [closure, number], "internal")
         slots = (function.advance(closure, offset) for offset in count(_SLOT, _SLOT))
 
         def next_pointer() -> Value:

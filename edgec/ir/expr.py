@@ -117,9 +117,13 @@ class Expr:
 
     def _fill(self, dtype: DType, args: tuple[Expr, ...]) -> None:
         self.dtype, self.args = dtype, args
-        self.variables = _NO_VARIABLES.union(*[arg.variables for arg in args])
-        self.reads_memory = isinstance(self, Load) or any(arg.reads_memory for arg in args)
-        self.has_sizes = isinstance(self, Parameter) or any(arg.has_sizes for arg in args)
+        variables, reads_memory, has_sizes = _NO_VARIABLES, isinstance(self, Load), isinstance(self, Parameter)
+        for arg in args:
+            if arg.variables:
+                variables = variables | arg.variables if variables else arg.variables
+            reads_memory |= arg.reads_memory
+            has_sizes |= arg.has_sizes
+        self.variables, self.reads_memory, self.has_sizes = variables, reads_memory, has_sizes
 
     __add__, __radd__ = _operators("add")
     __sub__, __rsub__ = _operators("sub")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from edgec.analysis.lanes import COPIES, LANES
 from edgec.analysis.sites import Context, Path
@@ -42,8 +43,22 @@ def find(root: Stmt, wanted: Callable[[Stmt], bool]) -> Path | None:
     return None
 
 
+@lru_cache(maxsize=16)
+def _paths(root: Stmt) -> dict[str | Var, Path]:
+    """To each block by its name, and to each loop by its variable. Rules ask many times between two changes."""
+    found, pending = dict[str | Var, Path](), list[Path]([(root,)])
+    while pending:
+        path = pending.pop()
+        if isinstance(stmt := path[-1], Loop):
+            found.setdefault(stmt.var, path)
+        elif isinstance(stmt, Block):
+            found.setdefault(stmt.name, path)
+        pending += [(*path, child) for child in children(stmt)[::-1]]
+    return found
+
+
 def path_to_block(root: Stmt, name: str) -> Path:
-    path = find(root, lambda stmt: isinstance(stmt, Block) and stmt.name == name)
+    path = _paths(root).get(name)
     if path is None:
         names = ", ".join(block.name for block in blocks(root))
         raise ScheduleError(f"there is no block named {name!r}. The blocks are: {names}.")
@@ -51,7 +66,7 @@ def path_to_block(root: Stmt, name: str) -> Path:
 
 
 def path_to_loop(root: Stmt, var: Var) -> Path:
-    path = find(root, lambda stmt: isinstance(stmt, Loop) and stmt.var is var)
+    path = _paths(root).get(var)
     if path is None:
         raise ScheduleError(
             f"loop {var.name} is not in this schedule's program; a primitive may have replaced it. "

@@ -36,7 +36,8 @@ class Function:
     def __init__(
         self, module: Module, symbol: str, parameters: Sequence[Value], linkage: Literal["public", "hidden", "internal"]
     ) -> None:
-        self.module, self.symbol, self.parameters, self.linkage = module, symbol, parameters, linkage
+        self.symbol, self.parameters, self.linkage = symbol, parameters, linkage
+        self.tables, self.imported = module.tables, module.imported  # not the module: a cycle is slow to free
         self.result: Value | None = None
         self.block: tuple[int, ...] = ()  # on a GPU, the threads that run it together
         self._levels = [_Level()]

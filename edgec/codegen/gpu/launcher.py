@@ -66,7 +66,7 @@ class _Calls:
 
     def driver(self, symbol: str, *arguments: Value | int) -> Value:
         function = self.function
-        function.module.imported.add(symbol)
+        function.imported.add(symbol)
         values = (function.constant(INT32, each) if isinstance(each, int) else each for each in arguments)
         return function.call(function.address_of(symbol), *values, result=INT32)
 
