@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import difflib
+import pickle
 import re
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cache, cached_property
 from typing import Any
 
@@ -49,6 +50,15 @@ class Target:
         if self.is_gpu:
             raise UsageError(f"edgec has no model of what code costs on {self.name}. Choose a CPU core for this.")
         return CoreModel(self.tables)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (pickle.dumps([getattr(self, each.name) for each in fields(self)]),)
+
+
+@cache
+def _unpickled(values: bytes) -> Target:
+    """Every job brings its target. As one object, its model and its instruction set find their caches again."""
+    return Target(*pickle.loads(values))
 
 
 def target_names() -> list[str]:
