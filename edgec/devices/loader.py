@@ -93,11 +93,11 @@ class _Object:
         self.relocations: list[tuple[int, ...]] = []  # section, offset, kind, symbol, addend
         try:
             self._read(file.content, memory, unwinds)
-        except (struct.error, ValueError, IndexError) as error:
+        except elf.DAMAGE as error:
             raise DeviceError(f"{file.name} is not a sound ELF object: {error}") from None
 
     def _read(self, content: bytes, memory: dict[Access, bytearray], unwinds: bool) -> None:
-        if not elf.is_aarch64_object(content):
+        if content.startswith(elf.MAGIC) and not elf.is_aarch64_object(content):
             raise DeviceError(f"{self.name} is not a relocatable AArch64 object. Build it for aarch64 with -c.")
         sections = elf.sections(content)
         for index, section in enumerate(sections):

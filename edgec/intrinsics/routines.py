@@ -10,8 +10,8 @@ from pathlib import Path
 
 from edgec.errors import ProgramError, UsageError
 from edgec.intrinsics.record import Effect, Intrinsic, Parameter
+from edgec.ir import elf
 from edgec.ir.dtypes import DTYPES
-from edgec.ir.elf import is_aarch64_object
 from edgec.ir.sizes import shape_at
 from edgec.ir.stmt import PrimFunc
 from edgec.ir.visit import loads
@@ -84,9 +84,10 @@ def read_object(name: str, path: str | os.PathLike[str], symbol: str) -> bytes:
         content = Path(path).read_bytes()
     except OSError as error:
         raise UsageError(f"cannot read {path}, the object file of intrinsic {name}: {error.strerror}") from None
-    if not is_aarch64_object(content):
+    if not elf.is_aarch64_object(content):
         raise UsageError(f"{path} is not an AArch64 object file; build it with aarch64-linux-gnu-gcc -c")
     try:
+        elf.sections(content)  # as the linker will
         defined = sorted(
             each.name
             for section in ELFFile(io.BytesIO(content)).iter_sections()
@@ -94,7 +95,7 @@ def read_object(name: str, path: str | os.PathLike[str], symbol: str) -> bytes:
             for each in section.iter_symbols()
             if each["st_info"]["bind"] != "STB_LOCAL" and each["st_shndx"] != "SHN_UNDEF"
         )
-    except (ELFError, ValueError, OverflowError) as error:
+    except (ELFError, *elf.DAMAGE) as error:
         raise UsageError(f"{path} is not a whole ELF object ({error}); build it again") from None
     if symbol not in defined:
         raise UsageError(

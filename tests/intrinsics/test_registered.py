@@ -7,6 +7,8 @@ import edgec
 from edgec import script as T
 from edgec import te
 from edgec.intrinsics.registry import registered_intrinsics, set_registered_intrinsics
+from edgec.intrinsics.routines import read_object
+from edgec.target import load_target
 from tests.support.firmware import call
 from tests.support.needs import need_tool
 from tests.support.schedules import kernel, matmul
@@ -300,3 +302,17 @@ def test_an_object_that_needs_libc_is_refused(tmp_path):
     edgec.register_intrinsic("product", product, object_file=compile_c(tmp_path / "impure.o", source))
     with pytest.raises(edgec.UsageError, match="needs rand, which the archive does not define"):
         edgec.build(matmul(2, 4, 3).program, "cortex-a53")
+
+
+def test_an_object_with_a_damaged_table_of_sections_links_or_is_refused(object_file, tmp_path):
+    whole, rng, refusals = object_file.read_bytes(), np.random.default_rng(0), 0
+    table = int.from_bytes(whole[40:48], "little")
+    for place in [*range(40, 48), *range(58, 64), *rng.choice(range(table, len(whole)), 150)]:
+        (path := tmp_path / "damaged.o").write_bytes(whole[:place] + b"\xff" + whole[place + 1 :])
+        try:
+            content = read_object("product", path, "product")
+        except edgec.UsageError:
+            refusals += 1
+        else:
+            assert load_target("cortex-a53").isa.frame_bytes(content) >= 0
+    assert 0 < refusals < 150

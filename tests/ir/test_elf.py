@@ -28,5 +28,13 @@ def test_sections(objects):
 
 def test_an_object_that_is_cut_short_is_refused(objects):
     for length in range(0, len(objects[0]), 37):
-        with pytest.raises((struct.error, ValueError, IndexError)):
+        with pytest.raises(elf.DAMAGE):
             elf.sections(objects[0][:length])
+
+
+def test_the_first_section_may_hold_the_count_and_the_place_of_the_names(objects):
+    content = bytearray(objects[0])
+    table, count, names_at = struct.unpack_from("<Q12xHH", content, 40)
+    struct.pack_into("<HH", content, 60, 0, 0xFFFF)
+    struct.pack_into("<QI", content, table + 32, count, names_at)
+    assert elf.sections(bytes(content))[1:] == elf.sections(objects[0])[1:]
