@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import atexit
 import gc
+import itertools
 import os
 import pickle
 import queue
@@ -68,19 +69,20 @@ class _Worker:
 
 
 class _Slots:
-    """A semaphore at which urgent callers go first."""
+    """A semaphore that serves urgent callers first, and each kind in the order of their coming."""
 
     def __init__(self, count: int) -> None:
-        self._free, self._urgent, self._changed = count, 0, threading.Condition()
+        self._free, self._changed, self._tickets = count, threading.Condition(), itertools.count()
+        self.waiting: set[tuple[bool, int]] = set()
 
     @contextmanager
     def taken(self, is_urgent: bool) -> Iterator[None]:
         with self._changed:
-            self._urgent += is_urgent
+            self.waiting.add(ticket := (not is_urgent, next(self._tickets)))
             try:
-                self._changed.wait_for(lambda: self._free and (is_urgent or not self._urgent))
+                self._changed.wait_for(lambda: self._free and ticket == min(self.waiting))
             finally:
-                self._urgent -= is_urgent
+                self.waiting.remove(ticket)
                 self._changed.notify_all()
             self._free -= 1
         try:

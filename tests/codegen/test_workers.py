@@ -55,11 +55,13 @@ def test_a_busy_worker_ends_with_its_killed_parent():
             time.sleep(0.02)
 
 
-def test_an_urgent_job_goes_ahead_of_those_that_waited_longer():
-    with closing(Pool(1)) as pool, ThreadPoolExecutor(4) as threads:
+def test_urgent_jobs_go_first_and_each_kind_keeps_its_order():
+    with closing(Pool(1)) as pool, ThreadPoolExecutor(8) as threads:
+        jobs = []
         with pool._slots.taken(is_urgent=False):
-            jobs = [threads.submit(pool.run, time.monotonic_ns, is_urgent=bool(place % 2)) for place in range(4)]
-            while pool._slots._urgent < 2:
-                time.sleep(0.01)
-        began = [job.result() for job in jobs]
-    assert max(began[1::2]) < min(began[::2])
+            for place in range(8):
+                jobs.append(threads.submit(pool.run, time.monotonic_ns, is_urgent=bool(place % 2)))
+                while len(pool._slots.waiting) < len(jobs):
+                    time.sleep(0.001)
+        began = [job.result() for job in (*jobs[1::2], *jobs[::2])]
+    assert began == sorted(began)
