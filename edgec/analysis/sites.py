@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 from edgec.analysis.updates import as_update
 from edgec.ir.expr import Buffer, Call, Expr, Load, Var, as_expr, call, conjuncts
-from edgec.ir.linear import Ranges, span
+from edgec.ir.linear import Ranges, counted_range
 from edgec.ir.stmt import Allocate, Block, If, Loop, Stmt, Store
 from edgec.ir.visit import children, own_expressions, substitute
 
@@ -172,7 +172,7 @@ _OUTSIDE = Context()
 def _inside_loop(context: Context, var: Var, start: Expr, stop: Expr, serial: int) -> Context:
     """A primitive rebuilds the loops around what it changes, and their contexts stay as they were."""
     level = Level(var, context.flatten(start), context.flatten(stop), serial)
-    ranges = {**context.ranges, var: span(level.start, level.stop, context.ranges)}
+    ranges = {**context.ranges, var: counted_range(level.start, level.stop, context.ranges)}
     control = (*context.control, *context.reads((start, stop))) if level.reads_memory else context.control
     levels, conditions, values = (*context.levels, level), context.conditions, context.values
     return Context(levels, conditions, values, ranges, context.allocations, control, context.blocks, context.starts)

@@ -28,7 +28,7 @@ from edgec.ir.stmt import If, PrimFunc, Store
 from edgec.ir.visit import blocks, buffers_read, buffers_written, subexpressions
 from edgec.target import Target
 
-_compile_entry = lru_cache(maxsize=16)(compile_object)  # the candidates for one workload share theirs
+_compile_callers = lru_cache(maxsize=16)(compile_object)  # entries and probes, which a workload's trials share
 
 
 def link(
@@ -55,7 +55,7 @@ def link(
         writer = EntryWriter(
             plan, kernels, pack_constants(pool, kernels, plan.calls, done if is_model else {}), pool.symbol
         )
-        code = _compile_entry(target.isa.print(writer.public_functions(pool)), target)
+        code = _compile_callers(target.isa.print(writer.public_functions(pool)), target)
         files.append(ObjectFile(f"{plan.entry.name}_run.o", code))
         is_whole = pool and (plan is plans[-1] or not is_model)
         files += [ObjectFile(f"{pool.symbol}.o", pool.object_file())] if is_whole else []
@@ -70,7 +70,9 @@ def link(
     users = dict.fromkeys(content for kernel in kernels for content in kernel.user_objects)
     files += [ObjectFile(f"{name}_user{index}.o", content, from_user=True) for index, content in enumerate(users)]
     features = target.isa.needed_features(file.content for file in files)
-    probe_object = ObjectFile(f"{name}_probes.o", _compile_entry(target.isa.print(EntryWriter.probes(probes)), target))
+    probe_object = ObjectFile(
+        f"{name}_probes.o", _compile_callers(target.isa.print(EntryWriter.probes(probes)), target)
+    )
     return Binary(name, target.name, features, tuple(entries), tuple(files), probe_object)
 
 

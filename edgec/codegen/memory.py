@@ -288,10 +288,10 @@ class Memory:
         yield
         self._held, self._loaded = before, {}
 
-    def once(self, key: tuple[Any, ...], load: Callable[[], Value]) -> Value:
-        """Shares a value in straight-line code, until any buffer that starts `key` may change."""
+    def once(self, key: tuple[Any, ...], make: Callable[[], Value]) -> Value:
+        """Shares a value within straight-line code. If `key` starts with a buffer, a store to that ends the sharing."""
         if key not in self._loaded:
-            self._loaded[key] = load()
+            self._loaded[key] = make()
         return self._loaded[key]
 
     def put_off(self) -> set[Buffer]:

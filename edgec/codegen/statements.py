@@ -273,11 +273,12 @@ class Emitter:
             assert isinstance(stmt.start, Const) and stmt.extent
             self._tile(stmt.body, _expanded(tile, stmt, Affine((), stmt.start.value), stmt.extent))
         elif isinstance(stmt, If) and not stmt.otherwise and tile.steps and (inside := tile.only(stmt.condition)):
-            self._tile(stmt.then, inside)
+            if inside.copies:
+                self._tile(stmt.then, inside)
         elif isinstance(stmt, Block) and tile.first.count == 1:
             self._tensorized(stmt, tile)
         else:
-            for _, frame in tile.frames():
+            for frame in tile.frames():
                 self.emit(stmt, frame)
 
     def run(self, loop: Loop, start: Affine, stop: Affine, frame: Frame) -> None:
@@ -348,13 +349,11 @@ class Emitter:
     # Intrinsics
 
     def _tensorized(self, block: Block, tile: UnrolledTile) -> None:
-        if not (copies := list(tile.frames())):
-            return
         intrinsic = find_intrinsic(str(block.annotations["intrinsic"]))
         self.unit.intrinsics[intrinsic.name] = intrinsic
         if intrinsic.routine:
             operands = routine_tiles(intrinsic, block.body)
-            for _, frame in copies:
+            for frame in tile.frames():
                 origins = [self.evaluator.affine(operand.origin, frame.but()) for operand in operands]
                 if any(origin is None or origin.from_data for origin in origins):
                     self.emit(block.body, frame)  # each access then has its index checked
@@ -366,7 +365,7 @@ class Emitter:
         if block not in self.unit.fits:
             self.unit.fits[block] = fit(intrinsic, block.body)
         calls = InstructionCalls(self.evaluator, intrinsic, self.unit.fits[block], tile)
-        for number, frame in copies:
+        for number, frame in enumerate(tile.frames()):
             self._call(block, calls, number, frame)
 
     def _call(self, block: Block, calls: InstructionCalls, number: int, frame: Frame) -> None:
@@ -393,7 +392,7 @@ class Emitter:
 
 
 def _is_fixed(loop: Loop) -> bool:
-    """Whether it runs in the compiler, with nothing more to be done on the way in."""
+    """Whether it can join a tile: its extent is known, and no note on bounds or threads needs `_loop`."""
     if loop.kind in _EXPANDED:
         return bool(loop.extent) and {IN_RANGE, TRUSTED, UNCHECKED}.isdisjoint(loop.annotations)
     return loop.extent == 1 and not loop.annotations

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -44,13 +44,15 @@ class UnrolledTile:
         return UnrolledTile(self.first.pick(lanes), self.copies, self.steps)
 
     def only(self, condition: Expr) -> UnrolledTile | None:
-        """The lanes in which a condition holds. None unless the ranges decide it in every one."""
+        """The copies and lanes in which a condition holds. None unless the ranges decide it in every one."""
         active = np.ones((self.copies, self.first.count), bool) if self.active is None else self.active
         for part in conjuncts(condition):
             if (found := self._holds(part)) is None or (found[0] != found[1]).any():
                 return None
             active = active & found[0]
-        return replace(self, active=None if active.all() else active)
+        kept = (active if self.first.active is None else active & self.first.active).any(1)
+        steps, active = {var: own[kept] for var, own in self.steps.items()}, active[kept]
+        return UnrolledTile(self.first, len(active), steps, None if active.all() else active)
 
     def frame(self, number: int) -> Frame:
         first = self.first
@@ -58,14 +60,9 @@ class UnrolledTile:
             Copy(self, number) if self.steps else first.values, first.count, first.lane_variables, first.active
         )
 
-    def frames(self) -> Iterator[tuple[int, Frame]]:
-        """The copies in which some lane counts, with their numbers."""
-        if self.active is None:
-            yield from enumerate(map(self.frame, range(self.copies)))
-            return
-        active = self.active if self.first.active is None else self.active & self.first.active
-        for number in np.flatnonzero(active.any(1)).tolist():
-            yield number, self.frame(number).only(active[number])
+    def frames(self) -> Iterator[Frame]:
+        for number in range(self.copies):
+            yield self.frame(number) if self.active is None else self.frame(number).only(self.active[number])
 
     def sums(self, form: Linear) -> list[Affine] | None:
         """Its value in each copy. None unless every term is a variable."""
@@ -106,7 +103,7 @@ class UnrolledTile:
         return gap.offset + low >= 0, gap.offset + high >= 0
 
     def _rows(self, table: NDArray[Any], variables: Iterable[Expr]) -> list[Any]:
-        """A number for each copy, unless one of the variables differs between lanes."""
+        """For each copy, an array if one of the variables differs between lanes, and otherwise a number."""
         rows = table[:, 0].tolist() if self.first.lane_variables.isdisjoint(variables) else list(table)
         return rows * (self.copies // len(rows))
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 
 from edgec.ir.expr import FALSE, TRUE, Expr, Var, call, conjoin
-from edgec.ir.linear import Interval, span
+from edgec.ir.linear import Interval, counted_range
 from edgec.ir.simplify import simplify
 from edgec.ir.stmt import Block, If, Loop, Seq, Stmt, Store, seq
 from edgec.ir.visit import map_children, statements, substitute
 
 
 def loop_range(loop: Loop, ranges: Mapping[Var, Interval]) -> Interval:
-    return span(loop.start, loop.stop, ranges)
+    return counted_range(loop.start, loop.stop, ranges)
 
 
 def loop_ranges(root: Stmt) -> dict[Var, Interval]:
@@ -47,7 +47,7 @@ def flatten(
                 return Store(stmt.buffer, tuple(map(bound, stmt.indices)), bound(stmt.value))
             case Loop():
                 start, stop = bound(stmt.start), bound(stmt.stop)
-                known[stmt.var] = span(start, stop, known)
+                known[stmt.var] = counted_range(start, stop, known)
                 return Loop(stmt.var, start, stop, visit(stmt.body, values), stmt.kind, stmt.annotations)
             case If():
                 otherwise = stmt.otherwise and visit(stmt.otherwise, values)

@@ -94,7 +94,7 @@ def bounds(expr: Expr, ranges: Ranges) -> Interval:
     return _bounds(expr, ranges, {})
 
 
-def span(start: Expr, stop: Expr, ranges: Ranges) -> Interval:
+def counted_range(start: Expr, stop: Expr, ranges: Ranges) -> Interval:
     """A range that holds every value of a loop's variable."""
     low = bounds(start, ranges)[0]
     return low, max(low, bounds(stop, ranges)[1] - 1)

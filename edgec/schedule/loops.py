@@ -11,7 +11,7 @@ from typing import Literal
 from edgec.analysis.sites import Context, Path, sites
 from edgec.errors import ScheduleError
 from edgec.ir.expr import FALSE, ZERO, Const, Expr, Var, call, conjoin
-from edgec.ir.linear import Linear, span
+from edgec.ir.linear import Linear, counted_range
 from edgec.ir.simplify import simplify
 from edgec.ir.stmt import Block, Loop, PrimFunc, Stmt, seq
 from edgec.ir.visit import buffers_written, loads, map_children, substitute
@@ -177,7 +177,7 @@ def fuse(program: PrimFunc, *loops: LoopHandle) -> tuple[PrimFunc, LoopHandle]:
     for node in chain:
         require_serial(node, "fuse")
         require_steady_bounds(node, "fuse")
-    low, high = span(ZERO, simplify(chain[0].stop - chain[0].start, context.ranges), context.ranges)
+    low, high = counted_range(ZERO, simplify(chain[0].stop - chain[0].start, context.ranges), context.ranges)
     if (
         not (chain[0].stop.reads_memory or chain[0].stop.has_sizes)
         and (high - low + 1) * math.prod(sizes) > _MOST_ITERATIONS
@@ -233,7 +233,7 @@ def _renumber(program: PrimFunc, path: Path, offset: Expr, var: Var, rectangular
                 f"the bounds of loop {ragged.var.name} depend on data, so {node.var.name} cannot be made "
                 "rectangular. Leave out `rectangular`."
             )
-        low, high = span(simplify(new.start), simplify(new.stop), context.ranges)
+        low, high = counted_range(simplify(new.start), simplify(new.stop), context.ranges)
         inside = conjoin([call("le", node.start, node.var), call("lt", node.var, node.stop)])
         new = replace(new, start=Const(low), stop=Const(high + 1), body=guard(node.body, inside))
     return splice(program, path, rebind(new, {node.var: var - offset}, context)), LoopHandle(var)

@@ -85,3 +85,16 @@ def test_more_copies_take_no_more_lowering():
     few, many = guarded_products(3), guarded_products(12)
     assert work_of_lowering(few) == work_of_lowering(many)
     assert_compiles_to_same_results(many)
+
+
+def test_copies_that_a_guard_removes_are_not_multiplied_by_the_loops_inside_it():
+    body = """
+for i in T.unroll(8):
+    for j in T.unroll(8):
+        if i + j < 2:
+            for k in T.unroll(8):
+                N[i, k] += M[j, k]
+"""
+    with mock.patch.object(UnrolledTile, "frames", autospec=True, side_effect=UnrolledTile.frames) as frames:
+        assert_compiles_to_same_results(kernel(body))
+    assert max(call.args[0].copies for call in frames.call_args_list) == 3 * 8

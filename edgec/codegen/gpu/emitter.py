@@ -38,7 +38,7 @@ class ThreadEmitter(Emitter):
         """A load that is made ahead of its guard could race."""
 
     def _tensorized(self, block: Block, tile: UnrolledTile) -> None:
-        for _, frame in tile.frames():
+        for frame in tile.frames():
             self._marker(block, frame)
 
     def _marker(self, block: Block, frame: Frame) -> None:
