@@ -1,4 +1,4 @@
-"""The sections of a 64-bit, little-endian ELF object. pyelftools takes longer to open one than a trial takes to run."""
+"""The sections of a 64-bit, little-endian ELF object. pyelftools is too slow for the dozen that each trial opens."""
 
 from __future__ import annotations
 

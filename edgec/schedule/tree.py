@@ -34,25 +34,19 @@ NOTHING = Seq(())
 Indices = tuple[Expr, ...]
 
 
-def find(root: Stmt, wanted: Callable[[Stmt], bool]) -> Path | None:
-    if wanted(root):
-        return (root,)
-    for child in children(root):
-        if path := find(child, wanted):
-            return (root, *path)
-    return None
-
-
 @lru_cache(maxsize=16)
-def _paths(root: Stmt) -> dict[str | Var, Path]:
-    """To each block by its name, and to each loop by its variable. Rules ask many times between two changes."""
-    found, pending = dict[str | Var, Path](), list[Path]([(root,)])
+def _paths(root: Stmt) -> dict[str | Var | Buffer, Path]:
+    """To each block by its name, loop by its variable and allocation by its buffers. Rules ask again and again."""
+    found, pending = dict[str | Var | Buffer, Path](), list[Path]([(root,)])
     while pending:
         path = pending.pop()
         if isinstance(stmt := path[-1], Loop):
             found.setdefault(stmt.var, path)
         elif isinstance(stmt, Block):
             found.setdefault(stmt.name, path)
+        elif isinstance(stmt, Allocate):
+            for buffer in stmt.buffers:
+                found.setdefault(buffer, path)
         pending += [(*path, child) for child in children(stmt)[::-1]]
     return found
 
@@ -328,7 +322,7 @@ def without_allocation(root: Stmt, buffer: Buffer) -> Stmt:
 
 
 def allocation_of(root: Stmt, buffer: Buffer) -> Path | None:
-    return find(root, lambda stmt: isinstance(stmt, Allocate) and buffer in stmt.buffers)
+    return _paths(root).get(buffer)
 
 
 def duplicate(stmt: Stmt, names: Names, suffix: str) -> Stmt:
